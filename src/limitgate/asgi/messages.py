@@ -1,0 +1,61 @@
+"""Reading an ASGI scope, and sending a reply."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from limitgate.request.view import Request
+from limitgate.responses import Reply
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Any, Any, Any], Awaitable[None]]
+
+#: The messages that carry a response's headers.
+STARTS = frozenset(("http.response.start", "websocket.accept", "websocket.http.response.start"))
+
+_POLICY_VIOLATION = 1008
+
+
+class AsgiRequest(Request):
+    @property
+    def query(self) -> str:
+        return bytes(self.raw.get("query_string", b"")).decode(errors="replace")
+
+    @property
+    def sent_path(self) -> str:
+        if not (sent := self.raw.get("raw_path")):
+            return self.path
+        return _below(self.raw.get("root_path", ""), sent.partition(b"?")[0].decode("latin-1"))
+
+    def lines(self, name: str) -> list[str]:
+        wanted, lines = name.encode(), []
+        size = len(wanted)
+        for found, value in self.raw.get("headers", ()):
+            if len(found) == size and found.lower() == wanted:
+                lines.append(value.decode("latin-1").strip(" \t"))
+        return lines
+
+
+def read_scope(scope: Scope) -> AsgiRequest:
+    path, client = scope["path"], scope.get("client")
+    if root := scope.get("root_path"):
+        path = _below(root, path)
+    return AsgiRequest(scope, scope.get("method", "GET"), path, client[0] if client else None)
+
+
+def _below(root: str, path: str) -> str:
+    root = root.rstrip("/")
+    return (path[len(root) :] or "/") if f"{path}/".startswith(f"{root}/") else path
+
+
+async def send_reply(reply: Reply[bytes], scope: Scope, send: Send) -> None:
+    """Answer a request, or a WebSocket handshake whose `websocket.connect` has been received."""
+    response = "http.response"
+    if scope["type"] == "websocket":
+        response = "websocket.http.response"
+        if response not in (scope.get("extensions") or ()):
+            return await send({"type": "websocket.close", "code": _POLICY_VIOLATION})
+    await send({"type": f"{response}.start", "status": reply.status, "headers": reply.headers})
+    await send({"type": f"{response}.body", "body": reply.body})

@@ -1,0 +1,34 @@
+"""The faults that limitgate raises."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    """One mistake in what a user wrote: its place, then its value and the remedy."""
+
+    place: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.problem}" if self.place else self.problem
+
+    def inside(self, outer: str) -> "Fault":
+        """The same fault, as seen from the container at `outer`."""
+        dot = "." if self.place and not self.place.startswith("[") else ""
+        return Fault(outer + dot + self.place, self.problem)
+
+
+class PolicyError(ValueError):
+    """Policies or settings are invalid. `faults` holds every mistake that was found."""
+
+    def __init__(self, faults: str | Iterable[Fault]) -> None:
+        self.faults = [Fault("", faults)] if isinstance(faults, str) else list(faults)
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.faults))
+
+
+class StoreUnavailable(Exception):
+    """The store cannot be opened, or it failed while `on_store_error` is "deny"."""

@@ -1,0 +1,151 @@
+"""Rate limit headers in each dialect, as text for WSGI or as bytes for ASGI and the gate."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import AnyStr, Generic, NamedTuple
+from urllib.parse import quote
+
+from limitgate.algorithms import NEVER, Rule, Verdict
+
+_DIALECTS = {
+    "x-ratelimit": ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"),
+    "draft-6": ("RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset", "RateLimit-Policy"),
+    "draft-7": ("RateLimit", "RateLimit-Policy"),
+    "ietf": ("RateLimit", "RateLimit-Policy"),
+}
+_NAMES = {name.lower() for names in _DIALECTS.values() for name in names}
+_REMAINING_PARAMETER = re.compile(r"(?:[;, ]|^)(?:r|a|remaining)=([0-9]{1,18})")
+_NUMBER = re.compile(r"\s*(-?[0-9]{1,18})(?:\.[0-9]*)?\s*")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_PRINTABLE_ASCII = "".join(map(chr, range(32, 127)))
+
+
+class Style(NamedTuple, Generic[AnyStr]):
+    """How a door spells header names and values."""
+
+    name: Callable[[str], AnyStr]
+    value: Callable[[str], AnyStr]
+
+
+TEXT: Style[str] = Style(str, str)
+BYTES: Style[bytes] = Style(str.encode, lambda value: value.encode("latin-1"))
+LOWER_BYTES: Style[bytes] = Style(lambda name: name.lower().encode(), BYTES.value)
+
+
+def as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else bytes(value).decode("latin-1")
+
+
+def find(headers: Iterable[Sequence[AnyStr]], name: str) -> str | None:
+    """The first value of the header with this lower-case name."""
+    for found, value in headers:
+        if len(found) == len(name) and as_text(found).lower() == name:
+            return as_text(value)
+    return None
+
+
+def content_length(headers: Iterable[Sequence[AnyStr]]) -> int:
+    """The length that a response declares, or -1."""
+    declared = _NUMBER.fullmatch(find(headers, "content-length") or "")
+    return int(declared[1]) if declared else -1
+
+
+def seconds_up(microseconds: int) -> int:
+    return -(-microseconds // 1_000_000)
+
+
+class RateHeaders(Generic[AnyStr]):
+    def __init__(self, dialects: Sequence[str], style: Style[AnyStr]) -> None:
+        self.names = list(dict.fromkeys(name for each in dialects for name in _DIALECTS[each]))
+        self._style: Style[AnyStr] = style
+        self._plain: list[AnyStr] = []
+        if "x-ratelimit" in dialects:
+            self._plain = [style.name(name) for name in _DIALECTS["x-ratelimit"]]
+        self._drafts = set(dialects) - {"x-ratelimit"}
+        self._number: AnyStr = style.value("%d")
+        self._known: set[AnyStr] = {style.value(name) for name in _NAMES}
+
+    def of(self, verdict: Verdict) -> list[tuple[AnyStr, AnyStr]]:
+        rule, _, remaining, reset, _, _, _, _, _ = verdict
+        headers = []
+        if self._plain:
+            limit_name, remaining_name, reset_name = self._plain
+            number = self._number
+            headers = [
+                (limit_name, number % rule.size),
+                (remaining_name, number % remaining),
+                (reset_name, number % ((reset + 999_999) // 1_000_000)),
+            ]
+        if self._drafts:
+            name, value = self._style
+            headers += [(name(n), value(v)) for n, v in self._draft_fields(verdict).items()]
+        return headers
+
+    def added_to(
+        self, theirs: Iterable[tuple[AnyStr, AnyStr]], verdict: Verdict
+    ) -> list[tuple[AnyStr, AnyStr]]:
+        """A response's headers with one set of figures: its own or ours, whichever is stricter."""
+        headers = list(theirs)
+        known = self._known
+        for name, _ in headers:
+            if name.lower() in known:
+                return self._merged(headers, verdict)
+        headers += self.of(verdict)
+        return headers
+
+    def _merged(
+        self, headers: list[tuple[AnyStr, AnyStr]], verdict: Verdict
+    ) -> list[tuple[AnyStr, AnyStr]]:
+        ours = {name.lower(): (name, value) for name, value in self.of(verdict)}
+        theirs = {name.lower(): (name, value) for name, value in reversed(headers)}
+        theirs = {name: line for name, line in reversed(theirs.items()) if name in self._known}
+        _, _, remaining, reset, _, _, _, _, _ = verdict
+        stay = _strictness(list(theirs.values())) >= (-remaining, seconds_up(reset))
+        kept = ours | theirs if stay else theirs | ours
+        return [line for line in headers if line[0].lower() not in self._known] + list(
+            kept.values()
+        )
+
+    def _draft_fields(self, verdict: Verdict) -> dict[str, str]:
+        rule, wait, remaining, reset, now, _, _, _, _ = verdict
+        # The drafts ask that Retry-After point no earlier than the reset that stands beside it.
+        after = seconds_up(wait if 0 < wait < NEVER else max(0, reset - now))
+        window = seconds_up(rule.window_us)
+        if "ietf" in self._drafts:
+            item = _quoted(rule)
+            unit = (
+                ';qu="concurrent-requests"' if rule.algorithm == "concurrency" else f";w={window}"
+            )
+            return {
+                # Drafts 8 to 11 read r and t; draft 12 reads a and w.
+                "RateLimit": f"{item};r={remaining};t={after};a={remaining};w={after}",
+                "RateLimit-Policy": f"{item};q={rule.size}{unit}",
+            }
+        fields = {"RateLimit-Policy": f"{rule.size};w={window}"}
+        if "draft-6" in self._drafts:
+            fields |= zip(
+                _DIALECTS["draft-6"], map(str, (rule.size, remaining, after)), strict=False
+            )
+        if "draft-7" in self._drafts:
+            fields["RateLimit"] = f"limit={rule.size}, remaining={remaining}, reset={after}"
+        return fields
+
+
+def _quoted(rule: Rule) -> str:
+    """A policy's name as a structured field's string, which holds printable ASCII only."""
+    name = quote(rule.name, safe=_PRINTABLE_ASCII)
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _strictness(headers: list[tuple[AnyStr, AnyStr]]) -> tuple[float, float]:
+    """Orders an app's own figures as policies are ordered: fewest remaining, then latest reset."""
+
+    def number(name: str) -> int | None:
+        match = _NUMBER.fullmatch(find(headers, name) or "")
+        return int(match[1]) if match else None
+
+    parameters = _REMAINING_PARAMETER.findall(_QUOTED.sub("", find(headers, "ratelimit") or ""))
+    stated = [number("x-ratelimit-remaining"), number("ratelimit-remaining")]
+    stated += map(int, parameters)
+    fewest = min((each for each in stated if each is not None), default=float("inf"))
+    return -fewest, number("x-ratelimit-reset") or float("inf")

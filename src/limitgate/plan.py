@@ -1,0 +1,180 @@
+"""Settings compiled for use: from a request, or a key in code, to the charges that it incurs."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from limitgate.algorithms import MAX_COUNT, STEPS, Rule
+from limitgate.errors import PolicyError
+from limitgate.policy.durations import microseconds
+from limitgate.policy.form import shown, suggestion
+from limitgate.policy.schema import Function, Policy, Settings
+from limitgate.request import keys
+from limitgate.request.clients import Clients
+from limitgate.request.matching import Matcher
+from limitgate.request.view import Request
+from limitgate.stores.operations import Charge
+
+Names = str | Iterable[str] | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Limit:
+    """A policy, compiled."""
+
+    policy: Policy
+    rule: Rule
+    tiers: Mapping[str, Rule]
+    read_key: Callable[[Request], bytes]
+    encode_key: Callable[[object], bytes]
+    #: The cost, unless a tier or a callable makes the charge depend on the request.
+    plain_cost: int | None
+
+    def charge(self, key: object, cost: int, tier: object) -> Charge:
+        """The charge for a key that is given in code."""
+        if type(cost) is not int or not 0 <= cost <= MAX_COUNT:
+            cost = checked_cost(cost)
+        return self.rule if tier is None else self.rule_for(tier), self.encode_key(key), cost, None
+
+    def rule_for(self, tier: object) -> Rule:
+        if tier is None or not self.tiers:
+            return self.rule
+        return self.tiers.get(str(getattr(tier, "value", tier)).casefold(), self.rule)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Match:
+    """The limits that apply to a request, in the file's order."""
+
+    limits: tuple[Limit, ...]
+    #: Whether the response, or its end, can change a charge.
+    watched: bool
+    #: Whether something must be released when the response ends.
+    holds: bool
+
+    @classmethod
+    def of(cls, limits: Iterable[Limit]) -> "Match":
+        limits = tuple(limits)
+        holds = any(limit.policy.algorithm == "concurrency" for limit in limits)
+        settles = any(limit.policy.count or limit.policy.cost_header for limit in limits)
+        return cls(limits, holds or settles, holds)
+
+    def charges(self, key: object, cost: int, tier: object) -> list[Charge]:
+        return [limit.charge(key, cost, tier) for limit in self.limits]
+
+
+UNLIMITED = Match.of(())
+
+
+class Denied(Exception):
+    """The client is on the deny list."""
+
+
+def checked_cost(cost: Any) -> int:
+    """A cost from user code as an integer. Past `MAX_COUNT`, no limit tells two costs apart."""
+    whole = hasattr(cost, "__index__") or (isinstance(cost, float) and cost.is_integer())
+    if not whole or cost < 0:
+        raise ValueError(f"a cost must be a whole number of at least 0, not {shown(cost)}")
+    return min(int(cost), MAX_COUNT)
+
+
+class Plan:
+    """One version of a limiter's settings. A reload makes a new plan and changes none."""
+
+    def __init__(
+        self, settings: Settings, scope: str, *, version: int = 1, applies_all: bool = False
+    ) -> None:
+        """`scope` parts this limiter's counters from others in the same store."""
+        self.settings = settings
+        self.version = version
+        self.clients = Clients(settings)
+        self.limits = tuple(self._compile(policy, scope) for policy in settings.policies)
+        #: By the `policy=` argument that selects them.
+        self.named: dict[Any, Match] = {each.policy.name: Match.of([each]) for each in self.limits}
+        if applies_all or len(self.limits) == 1:
+            self.named[None] = Match.of(self.limits)
+        self.single = {name: m.limits[0] for name, m in self.named.items() if len(m.limits) == 1}
+        self._allow = settings.allow and keys.Members(settings.allow)
+        self._deny = settings.deny and keys.Members(settings.deny)
+        self._tiers = [(name, keys.Members(listed)) for name, listed in settings.tiers.items()]
+
+    @functools.cached_property
+    def matcher(self) -> Matcher[Match]:
+        limits = self.limits
+        return Matcher(
+            self.settings.policies,
+            self.settings.exempt,
+            lambda positions: Match.of(limits[position] for position in positions),
+        )
+
+    def select(self, names: Names) -> Match:
+        """The limits that code asks for by name."""
+        try:
+            return self.named[names]
+        except (KeyError, TypeError):
+            pass
+        by_name = {limit.policy.name.casefold(): limit for limit in self.limits}
+        wanted = [names] if isinstance(names, str) else list(names or ())
+        if not wanted:
+            raise PolicyError(f"policy= must say which policy to apply; {suggestion('', by_name)}")
+        for name in wanted:
+            if str(name).casefold() not in by_name:
+                raise PolicyError(f"no policy is named {shown(name)}; {suggestion(name, by_name)}")
+        chosen = {str(name).casefold() for name in wanted}
+        return Match.of(limit for name, limit in by_name.items() if name in chosen)
+
+    def match(self, request: Request) -> Match:
+        """The limits on a request. Also finds its client."""
+        request.client = self.clients.identify(request)
+        if self._deny and self._deny.may_include(request):
+            raise Denied
+        if self._allow and self._allow.surely_include(request):
+            return UNLIMITED
+        return self.matcher.match(request)
+
+    def charges(self, match: Match, request: Request, tier: Function | None = None) -> list[Charge]:
+        charges: list[Charge] = []
+        for limit in match.limits:
+            rule, cost = limit.rule, limit.plain_cost
+            if cost is None:
+                rule, cost = self.terms(limit, request, tier)
+            charges.append((rule, limit.read_key(request), cost, None))
+        return charges
+
+    def terms(self, limit: Limit, request: Request, tier: Function | None) -> tuple[Rule, int]:
+        """The rule and the cost for a request. A callable's tier comes before the settings'."""
+        name = None
+        if limit.tiers:
+            if tier := limit.policy.tier or tier:
+                name = request.ask(tier)
+            if name is None:
+                name = next(
+                    (n for n, listed in self._tiers if listed.surely_include(request)), None
+                )
+        cost = limit.policy.cost
+        return limit.rule_for(name), checked_cost(request.ask(cost)) if callable(cost) else cost
+
+    def _compile(self, policy: Policy, scope: str) -> Limit:
+        rule = Rule(
+            name=policy.name,
+            label="\n".join(
+                (scope, self.settings.namespace, policy.name.casefold(), policy.algorithm)
+            ),
+            algorithm=policy.algorithm,
+            step=STEPS[policy.algorithm],
+            limit=policy.limit,
+            size=policy.limit + policy.burst,
+            window_us=microseconds(policy.window),
+            ban_us=microseconds(policy.ban or 0),
+            shadow=policy.mode == "shadow",
+        )
+        numbers = {name: policy.numbers(tier) for name, tier in policy.tiers.items()}
+        return Limit(
+            policy,
+            rule,
+            {name: replace(rule, limit=n, size=n + burst) for name, (n, burst) in numbers.items()},
+            keys.reader(policy.key),
+            keys.encoder(policy.key, self.clients),
+            None if policy.tiers or callable(policy.cost) else policy.cost,
+        )

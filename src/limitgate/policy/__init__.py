@@ -1,0 +1,1 @@
+"""What a user writes: policies, settings, rate strings and policy files."""

@@ -1,0 +1,62 @@
+"""Reading policy files, in JSON or TOML."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from limitgate.errors import PolicyError
+from limitgate.policy.form import Pairs, Schema, entries
+from limitgate.policy.schema import Settings
+
+MAX_FILE_BYTES = 8 << 20
+
+# tomllib takes time and memory quadratic in the length of a dotted key.
+_LONG_DOTTED_KEY = re.compile(
+    rb"""(?m)(?:^[ \t\[]*+|[{,][ \t]*+)(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){32}"""
+)
+
+
+def read_file(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            document = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise PolicyError(f"cannot read {path}: {error.strerror}") from None
+    if len(document) > MAX_FILE_BYTES:
+        raise PolicyError(f"{path} is too large; keep a policy file to {MAX_FILE_BYTES >> 20} MiB")
+    return document
+
+
+def parse(document: bytes, path: str, overrides: Mapping[str, object] | None = None) -> Settings:
+    """The settings in the text of the file at `path`, whose ending picks the syntax."""
+    syntax = "TOML" if path.lower().endswith(".toml") else "JSON"
+    try:
+        written = _toml(document) if syntax == "TOML" else _json(document)
+    except RecursionError:
+        raise PolicyError(f"{path} is nested too deeply; policies need six levels") from None
+    except UnicodeDecodeError as error:
+        raise PolicyError(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
+    except ValueError as error:
+        raise PolicyError(f"{path} is not valid {syntax}: {error}") from None
+    fields = Pairs(pair for pair in entries(written, Settings.example) if pair[0] != "$schema")
+    return Settings.read(fields, overrides)
+
+
+def _json(document: bytes) -> Any:
+    return json.loads(document, object_pairs_hook=Pairs)
+
+
+def _toml(document: bytes) -> Any:
+    if _LONG_DOTTED_KEY.search(document):
+        raise RecursionError
+    return tomllib.loads(document.decode("utf-8-sig"))
+
+
+def file_schema() -> Schema:
+    """The JSON Schema of a policy file."""
+    schema = Settings.schema()
+    schema["properties"]["$schema"] = {"type": "string"}
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, "title": "limitgate policy file", **schema}

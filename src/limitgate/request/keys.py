@@ -1,0 +1,160 @@
+"""Keys: the bytes that a counter is found by, from a request or from code.
+
+Text is UTF-8, in which the bytes 0xFE and 0xFF never occur. So they can mark an address that
+stands in for a missing key, and join the parts of a key, and no key's value can imitate either.
+"""
+
+import re
+from collections.abc import Callable
+from operator import attrgetter
+
+from limitgate.policy.http import ClientList, Source
+from limitgate.policy.schema import Function
+from limitgate.request import paths
+from limitgate.request.clients import Clients, Networks
+from limitgate.request.view import BadRequest, Client, Request
+
+Key = str | int | tuple[str | int, ...]
+
+MAX_KEY_BYTES = 16_384
+_SURELY_SHORT = MAX_KEY_BYTES // 4
+_STAND_IN = b"\xfe"
+_JOINT = b"\xff"
+_LIKE_IPV6 = re.compile(rb"\[?[0-9A-Fa-f]*+:[0-9A-Fa-f]*+:")
+
+
+class KeyTooLong(BadRequest, ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"the rate limit key is longer than {MAX_KEY_BYTES} bytes")
+
+
+def encode(key: object) -> bytes:
+    """The bytes of a key. A number and its digits are the same key."""
+    if isinstance(key, str):
+        try:
+            data = key.encode()
+        except UnicodeEncodeError:
+            data = key.encode(errors="surrogatepass")
+    elif isinstance(key, int):
+        data = b"%d" % key
+    elif isinstance(key, tuple | list):
+        data = _JOINT.join(map(encode, key))
+    elif isinstance(key, bytes):
+        data = key.decode("latin-1").encode()
+    elif type(key).__str__ is not object.__str__:  # A UUID, an address, an enum.
+        data = encode(str(key))
+    else:
+        raise TypeError(f"a key is a string, an integer or a tuple of them, not {type(key)}")
+    if len(data) > MAX_KEY_BYTES:
+        raise KeyTooLong
+    return data
+
+
+def stand_in(client: Client) -> bytes:
+    """The key of a request that lacks its own."""
+    return _STAND_IN + client.key
+
+
+def is_missing(key: object) -> bool:
+    """Whether a callable's answer means that the request has no key."""
+    return key is None or key == "" or (isinstance(key, tuple) and None in key)
+
+
+def values_of(request: Request, source: Source) -> list[str]:
+    """The values of a header or an argument."""
+    return request.lines(source.name) if source.kind == "header" else request.args(source.name)
+
+
+def _only_value(request: Request, source: Source) -> str | None:
+    values = values_of(request, source)
+    if len(values) > 1 and len(set(values)) > 1:
+        raise BadRequest(f"{source} is repeated with different values")
+    return values[0] if values else None
+
+
+def _part_reader(source: Source) -> Callable[[Request], bytes | None]:
+    def sent(request: Request) -> bytes | None:
+        cookie = source.kind == "cookie"
+        value = request.cookie(source.name) if cookie else _only_value(request, source)
+        return encode(value) if value else None
+
+    if source.kind == "ip":
+        return attrgetter("client.key")
+    if source.kind == "path":
+        return lambda request: encode(paths.canonical(request.path))
+    return sent if source.name else lambda request: b""
+
+
+def reader(key: tuple[Source, ...] | Function) -> Callable[[Request], bytes]:
+    """The function that finds a policy's key in a request."""
+    if callable(key):
+        return lambda request: (
+            stand_in(request.client) if is_missing(found := request.ask(key)) else encode(found)
+        )
+    if key == (Source("ip"),):
+        return attrgetter("client.key")
+    readers = [_part_reader(source) for source in key]
+
+    def read(request: Request) -> bytes:
+        parts = []
+        for read_part in readers:
+            if (part := read_part(request)) is not None:
+                parts.append(part)
+        return _JOINT.join(parts) if len(parts) == len(readers) else stand_in(request.client)
+
+    return read
+
+
+def encoder(key: tuple[Source, ...] | Function, clients: Clients) -> Callable[[object], bytes]:
+    """The function that turns a key given in code into the one that `reader` would find."""
+
+    def address(given: object) -> bytes:
+        if type(given) is str and ":" not in given and len(given) < _SURELY_SHORT:
+            try:
+                return given.encode()
+            except UnicodeEncodeError:
+                pass
+        data = encode(given)
+        return (_LIKE_IPV6.match(data) and clients.read(data.decode("latin-1")).key) or data
+
+    by_kind: dict[str, Callable[[object], bytes]] = {
+        "ip": address,
+        "path": lambda given: encode(paths.canonical(str(given))),
+        "global": lambda given: b"",
+    }
+    steps = [encode] if callable(key) else [by_kind.get(source.kind, encode) for source in key]
+
+    def combined(given: object) -> bytes:
+        if not isinstance(given, tuple | list) or len(given) != len(steps):
+            return encode(given)
+        return _JOINT.join([step(part) for step, part in zip(steps, given, strict=True)])
+
+    return steps[0] if len(steps) == 1 else combined
+
+
+class Members:
+    """Tells whether a request's client is on a list."""
+
+    def __init__(self, listed: ClientList) -> None:
+        self._networks = Networks(listed.networks)
+        self._values = listed.values
+
+    def surely_include(self, request: Request) -> bool:
+        """For privileges, which a proxy's own address or a second value must not earn."""
+        client = request.client
+        if self._networks.hold(client.number) and not client.stands_in:
+            return True
+        for source, members in self._values:
+            values = values_of(request, source)
+            if values and values[0] in members and len(set(values)) == 1:
+                return True
+        return False
+
+    def may_include(self, request: Request) -> bool:
+        """For denials, which a second value must not escape."""
+        if self._networks.hold(request.client.number):
+            return True
+        for source, members in self._values:
+            if not members.isdisjoint(values_of(request, source)):
+                return True
+        return False

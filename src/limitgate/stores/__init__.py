@@ -1,0 +1,1 @@
+"""Where counters live. Each store does one atomic operation over several counters."""

@@ -1,0 +1,96 @@
+"""A policy file's current text and version, where all of its running users can see them.
+
+The text follows the mapped page, in two areas that versions use in turn. A version number is
+stored only once its text is whole, so a publisher that is killed changes nothing.
+"""
+
+import errno
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from limitgate.policy.files import MAX_FILE_BYTES
+from limitgate.stores import files, locks
+from limitgate.stores.region import BODY_AT
+
+# Positions in `Board._words`.
+_VERSION: Final = BODY_AT // 8
+_FAILED_RELOADS: Final = _VERSION + 1
+_STARTS: Final = _VERSION + 2
+# A ring of the latest starts: a checksum of the server's identity, and a process id.
+_RING_AT, _RING_SIZE = _VERSION + 3, 240
+
+_PAGE_BYTES = 4096
+_TEXT_HEADER = struct.Struct("qqq")  # version, length, checksum
+_LOCK_TIMEOUT_S = 5.0
+
+
+class Board:
+    def __init__(self, path: str) -> None:
+        self.file = files.open_shared(
+            f"policies {path}", _PAGE_BYTES, lambda new, old: None, lasting=False
+        )
+        self._words = memoryview(self.file.memory).cast("q")
+        #: The current version is this view's one item, which is quick to read on every request.
+        self.version = self._words[_VERSION : _VERSION + 1]
+
+    @property
+    def failed_reloads(self) -> int:
+        return self._words[_FAILED_RELOADS]
+
+    def read(self) -> tuple[int, bytes] | None:
+        """The version and its text; `None` if nothing has been published."""
+        while version := self._words[_VERSION]:
+            area = self._area(version)
+            header = os.pread(self.file.fd, _TEXT_HEADER.size, area).ljust(_TEXT_HEADER.size, b"\0")
+            found, length, checksum = _TEXT_HEADER.unpack(header)
+            text = os.pread(self.file.fd, min(length, MAX_FILE_BYTES), area + len(header))
+            if found == version and zlib.crc32(text) == checksum:
+                return version, text
+            if version == self._words[_VERSION]:  # Otherwise two publishers overtook this read.
+                raise OSError(errno.EIO, "the published policies are damaged")
+        return None
+
+    def publish(self, text: bytes, *, at_least: int = 1, if_changed: bool = False) -> int:
+        with self._locked():
+            if if_changed and (current := self.read()) and current[1] == text:
+                return current[0]
+            version = max(self._words[_VERSION] + 1, at_least)
+            record = _TEXT_HEADER.pack(version, len(text), zlib.crc32(text)) + text
+            if os.pwrite(self.file.fd, record, self._area(version)) != len(record):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._words[_VERSION] = version
+            return version
+
+    def count_failed_reload(self) -> None:
+        with self._locked():
+            self._words[_FAILED_RELOADS] += 1
+
+    def note_start(self, server: str) -> None:
+        with self._locked():
+            at = _RING_AT + self._words[_STARTS] % _RING_SIZE * 2
+            self._words[at], self._words[at + 1] = zlib.crc32(os.fsencode(server)), os.getpid()
+            self._words[_STARTS] += 1
+
+    def has_sibling(self, server: str) -> bool:
+        """Whether another worker of this server has started on this board."""
+        ring, checksum = self._words[_RING_AT:][: _RING_SIZE * 2], zlib.crc32(os.fsencode(server))
+        starts = zip(ring[::2], ring[1::2], strict=True)
+        return any(found == checksum and pid != os.getpid() for found, pid in starts)
+
+    def _area(self, version: int) -> int:
+        return _PAGE_BYTES + version % 2 * (_TEXT_HEADER.size + MAX_FILE_BYTES)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = self.file.lock
+        try:
+            if locks.wait_for(lock, _LOCK_TIMEOUT_S) not in (0, locks.INHERITED):
+                raise OSError(errno.ETIMEDOUT, "a stopped process is in the middle of a reload")
+            yield
+        finally:
+            lock.mend()
+            lock.release()

@@ -1,0 +1,163 @@
+"""The store on this host: a table in shared memory, or in this process alone."""
+
+import time
+import weakref
+from typing import TYPE_CHECKING, NamedTuple
+
+from limitgate.algorithms import Verdict
+from limitgate.errors import StoreUnavailable
+from limitgate.logs import Notice
+from limitgate.policy.schema import Settings
+from limitgate.stores import locks
+from limitgate.stores.base import Argument, Clock, ListOperation, Operation, Result, divert
+from limitgate.stores.operations import Charge
+from limitgate.stores.region import Region, leave_files
+from limitgate.stores.table import CHECK_AT, EVICTIONS, Table, format_table, size_for
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+_CHECK_EVERY_US = 1_000_000
+
+_private_stores: "weakref.WeakSet[LocalStore]" = weakref.WeakSet()
+_shared_tables: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary()
+
+
+class Sharing(NamedTuple):
+    """Which processes use a table, and whether its counts outlast them."""
+
+    identity: str
+    lasting: bool
+
+
+class LocalStore:
+    remote = False
+
+    def __init__(
+        self, sharing: Sharing | None, capacity: int, timeout_s: float, clock: Clock = time.time_ns
+    ) -> None:
+        self._sharing = sharing
+        self._capacity = capacity
+        self._timeout_s = timeout_s
+        self._clock = clock
+        self._stalled = False
+        self._stand_in: LocalStore | None = None
+        self._log_eviction = Notice(
+            "The table is full, and %d live counters have been dropped so far, those that had used "
+            "least of their limit first. Raise `capacity`, which is now %d.",
+            every_s=60,
+        )
+        self._log_stall = Notice(
+            "A stopped process has held the counters' lock for over %g s. This process counts on "
+            "its own until the lock is free; resume or end the other one.",
+            every_s=60,
+        )
+        self._log_no_move = Notice(
+            "The counters' file was deleted, and new workers will not find it: %s", every_s=60
+        )
+        self.table = self._open(None)
+        if sharing is None:
+            _private_stores.add(self)
+
+    def configure(self, settings: Settings) -> None:
+        self._timeout_s = settings.store_timeout
+
+    def submit(self, operation: ListOperation, charges: list[Charge]) -> "Future[list[Verdict]]":
+        raise NotImplementedError("a local store never waits: call run")
+
+    def run(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
+        """Do an operation with the table's lock held, at the time read under that lock."""
+        table = self.table
+        lock = table.region.lock
+        acquire, release, clock = lock.acquire, lock.release, self._clock
+        try:
+            # Taken inside `try`, or a signal handler that raises just then would leave it held.
+            if (status := acquire()) and not self._wait(table, status):
+                release = int  # The holder may be this very thread, interrupted by a signal.
+                return self._run_alone(operation, argument)
+            self._stalled = False
+            now = clock() // 1000
+            if now < table.words[CHECK_AT]:
+                return operation(table, argument, now)
+        except BaseException:
+            lock.mend()
+            raise
+        finally:
+            release()
+            if table.evicted:
+                table.evicted = False
+                self._log_eviction(table.words[EVICTIONS], table.capacity)
+        self._check_file(table, now)
+        return self.run(operation, argument)
+
+    def _run_alone(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
+        if self._stand_in is None:
+            self._stand_in = LocalStore(None, self._capacity, self._timeout_s, self._clock)
+        return self._stand_in.run(operation, divert(self._stand_in, argument))
+
+    def _wait(self, table: Table, status: int) -> bool:
+        lock = table.region.lock
+        if status != locks.INHERITED:
+            status = locks.wait_for(lock, 0 if self._stalled else self._timeout_s)
+        if status == locks.INHERITED:
+            table.recover()
+            lock.mend()
+        elif status:
+            self._stalled = True
+            self._log_stall(self._timeout_s)
+            return False
+        return True
+
+    def _check_file(self, table: Table, now: int) -> None:
+        """Move to a new file if ours is gone, as after systemd's RemoveIPC or a /tmp cleaner.
+
+        While `CHECK_AT` lies in the past nobody counts in the old table, so every process comes
+        here, and the first takes all the counts along.
+        """
+        if not table.region.is_current():
+            try:
+                self.table = self._open(table)
+            except StoreUnavailable as error:
+                self._log_no_move(error)
+            table = self.table
+        table.words[CHECK_AT] = now + _CHECK_EVERY_US
+
+    def _open(self, previous: Table | None) -> Table:
+        def fill(region: Region, old: Region | None) -> None:
+            format_table(region.memory, self._capacity)
+            if source := Table(old) if old else previous:
+                source.copy_to(Table(region), self._clock() // 1000)
+
+        size = size_for(self._capacity)
+        if self._sharing is None:
+            fill(region := Region.private(size), None)
+            private = Table(region)
+            private.words[CHECK_AT] = 2**63 - 1
+            return private
+
+        from limitgate.stores import files
+
+        identity, lasting = self._sharing
+        place = f"{files.directories()} {identity}"
+        table = _shared_tables.get(place)
+        if table is None or not table.region.is_current():
+            file = files.open_shared(f"counters {identity}", size, fill, lasting=lasting)
+            table = _shared_tables[place] = Table(file)
+        return table
+
+
+def clear_private_stores() -> None:
+    """Empty every table that belongs to this process alone."""
+    for store in list(_private_stores):
+        if store.table.bound:
+            store.table = store._open(None)
+
+
+def leave_shared_memory() -> None:
+    """Give up this process's files, for a server that will end without running `atexit`.
+
+    A limiter that is used again after this joins again.
+    """
+    for table in list(_shared_tables.values()):
+        table.words[CHECK_AT] = 0
+    leave_files()

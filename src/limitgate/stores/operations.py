@@ -1,0 +1,176 @@
+"""The store operations, on a table whose lock the caller holds.
+
+A ban is an entry of its own beside the counter, so that policies without bans pay nothing for it.
+"""
+
+from xxhash import xxh3_64_intdigest
+
+from limitgate import algorithms
+from limitgate.algorithms import NEVER, REMAINING, RESET, RULE, STAMP, WAIT, Rule, State, Verdict
+from limitgate.stores.table import (
+    BLOCKED,
+    LIMITED,
+    OUTCOMES,
+    SECRET,
+    SHADOW_LIMITED,
+    Table,
+    read_entry,
+)
+
+#: rule, key, amount, and for `settle` the verdict that made the charge.
+Charge = tuple[Rule, bytes, int, Verdict | None]
+
+_BAN = 0x9E3779B97F4A7C15  # XORed into a counter's tag, gives the tag of its ban.
+
+
+def decide(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
+    """Charge every counter, or none if an enforced rule refuses. Gives a verdict for each."""
+    if len(charges) == 1:
+        return [decide_one(table, charges[0], now)]
+    *others, last = charges
+    verdicts = [decide_one(table, charge, now, False) for charge in others]
+    verdicts.append(decide_one(table, last, now, admitted := is_admitted(verdicts)))
+    if admitted and is_admitted(verdicts):
+        for index, charge in enumerate(others):
+            if not verdicts[index][WAIT]:
+                verdicts[index] = decide_one(table, charge, now)
+    return verdicts
+
+
+def is_admitted(verdicts: list[Verdict]) -> bool:
+    for verdict in verdicts:  # noqa: SIM110 - a generator costs twice as much
+        if verdict[WAIT] and not verdict[RULE].shadow:
+            return False
+    return True
+
+
+def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) -> Verdict:
+    """Judge one charge. A refusal is always recorded; an admission only if `charging`."""
+    rule, key, cost, _ = charge
+    try:
+        seed, tally = table.bound[rule.label]
+    except KeyError:
+        seed, tally = _bind(table, rule.label)
+    tag = xxh3_64_intdigest(key, seed)
+    at = table.heads[tag % table.capacity]
+    found, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
+    if found != tag and (at := at and table.find(tag)):
+        _, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
+    if not at or expires <= now:
+        stamp, count, extra, drain = now, 0, 0, 0
+
+    if rule.ban_us:
+        state, ban_end = (stamp, count, extra, drain), _ban_end(table, tag)
+        verdict, ban_end = algorithms.step_with_ban(rule, cost, now, state, ban_end)
+        if ban_end:
+            _put(table, tag ^ _BAN, now, (0, 0, 0, 0), ban_end, BLOCKED)
+            at = table.find(tag)
+    else:
+        step = rule.step
+        verdict = step(rule, cost, now, stamp, count, extra, drain)
+
+    _, wait, remaining, reset, _, new_stamp, count, new_extra, new_drain = verdict
+    if wait:
+        tally += SHADOW_LIMITED if rule.shadow else LIMITED
+        share = BLOCKED
+        if reset > NEVER:
+            reset = NEVER
+    elif charging:
+        share = 1.0 - remaining / rule.size
+    else:
+        return verdict
+    table.words[tally] += 1
+    if reset == expires and at and new_stamp == stamp and new_drain == drain and new_extra == extra:
+        table.counts[at] = count
+    elif at or (at := reset > now and table.insert(tag, now)):
+        table.write(at, new_stamp, count, new_extra, new_drain, reset)
+    else:
+        return verdict
+    table.shares[at] = share
+    return verdict
+
+
+def peek(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
+    """Judge each amount, and change nothing."""
+    verdicts = []
+    for rule, key, cost, _ in charges:
+        tag = _tag(table, rule.label, key)
+        ban_end = _ban_end(table, tag) if rule.ban_us else 0
+        verdicts.append(algorithms.peek(rule, cost, now, _state(table, tag, now), ban_end)[0])
+    return verdicts
+
+
+def settle(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
+    """Add each amount, which is negative for a refund."""
+    verdicts = []
+    for rule, key, change, charged in charges:
+        assert charged is not None
+        tag = _tag(table, rule.label, key)
+        verdict, lifts_ban = algorithms.settle(rule, change, now, _state(table, tag, now), charged)
+        remaining, expires = verdict[REMAINING], min(verdict[RESET], NEVER)
+        if expires > now:
+            _put(table, tag, now, verdict[STAMP:], expires, 1 - remaining / rule.size)
+        else:
+            table.forget(tag)
+        if lifts_ban and rule.ban_us:
+            table.forget(tag ^ _BAN)
+        verdicts.append(verdict)
+    return verdicts
+
+
+def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
+    """Forget each counter and its ban."""
+    for rule, key, _, _ in charges:
+        tag = _tag(table, rule.label, key)
+        table.forget(tag)
+        table.forget(tag ^ _BAN)
+    return peek(table, charges, now)
+
+
+def record(table: Table, decisions: list[list[Verdict]], now: int) -> None:
+    """Tally decisions that another store made."""
+    for verdicts in decisions:
+        admitted = is_admitted(verdicts)
+        for verdict in verdicts:
+            rule = verdict[RULE]
+            tally = (table.bound.get(rule.label) or _bind(table, rule.label))[1]
+            if verdict[WAIT]:
+                table.words[tally + (SHADOW_LIMITED if rule.shadow else LIMITED)] += 1
+            elif admitted:
+                table.words[tally] += 1
+
+
+def outcomes(table: Table, label: str) -> dict[str, int]:
+    """How often each outcome has met the policy with this label. Needs no lock."""
+    tally = table.tally(_seed(table, label), claim=False)
+    return {name: tally and table.words[tally + index] for index, name in enumerate(OUTCOMES)}
+
+
+def _seed(table: Table, label: str) -> int:
+    return xxh3_64_intdigest(label.encode(errors="surrogatepass"), table.words[SECRET] % 2**64)
+
+
+def _bind(table: Table, label: str) -> tuple[int, int]:
+    seed = _seed(table, label)
+    return table.bound.setdefault(label, (seed, table.tally(seed, claim=True)))
+
+
+def _tag(table: Table, label: str, key: bytes) -> int:
+    return xxh3_64_intdigest(key, (table.bound.get(label) or _bind(table, label))[0])
+
+
+def _state(table: Table, tag: int, now: int) -> State:
+    at = table.find(tag)
+    _, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
+    return (stamp, count, extra, drain) if at and expires > now else (now, 0, 0, 0)
+
+
+def _ban_end(table: Table, tag: int) -> int:
+    at = table.find(tag ^ _BAN)
+    return at and table.expiries[at]
+
+
+def _put(table: Table, tag: int, now: int, state: State, expires: int, share: float) -> None:
+    at = table.find(tag) or table.insert(tag, now)
+    table.write(at, *state, min(expires, NEVER))
+    table.shares[at] = share

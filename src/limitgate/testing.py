@@ -1,0 +1,35 @@
+"""Help for testing an app that has limits."""
+
+import time
+from datetime import timedelta
+
+from limitgate.policy.durations import duration
+from limitgate.stores import choice
+from limitgate.stores.local import clear_private_stores
+
+__all__ = ["FakeClock", "isolate", "reset"]
+
+
+class FakeClock:
+    """A clock that moves only when told to. Pass it as `clock=`."""
+
+    def __init__(self, now: float | None = None) -> None:
+        #: Unix seconds. Set it to jump, backwards too.
+        self.now = float(int(time.time())) if now is None else now
+
+    def __call__(self) -> float:
+        return self.now
+
+    def advance(self, by: float | str | timedelta) -> None:
+        """Move on by seconds, which may be negative, or by a duration such as "15m"."""
+        self.now = round(self.now + (by if isinstance(by, int | float) else duration.read(by)), 6)
+
+
+def isolate() -> None:
+    """From now on, a new limiter that names no store shares its counters with nobody."""
+    choice.in_test_run = True
+
+
+def reset() -> None:
+    """Clear the counters of every limiter that shares them with nobody."""
+    clear_private_stores()

@@ -1,0 +1,168 @@
+"""What one request was charged, and how that is corrected afterwards."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from limitgate.algorithms import RULE, WAIT, Verdict
+from limitgate.decision import Decision, decision_of, strictest
+from limitgate.logs import Notice
+from limitgate.plan import Limit, Match, checked_cost
+from limitgate.stores import operations
+from limitgate.stores.base import DivertedRule, Store
+from limitgate.stores.operations import Charge
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+#: What a request really cost under a limit; `None` to leave the question open.
+TrueCost = Callable[[Limit], int | None]
+
+_TICKET = "limitgate.ticket"
+
+_log_bad_cost = Notice(
+    "A response's %s header is not a whole number, so the estimate stands.", every_s=60
+)
+
+
+def everything(limit: Limit) -> int | None:
+    """Refunds every charge."""
+    return 0
+
+
+def slots(limit: Limit) -> int | None:
+    """Releases the concurrency slots."""
+    return 0 if limit.rule.algorithm == "concurrency" else None
+
+
+def spent(cost: int) -> TrueCost:
+    """Settles every charge, slots aside, at `cost`."""
+    return lambda limit: None if limit.rule.algorithm == "concurrency" else cost
+
+
+def by_response(status: int, header: Callable[[str], str | None], preflight: bool) -> TrueCost:
+    """Settles by `count` and `cost_header`, and refunds a CORS preflight that was answered."""
+    if preflight and header("access-control-allow-methods") is not None:
+        return everything
+
+    def true_cost(limit: Limit) -> int | None:
+        policy = limit.policy
+        if policy.count and not any(status in counted for counted in policy.count):
+            return 0
+        if policy.cost_header and (value := header(policy.cost_header)) is not None:
+            try:
+                return checked_cost(float(value))
+            except ValueError:
+                _log_bad_cost(policy.cost_header)
+        return None
+
+    return true_cost
+
+
+class Ticket(msgspec.Struct, eq=False):
+    """Each charge is corrected at most once, and only if it was made."""
+
+    store: Store
+    match: Match
+    charges: list[Charge]
+    #: One for each charge, once the store has decided.
+    verdicts: list[Verdict]
+    #: The verdict whose figures the response shows; `None` if it is to show none.
+    shown: Verdict | None = None
+    refused: bool = False
+    #: The ticket of a limit that the same request passed earlier.
+    outer: "Ticket | None" = None
+    #: A bit for each charge that has been corrected.
+    _closed: int = 0
+
+    def decided(self, verdicts: list[Verdict]) -> Verdict:
+        """Take the store's answer. Gives the strictest verdict."""
+        self.verdicts = verdicts
+        verdict = strictest(verdicts)
+        if not verdict[RULE].shadow:
+            self.shown = verdict
+            self.refused = verdict[WAIT] > 0
+        return verdict
+
+    def join(self, raw: MutableMapping[str, Any], verdict: Verdict) -> Decision:
+        """Put this ticket in a request's scope or environ. Gives the strictest decision so far."""
+        self.outer = raw.get(_TICKET)
+        raw[_TICKET] = self
+        if self.outer is not None:
+            verdict = strictest([*(each.shown for each in tickets_in(raw) if each.shown), verdict])
+        return decision_of(verdict)
+
+    async def adecide(self) -> Verdict:
+        """Have the store decide. If the caller is cancelled meanwhile, its slots are released."""
+        if not self.store.remote:
+            return self.decided(self.store.run(operations.decide, self.charges))
+        future = self.store.submit(operations.decide, self.charges)
+        if not self.match.holds:
+            return self.decided(await future)
+
+        import asyncio
+
+        try:
+            return self.decided(await asyncio.shield(future))
+        except asyncio.CancelledError:
+            future.add_done_callback(self.abandon)
+            raise
+
+    def abandon(self, future: "Future[list[Verdict]]") -> None:
+        """Release the slots of a request that left while the store was deciding."""
+        if not future.cancelled() and future.exception() is None:
+            self.decided(future.result())
+            self.start_settling(slots)
+
+    def settle(self, true_cost: TrueCost) -> None:
+        """Correct the charges, waiting for the store."""
+        for store, corrections in self._corrections(true_cost).items():
+            self._show(store.run(operations.settle, corrections))
+
+    def start_settling(self, true_cost: TrueCost) -> "Future[list[Verdict]] | None":
+        """Correct the charges without blocking an event loop. Gives what to wait for, if any."""
+        future = None
+        for store, corrections in self._corrections(true_cost).items():
+            if store.remote:
+                future = store.submit(operations.settle, corrections)
+                future.add_done_callback(self._show_result)
+            else:
+                self._show(store.run(operations.settle, corrections))
+        return future
+
+    async def asettle(self, true_cost: TrueCost) -> None:
+        if settling := self.start_settling(true_cost):
+            await settling
+
+    def _corrections(self, true_cost: TrueCost) -> dict[Store, list[Charge]]:
+        corrections: dict[Store, list[Charge]] = {}
+        for index, verdict in enumerate(() if self.refused else self.verdicts):
+            if verdict[WAIT] or self._closed >> index & 1:
+                continue
+            if (cost := true_cost(self.match.limits[index])) is not None:
+                self._closed |= 1 << index
+                rule, (_, key, charged, _) = verdict[RULE], self.charges[index]
+                if cost != charged:
+                    store = rule.store if isinstance(rule, DivertedRule) else self.store
+                    corrections.setdefault(store, []).append((rule, key, cost - charged, verdict))
+        return corrections
+
+    def _show_result(self, future: "Future[list[Verdict]]") -> None:
+        if not future.cancelled():
+            self._show(future.result())
+
+    def _show(self, corrected: list[Verdict]) -> None:
+        by_rule = {verdict[RULE]: verdict for verdict in corrected}
+        self.verdicts = [by_rule.get(verdict[RULE], verdict) for verdict in self.verdicts]
+        if self.shown is not None:
+            self.shown = strictest(self.verdicts)
+
+
+def tickets_in(raw: Mapping[str, Any]) -> list[Ticket]:
+    """The tickets of every limit that a request has passed, outermost first."""
+    tickets, ticket = [], raw.get(_TICKET)
+    while ticket is not None:
+        tickets.append(ticket)
+        ticket = ticket.outer
+    return tickets[::-1]
