@@ -1,20 +1,24 @@
 """The one way from a request to its charges, which the middlewares and the gate all take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from typing import Any, AnyStr, Generic
 
-from limitgate.algorithms import Verdict
+from limitgate.algorithms import WAIT, Verdict
 from limitgate.decision import RateLimited
 from limitgate.errors import PolicyError, StoreUnavailable
-from limitgate.headers import Style
+from limitgate.headers import RateHeaders, Style
 from limitgate.limiter import Limiter
 from limitgate.plan import Plan
 from limitgate.policy import unnamed
 from limitgate.policy.schema import Function
 from limitgate.request.view import Request
 from limitgate.responses import Reply, Responder
-from limitgate.ticket import Ticket, tickets_in
+from limitgate.shortcuts import Shortcuts
+from limitgate.stores.operations import decide, decide_one
+from limitgate.ticket import TICKET, Ticket
 
+#: Marks a request that a limit further in has refused. Those further out add no figures to that.
+ANSWERED = "limitgate.answered"
 #: What a handler's own use of a limiter can raise, and a door answers.
 RAISED = (RateLimited, StoreUnavailable)
 
@@ -32,10 +36,12 @@ class Door(Generic[AnyStr]):
         plain_text: bool = False,
     ) -> None:
         self.limiter = limiter
+        self._store = limiter.store
         self._style: Style[AnyStr] = style
         self._skip = skip
         self._tier = tier
         self._plain_text = plain_text
+        self._reloads = limiter.file is not None
         self._take_up(limiter.plan())
 
     @classmethod
@@ -62,27 +68,58 @@ class Door(Generic[AnyStr]):
             )
         return cls(limiter, style, skip=skip, tier=tier)
 
-    def ticket(self, request: Request) -> Ticket | None:
-        """The charges for a request, yet to be decided; `None` if it is not counted.
+    def admit_familiar(
+        self, raw: MutableMapping[str, Any], peer: str | None, method: str, path: str | None
+    ) -> Verdict | None:
+        """Decide at once, if `admit` has met this peer and this route; otherwise give `None`.
 
-        Raises `BadRequest` or `Denied`, and `Pending` for an async callable.
+        Most requests go this way, which builds neither a `Request` nor a `Ticket`.
         """
-        plan = self.limiter.plan()
-        if plan is not self._plan:
+        if self._reloads and self.limiter.plan() is not self._plan:
+            return None
+        if (known := self._shortcuts) is None:
+            return None
+        key = known.keys.get(peer)
+        limit = known.limits.get((method, path) if known.heeds_path else method)
+        if key is None or limit is None or TICKET in raw:
+            return None
+        charge = limit.rule, key, 1, None
+        verdict = self._store.run(decide_one, charge)
+        raw[TICKET] = self._store, limit, charge, verdict
+        return verdict
+
+    def admit(self, request: Request, may_wait: bool = True) -> Ticket | None:
+        """Decide on a request; `None` if it is not counted.
+
+        Without `may_wait`, a remote store's ticket comes back undecided, for `Ticket.adecide`.
+        Raises one of `FAULTS`, or `Pending` for an async callable.
+        """
+        plan = self._plan
+        if self._reloads and (plan := self.limiter.plan()) is not self._plan:
             self._take_up(plan)
         match = plan.match(request)
         if not match.limits or (self._skip is not None and request.ask(self._skip)):
             return None
-        return Ticket(self.limiter.store, match, plan.charges(match, request, self._tier), [])
+        if match.plain is not None and self._shortcuts is not None:
+            self._shortcuts.learn(request, match)
+        store = self._store
+        decides = may_wait or not store.remote
+        if (limit := match.plain) is not None and decides:
+            read_key = limit.read_key
+            charge = limit.rule, read_key(request), 1, None
+            verdict = store.run(decide_one, charge)
+            return Ticket(store, match, [charge], [verdict], verdict, verdict, verdict[WAIT] > 0)
+        ticket = Ticket(store, match, plan.charges(match, request, self._tier), [])
+        if decides:
+            ticket.decided(store.run(decide, ticket.charges))
+        return ticket
 
     def refusal(self, request: Request, verdict: Verdict) -> Reply[AnyStr]:
         self._plan.clients.explain_refusal(request)
         return self.responder.refusal(request, verdict)
 
-    def after_raise(self, request: Request) -> Request:
-        """Prepare to answer for a handler. The refusal's figures are the only ones to show."""
-        for ticket in tickets_in(request.raw):
-            ticket.shown = None
+    def identified(self, request: Request) -> Request:
+        """A request that did not come through `admit`, made ready for a user's callable."""
         request.client = self._plan.clients.identify(request)
         return request
 
@@ -90,6 +127,9 @@ class Door(Generic[AnyStr]):
         self.responder: Responder[AnyStr] = Responder(
             plan.settings, self._style, plain_text=self._plain_text
         )
+        self.rate_headers: RateHeaders[AnyStr] = self.responder.rate_headers
+        direct = self._skip is None and not self._store.remote
+        self._shortcuts = Shortcuts(plan) if direct and Shortcuts.suit(plan) else None
         self._plan = plan
 
 

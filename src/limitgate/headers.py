@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import AnyStr, Generic, NamedTuple
+from typing import Any, AnyStr, Generic, NamedTuple
 from urllib.parse import quote
 
 from limitgate.algorithms import NEVER, Rule, Verdict
@@ -14,6 +14,7 @@ _DIALECTS = {
     "ietf": ("RateLimit", "RateLimit-Policy"),
 }
 _NAMES = {name.lower() for names in _DIALECTS.values() for name in names}
+_NAME_LENGTHS = frozenset(map(len, _NAMES))
 _REMAINING_PARAMETER = re.compile(r"(?:[;, ]|^)(?:r|a|remaining)=([0-9]{1,18})")
 _NUMBER = re.compile(r"\s*(-?[0-9]{1,18})(?:\.[0-9]*)?\s*")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
@@ -55,42 +56,48 @@ def seconds_up(microseconds: int) -> int:
 
 
 class RateHeaders(Generic[AnyStr]):
-    def __init__(self, dialects: Sequence[str], style: Style[AnyStr]) -> None:
-        self.names = list(dict.fromkeys(name for each in dialects for name in _DIALECTS[each]))
+    def __init__(self, dialects: Sequence[str], style: Style[AnyStr], *, exposed: bool) -> None:
+        #: The line that lets a script from another origin read the others, if `exposed`.
+        self.exposure: list[tuple[AnyStr, AnyStr]] = []
+        if exposed:
+            readable = style.value(_readable(dialects))
+            self.exposure.append((style.name("Access-Control-Expose-Headers"), readable))
         self._style: Style[AnyStr] = style
         self._plain: list[AnyStr] = []
         if "x-ratelimit" in dialects:
             self._plain = [style.name(name) for name in _DIALECTS["x-ratelimit"]]
         self._drafts = set(dialects) - {"x-ratelimit"}
+        self._has_more = bool(self._drafts) or exposed
         self._number: AnyStr = style.value("%d")
+        #: The last lines written. Of the three figures, only one changes with every request.
+        self._last: tuple[Rule | None, int, Any, Any] = (None, -1, None, None)
         self._known: set[AnyStr] = {style.value(name) for name in _NAMES}
 
     def of(self, verdict: Verdict) -> list[tuple[AnyStr, AnyStr]]:
-        rule, _, remaining, reset, _, _, _, _, _ = verdict
-        headers = []
-        if self._plain:
-            limit_name, remaining_name, reset_name = self._plain
-            number = self._number
-            headers = [
-                (limit_name, number % rule.size),
-                (remaining_name, number % remaining),
-                (reset_name, number % ((reset + 999_999) // 1_000_000)),
-            ]
-        if self._drafts:
-            name, value = self._style
-            headers += [(name(n), value(v)) for n, v in self._draft_fields(verdict).items()]
-        return headers
+        return self.added_to((), verdict)
 
     def added_to(
         self, theirs: Iterable[tuple[AnyStr, AnyStr]], verdict: Verdict
     ) -> list[tuple[AnyStr, AnyStr]]:
         """A response's headers with one set of figures: its own or ours, whichever is stricter."""
-        headers = list(theirs)
-        known = self._known
+        headers: list[tuple[AnyStr, AnyStr]] = list(theirs)
         for name, _ in headers:
-            if name.lower() in known:
+            if len(name) in _NAME_LENGTHS and name.lower() in self._known:
                 return self._merged(headers, verdict)
-        headers += self.of(verdict)
+        if self._plain:
+            rule, _, remaining, reset, _, _, _, _, _ = verdict
+            last_rule, last_reset, limit_line, reset_line = self._last
+            if rule is not last_rule:
+                limit_line = self._plain[0], self._number % rule.size
+            if reset != last_reset:
+                reset_line = self._plain[2], self._number % ((reset + 999_999) // 1_000_000)
+                self._last = rule, reset, limit_line, reset_line
+            headers += limit_line, (self._plain[1], self._number % remaining), reset_line
+        if self._has_more:
+            spell_name, spell_value = self._style
+            for field, value in self._draft_fields(verdict).items() if self._drafts else ():
+                headers.append((spell_name(field), spell_value(value)))
+            headers += self.exposure
         return headers
 
     def _merged(
@@ -129,6 +136,11 @@ class RateHeaders(Generic[AnyStr]):
         if "draft-7" in self._drafts:
             fields["RateLimit"] = f"limit={rule.size}, remaining={remaining}, reset={after}"
         return fields
+
+
+def _readable(dialects: Sequence[str]) -> str:
+    names = dict.fromkeys(name for dialect in dialects for name in _DIALECTS[dialect])
+    return ", ".join(["Retry-After", *names])
 
 
 def _quoted(rule: Rule) -> str:

@@ -78,13 +78,13 @@ class Limiter:
         clock: Callable[[], float] | None,
     ) -> None:
         self._plan = plan
-        self._file = file
+        self.file = file
         self._clock = clock or time.time
         self.store = choice.open_store(url, plan.settings, file.path if file else None, clock)
 
     def hit(self, key: Key, policy: Names = None, cost: int = 1, tier: object = None) -> Decision:
         """Charge `cost` to every named policy, or to none of them if one refuses."""
-        plan = self._plan if self._file is None else self.plan()
+        plan = self._plan if self.file is None else self.plan()
         try:
             limit = plan.single[policy]
         except (KeyError, TypeError):
@@ -132,14 +132,14 @@ class Limiter:
 
         Gives the new version. If the file is invalid, raises `PolicyError` and changes nothing.
         """
-        if self._file is None:
+        if self.file is None:
             raise TypeError("only a limiter made by Limiter.from_file can be reloaded")
-        return self._file.reload()
+        return self.file.reload()
 
     def snapshot(self) -> metrics.Snapshot:
         """The figures of `metrics`, as values."""
         plan, now = self.plan(), round(self._clock() * 1e6)
-        failed_reloads = self._file.failed_reloads if self._file else 0
+        failed_reloads = self.file.failed_reloads if self.file else 0
         return metrics.snapshot(plan, self.store.table, now, plan.version, failed_reloads)
 
     def metrics(self) -> str:
@@ -148,7 +148,7 @@ class Limiter:
 
     def plan(self) -> Plan:
         """The settings in force, which a reload may have just changed."""
-        plan, file = self._plan, self._file
+        plan, file = self._plan, self.file
         if file is not None and file.is_behind(plan.version):
             version, settings = file.catch_up(plan.version)
             if settings is not None or version != plan.version:

@@ -52,19 +52,26 @@ class Match:
     watched: bool
     #: Whether something must be released when the response ends.
     holds: bool
+    #: The one limit, if it is enforced and charges every request 1 under the same rule.
+    plain: Limit | None
 
     @classmethod
     def of(cls, limits: Iterable[Limit]) -> "Match":
         limits = tuple(limits)
         holds = any(limit.policy.algorithm == "concurrency" for limit in limits)
         settles = any(limit.policy.count or limit.policy.cost_header for limit in limits)
-        return cls(limits, holds or settles, holds)
+        plain = len(limits) == 1 and limits[0].plain_cost == 1 and not limits[0].rule.shadow
+        return cls(limits, holds or settles, holds, limits[0] if plain else None)
 
     def charges(self, key: object, cost: int, tier: object) -> list[Charge]:
         return [limit.charge(key, cost, tier) for limit in self.limits]
 
 
 UNLIMITED = Match.of(())
+
+
+def _pick(limits: tuple[Limit, ...], positions: list[int]) -> Match:
+    return Match.of(limits[position] for position in positions)
 
 
 class Denied(Exception):
@@ -98,14 +105,8 @@ class Plan:
         self._allow = settings.allow and keys.Members(settings.allow)
         self._deny = settings.deny and keys.Members(settings.deny)
         self._tiers = [(name, keys.Members(listed)) for name, listed in settings.tiers.items()]
-
-    @functools.cached_property
-    def matcher(self) -> Matcher[Match]:
-        limits = self.limits
-        return Matcher(
-            self.settings.policies,
-            self.settings.exempt,
-            lambda positions: Match.of(limits[position] for position in positions),
+        self.matcher = Matcher(
+            settings.policies, settings.exempt, functools.partial(_pick, self.limits)
         )
 
     def select(self, names: Names) -> Match:

@@ -39,8 +39,9 @@ class Responder(Generic[AnyStr]):
         self._style: Style[AnyStr] = style
         self._plain_text = plain_text
         self._origins = frozenset(settings.cors_origins)
-        self.rate_headers: RateHeaders[AnyStr] = RateHeaders(settings.headers, style)
-        self._exposed = ", ".join(["Retry-After", *self.rate_headers.names])
+        self.rate_headers: RateHeaders[AnyStr] = RateHeaders(
+            settings.headers, style, exposed=bool(self._origins)
+        )
         self._number: AnyStr = style.value("%d")
         self._retry_after: AnyStr = style.name("Retry-After")
         self._content_length: AnyStr = style.name("Content-Length")
@@ -49,15 +50,6 @@ class Responder(Generic[AnyStr]):
             "Content-Type", _TEXT if plain_text else _JSON
         )
         self._body_starts: dict[str, bytes] = {}
-
-    def counted(
-        self, request: Request, headers: Iterable[tuple[AnyStr, AnyStr]], verdict: Verdict
-    ) -> list[tuple[AnyStr, AnyStr]]:
-        """The headers of an app's response, with the figures of `verdict`."""
-        headers = self.rate_headers.added_to(headers, verdict)
-        if self._origins and self._allowed_origin(request):
-            headers.append(self._line("Access-Control-Expose-Headers", self._exposed))
-        return headers
 
     def refusal(self, request: Request, verdict: Verdict) -> Reply[AnyStr]:
         headers = self.rate_headers.of(verdict)
@@ -81,7 +73,8 @@ class Responder(Generic[AnyStr]):
         if isinstance(error, Denied):
             return self.error(request, 403)
         if isinstance(error, StoreUnavailable):
-            return self.error(request, 503, headers=[self._line("Retry-After", "1")])
+            lines = [self._line("Retry-After", "1")]
+            return self.error(request, 503, headers=lines + self.rate_headers.exposure)
         return self.error(request, 400, str(error))
 
     def error(
@@ -136,7 +129,6 @@ class Responder(Generic[AnyStr]):
         fields = {"Vary": "Origin"}
         if origin := self._allowed_origin(request):
             fields["Access-Control-Allow-Origin"] = origin
-            fields["Access-Control-Expose-Headers"] = self._exposed
             if origin != "*":
                 fields["Access-Control-Allow-Credentials"] = "true"
         return [self._line(*field) for field in fields.items()]

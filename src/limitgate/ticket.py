@@ -1,12 +1,12 @@
 """What one request was charged, and how that is corrected afterwards."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from limitgate.algorithms import RULE, WAIT, Verdict
-from limitgate.decision import Decision, decision_of, strictest
+from limitgate.decision import Decision, RateLimited, decision_of, strictest
 from limitgate.logs import Notice
 from limitgate.plan import Limit, Match, checked_cost
 from limitgate.stores import operations
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 #: What a request really cost under a limit; `None` to leave the question open.
 TrueCost = Callable[[Limit], int | None]
 
-_TICKET = "limitgate.ticket"
+#: Where a request's scope or environ holds its latest ticket, for limits further in to find.
+TICKET = "limitgate.ticket"
+_UNDECIDED: Any = None
 
 _log_bad_cost = Notice(
     "A response's %s header is not a whole number, so the estimate stands.", every_s=60
@@ -60,6 +62,11 @@ def by_response(status: int, header: Callable[[str], str | None], preflight: boo
     return true_cost
 
 
+def by_failure(error: Exception) -> TrueCost:
+    """Settles by the status that an exception from the app will turn into."""
+    return by_response(429 if isinstance(error, RateLimited) else 500, lambda name: None, False)
+
+
 class Ticket(msgspec.Struct, eq=False):
     """Each charge is corrected at most once, and only if it was made."""
 
@@ -68,6 +75,7 @@ class Ticket(msgspec.Struct, eq=False):
     charges: list[Charge]
     #: One for each charge, once the store has decided.
     verdicts: list[Verdict]
+    strictest: Verdict = _UNDECIDED
     #: The verdict whose figures the response shows; `None` if it is to show none.
     shown: Verdict | None = None
     refused: bool = False
@@ -79,19 +87,20 @@ class Ticket(msgspec.Struct, eq=False):
     def decided(self, verdicts: list[Verdict]) -> Verdict:
         """Take the store's answer. Gives the strictest verdict."""
         self.verdicts = verdicts
-        verdict = strictest(verdicts)
+        self.strictest = verdict = strictest(verdicts)
         if not verdict[RULE].shadow:
             self.shown = verdict
             self.refused = verdict[WAIT] > 0
         return verdict
 
-    def join(self, raw: MutableMapping[str, Any], verdict: Verdict) -> Decision:
+    def join(self, raw: MutableMapping[str, Any]) -> Decision:
         """Put this ticket in a request's scope or environ. Gives the strictest decision so far."""
-        self.outer = raw.get(_TICKET)
-        raw[_TICKET] = self
-        if self.outer is not None:
-            verdict = strictest([*(each.shown for each in tickets_in(raw) if each.shown), verdict])
-        return decision_of(verdict)
+        if TICKET not in raw:
+            raw[TICKET] = self
+            return decision_of(self.strictest)
+        self.outer = tickets_in(raw)[-1]
+        raw[TICKET] = self
+        return decision_of(strictest([each.strictest for each in tickets_in(raw)]))
 
     async def adecide(self) -> Verdict:
         """Have the store decide. If the caller is cancelled meanwhile, its slots are released."""
@@ -159,9 +168,13 @@ class Ticket(msgspec.Struct, eq=False):
             self.shown = strictest(self.verdicts)
 
 
-def tickets_in(raw: Mapping[str, Any]) -> list[Ticket]:
+def tickets_in(raw: MutableMapping[str, Any]) -> list[Ticket]:
     """The tickets of every limit that a request has passed, outermost first."""
-    tickets, ticket = [], raw.get(_TICKET)
+    tickets, ticket = [], raw.get(TICKET)
+    if isinstance(ticket, tuple):  # `Door.admit_familiar` leaves only the makings of one.
+        store, limit, charge, verdict = ticket
+        ticket = raw[TICKET] = Ticket(store, Match.of([limit]), [charge], [])
+        ticket.decided([verdict])
     while ticket is not None:
         tickets.append(ticket)
         ticket = ticket.outer

@@ -1,10 +1,13 @@
 """The ASGI middleware."""
 
+# Or the annotations of each inner function would be evaluated on every request.
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from limitgate.algorithms import Verdict
+from limitgate.algorithms import WAIT, Verdict
 from limitgate.asgi.messages import (
     STARTS,
     App,
@@ -17,14 +20,12 @@ from limitgate.asgi.messages import (
 )
 from limitgate.asgi.watch import run_watched
 from limitgate.decision import Decision, RateLimited, decision_of
-from limitgate.door import RAISED, Door, layers
+from limitgate.door import ANSWERED, RAISED, Door, layers
 from limitgate.headers import LOWER_BYTES
 from limitgate.limiter import Limiter
 from limitgate.request.view import Pending, Request
 from limitgate.responses import FAULTS, is_preflight
-from limitgate.stores import operations
 from limitgate.stores.local import leave_shared_memory
-from limitgate.ticket import Ticket
 
 
 class RateLimitMiddleware:
@@ -56,77 +57,75 @@ class RateLimitMiddleware:
                     layer.exception_handlers.setdefault(kind, self._starlette_handler)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" and scope["type"] != "websocket":
-            return await self.app(scope, receive, functools.partial(_send_lifespan, send))
-        door, request = self._door, read_scope(scope)
-        try:
-            try:
-                ticket = door.ticket(request)
-            except Pending as pending:
-                ticket = await self._ticket_once_resolved(request, pending)
-            if ticket is not None:
-                if ticket.store.remote:
-                    verdict = await ticket.adecide()
-                else:
-                    verdict = ticket.decided(ticket.store.run(operations.decide, ticket.charges))
-        except FAULTS as fault:
-            await _take_handshake(scope, receive)
-            return await send_reply(door.responder.fault(request, fault), scope, send)
-        if ticket is not None:
-            if ticket.refused:
-                return await self._refuse(request, verdict, receive, send, handshake_taken=False)
+        door, app, verdict = self._door, self.app, None
+        if scope["type"] == "http":
+            client, path = scope.get("client"), None if scope.get("root_path") else scope["path"]
+            verdict = door.admit_familiar(scope, client and client[0], scope["method"], path)
+        elif scope["type"] != "websocket":
+            return await app(scope, receive, functools.partial(_send_lifespan, send))
+        if verdict is None:
+            app, verdict = await self._admit(scope, receive)
+        elif verdict[WAIT]:
+            return await self._refuse(verdict, scope, receive, send)
+        else:
             # In place: middleware further out reads the route and the state from this same scope.
-            scope.setdefault("state", {})["rate_limit"] = ticket.join(scope, verdict)
+            scope.setdefault("state", {})["rate_limit"] = decision_of(verdict)
         started = False
 
         async def send_counted(message: Message) -> None:
             nonlocal started
-            if message["type"] in STARTS:
+            if not started and message["type"] in STARTS:
                 started = True
-                if ticket is not None and ticket.shown is not None:
-                    headers = door.responder.counted(
-                        request, message.get("headers", ()), ticket.shown
-                    )
+                if verdict is not None and ANSWERED not in scope:
+                    headers = door.rate_headers.added_to(message.get("headers", ()), verdict)
                     message = {**message, "headers": headers}
             await send(message)
 
-        preflight = request.method == "OPTIONS" and is_preflight(request)
         try:
-            if ticket is not None and (preflight or ticket.match.watched):
-                await run_watched(self.app, ticket, preflight, scope, receive, send_counted)
-            else:
-                await self.app(scope, receive, send_counted)
+            await app(scope, receive, send_counted)
         except RAISED as raised:
             if started:
                 raise
             await self._answer(raised, scope, receive, send)
 
-    async def _ticket_once_resolved(self, request: Request, pending: Pending) -> Ticket | None:
-        while True:
-            await pending.resolve()
-            try:
-                return self._door.ticket(request)
-            except Pending as another:
-                pending = another
+    async def _admit(self, scope: Scope, receive: Receive) -> tuple[App, Verdict | None]:
+        """What answers a request, and the verdict whose figures are to be added to that."""
+        door, request = self._door, read_scope(scope)
+        try:
+            while True:
+                try:
+                    ticket = door.admit(request, False)
+                    break
+                except Pending as pending:
+                    await pending.resolve()
+            if ticket is None:
+                return self.app, None
+            if not ticket.verdicts:
+                await ticket.adecide()
+        except FAULTS as fault:
+            await _take_handshake(scope, receive)
+            return functools.partial(self._answer, fault), None
+        if ticket.refused:
+            await _take_handshake(scope, receive)
+            return functools.partial(self._refuse, ticket.strictest), None
+        scope.setdefault("state", {})["rate_limit"] = ticket.join(scope)
+        preflight = request.method == "OPTIONS" and is_preflight(request)
+        if preflight or ticket.match.watched:
+            return functools.partial(
+                run_watched, self.app, ticket, preflight, door.rate_headers
+            ), None
+        return self.app, ticket.shown
 
-    async def _refuse(
-        self,
-        request: Request,
-        verdict: Verdict,
-        receive: Receive,
-        send: Send,
-        handshake_taken: bool,
-    ) -> None:
+    async def _refuse(self, verdict: Verdict, scope: Scope, receive: Receive, send: Send) -> None:
+        request = read_scope(scope)
         reply = self._door.refusal(request, verdict)
         custom = None
         if self._on_limited is not None and reply.status == 429:
-            custom = self._on_limited(request, decision_of(verdict))
+            custom = self._on_limited(self._door.identified(request), decision_of(verdict))
             if hasattr(custom, "__await__"):
                 custom = await custom
-        if custom is None or request.raw["type"] == "websocket":
-            if not handshake_taken:
-                await _take_handshake(request.raw, receive)
-            return await send_reply(reply, request.raw, send)
+        if custom is None or scope["type"] == "websocket":
+            return await send_reply(reply, scope, send)
 
         async def send_customized(message: Message) -> None:
             if message["type"] in STARTS:
@@ -134,15 +133,15 @@ class RateLimitMiddleware:
                 message = {**message, "headers": headers}
             await send(message)
 
-        await custom(request.raw, receive, send_customized)
+        await custom(scope, receive, send_customized)
 
     async def _answer(self, raised: Exception, scope: Scope, receive: Receive, send: Send) -> None:
-        """Answer for a handler that raised one of `RAISED`."""
-        request = self._door.after_raise(read_scope(scope))
+        """Answer for one of `FAULTS`, or for a handler that raised one of `RAISED`."""
+        scope[ANSWERED] = True
         if isinstance(raised, RateLimited):
-            await self._refuse(request, raised.verdict, receive, send, handshake_taken=True)
+            await self._refuse(raised.verdict, scope, receive, send)
         else:
-            await send_reply(self._door.responder.fault(request, raised), scope, send)
+            await send_reply(self._door.responder.fault(read_scope(scope), raised), scope, send)
 
     async def _starlette_handler(self, connection: object, raised: Exception) -> App:
         return functools.partial(self._answer, raised)

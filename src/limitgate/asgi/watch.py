@@ -5,13 +5,21 @@ import functools
 
 from limitgate import headers
 from limitgate.asgi.messages import STARTS, App, Message, Receive, Scope, Send
-from limitgate.ticket import Ticket, by_response, slots
+from limitgate.door import ANSWERED
+from limitgate.headers import RateHeaders
+from limitgate.ticket import Ticket, by_failure, by_response, slots
 
 _BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 
 
 async def run_watched(
-    app: App, ticket: Ticket, preflight: bool, scope: Scope, receive: Receive, send: Send
+    app: App,
+    ticket: Ticket,
+    preflight: bool,
+    rate_headers: RateHeaders[bytes],
+    scope: Scope,
+    receive: Receive,
+    send: Send,
 ) -> None:
     """Run an app. Corrections land before the client can see the response and ask again."""
     started = False
@@ -21,11 +29,13 @@ async def run_watched(
         nonlocal started, unsent
         if message["type"] in STARTS:
             started = True
-            if "headers" in message:
-                message = {**message, "headers": list(message["headers"])}
-            header = functools.partial(headers.find, message.get("headers", ()))
+            lines = list(message.get("headers", ()))
+            header = functools.partial(headers.find, lines)
             await ticket.asettle(by_response(message.get("status", 101), header, preflight))
-            unsent = headers.content_length(message.get("headers", ()))
+            unsent = headers.content_length(lines)
+            if ticket.shown is not None and ANSWERED not in scope:
+                lines = rate_headers.added_to(lines, ticket.shown)
+            message = {**message, "headers": lines}
         elif message["type"] in _BODIES:
             unsent -= len(message.get("body", b""))
             if unsent == 0 or not message.get("more_body"):
@@ -35,9 +45,9 @@ async def run_watched(
     listener = _Listener(ticket, scope, receive) if ticket.match.holds else None
     try:
         await app(scope, listener.receive if listener else receive, send_watched)
-    except Exception:
+    except Exception as error:
         if not started:
-            await ticket.asettle(by_response(500, lambda name: None, False))
+            await ticket.asettle(by_failure(error))
         raise
     finally:
         if listener:

@@ -62,11 +62,14 @@ class Matcher(Generic[Match]):
         for position, policy in enumerate(policies):
             for prefix in () if policy.manual else policy.path or ("",):
                 self._insert(prefix.casefold()).policies.append(position)
-        self._everywhere = None if exempt or self._depth else self._root
+        self.heeds_path = bool(exempt or self._depth)
+        self.heeds_host = bool(self._hosts)
         self._cache: dict[str, _Prefix[Match]] = {}
 
     def match(self, request: Request) -> Match:
-        prefix = self._everywhere or self._cache.get(request.path) or self._locate(request)
+        prefix = self._root
+        if self.heeds_path:
+            prefix = self._cache.get(request.path) or self._locate(request)
         method, host = request.method, ""
         if method not in self._methods:
             method = method.upper() if method.upper() in self._methods else ""

@@ -5,24 +5,29 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from limitgate import headers
-from limitgate.ticket import Ticket, by_response, slots
+from limitgate.door import ANSWERED
+from limitgate.headers import RateHeaders
+from limitgate.ticket import Ticket, by_failure, by_response, slots
 from limitgate.wsgi.environ import App, Environ, StartResponse
 
 
 class Watched:
     """A response whose corrections land before the client can see it and ask again."""
 
-    def __init__(self, ticket: Ticket, preflight: bool, start_response: StartResponse) -> None:
+    def __init__(
+        self, app: App, ticket: Ticket, preflight: bool, rate_headers: RateHeaders[str]
+    ) -> None:
+        self._app = app
         self._ticket = ticket
         self._preflight = preflight
-        self._start_response = start_response
+        self._rate_headers = rate_headers
         self._started = False
         self._unsent = -1
-        self._body: Iterable[bytes] = ()
 
-    def run(self, app: App, environ: Environ) -> Iterable[bytes]:
+    def run(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         try:
-            self._body = body = app(environ, self._start)
+            start = functools.partial(self._start, environ, start_response)
+            self._body = body = self._app(environ, start)
         except BaseException as error:
             self._fail(error)
             raise
@@ -55,15 +60,22 @@ class Watched:
             self._ticket.settle(slots)
 
     def _start(
-        self, status: str, lines: list[tuple[str, str]], *exc_info: Any, **named: Any
+        self,
+        environ: Environ,
+        start_response: StartResponse,
+        status: str,
+        lines: list[tuple[str, str]],
+        exc_info: Any = None,
     ) -> Any:
-        self._started = True
+        ticket, self._started = self._ticket, True
         self._unsent = headers.content_length(lines)
         header = functools.partial(headers.find, lines)
-        self._ticket.settle(by_response(int(status[:3]), header, self._preflight))
-        return self._start_response(status, lines, *exc_info, **named)
+        ticket.settle(by_response(int(status[:3]), header, self._preflight))
+        if ticket.shown is not None and ANSWERED not in environ:
+            lines = self._rate_headers.added_to(lines, ticket.shown)
+        return start_response(status, lines, exc_info)
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, Exception) and not self._started:
-            self._ticket.settle(by_response(500, lambda name: None, False))
+            self._ticket.settle(by_failure(error))
         self._ticket.settle(slots)

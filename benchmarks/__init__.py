@@ -1,0 +1,1 @@
+"""limitgate beside its peers, in one run. `scripts/bench` runs these."""

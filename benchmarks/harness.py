@@ -1,0 +1,85 @@
+"""Interleaved timing, and the table of ratios."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+#: Does its operation this many times, and asserts that the answers were right.
+Batch = Callable[[int], object]
+
+ROUNDS = 21
+BATCH_S = 0.015
+
+
+@dataclass
+class Row:
+    """`ratio` is how many times better limitgate is, or with `at_most`, how many times dearer."""
+
+    name: str
+    ours: str
+    peer: str = ""
+    ratio: float | None = None
+    must: float | None = None
+    aim: float | None = None
+    at_most: bool = False
+
+    def reaches(self, target: float | None) -> bool:
+        if target is None or self.ratio is None:
+            return True
+        return self.ratio <= target if self.at_most else self.ratio >= target
+
+    def __str__(self) -> str:
+        ratio = "" if self.ratio is None else f"{self.ratio:.2f}x"
+        sign = "≤" if self.at_most else "≥"
+        targets = [
+            f"{word} {sign}{target:g}x {'met' if self.reaches(target) else 'MISSED'}"
+            for word, target in (("must", self.must), ("aim", self.aim))
+            if target is not None
+        ]
+        return f"| {self.name} | {self.ours} | {self.peer} | {ratio} | {', '.join(targets)} |"
+
+
+def rounds(batches: dict[str, Batch], least: int = 20) -> dict[str, list[float]]:
+    """Microseconds an operation in each round. Contenders take turns, so noise hits all alike."""
+    sizes = {}
+    for name, batch in batches.items():
+        batch(least)
+        sizes[name] = max(least, int(BATCH_S * least / _seconds(batch, least)))
+    times: dict[str, list[float]] = {name: [] for name in batches}
+    gc.collect()
+    for _ in range(ROUNDS):
+        for name, batch in batches.items():
+            times[name].append(_seconds(batch, sizes[name]) / sizes[name] * 1e6)
+    return times
+
+
+def race(batches: dict[str, Batch], least: int = 20) -> dict[str, float]:
+    """The median of each contender's rounds."""
+    return {name: statistics.median(each) for name, each in rounds(batches, least).items()}
+
+
+def added(batches: dict[str, Batch]) -> dict[str, float]:
+    """What each contender takes over the one named "bare" in the same round."""
+    times = rounds(batches)
+    bare = times.pop("bare")
+    return {
+        name: statistics.median(a - b for a, b in zip(each, bare, strict=True))
+        for name, each in times.items()
+    }
+
+
+def p99(batch: Batch, count: int = 3000) -> float:
+    """In microseconds, of operations timed one by one."""
+    return statistics.quantiles([_seconds(batch, 1) * 1e6 for _ in range(count)], n=100)[98]
+
+
+def micros(value: float, tail: float | None = None) -> str:
+    return f"{value:.3g} µs" + ("" if tail is None else f" (p99 {tail:.3g})")
+
+
+def _seconds(batch: Batch, size: int) -> float:
+    start = time.perf_counter()
+    batch(size)
+    return time.perf_counter() - start

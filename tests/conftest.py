@@ -1,0 +1,64 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from limitgate import Limiter
+from limitgate.stores import locks
+from limitgate.testing import FakeClock
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("soak", deadline=None, database=None, max_examples=5000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+pytest_plugins = ["pytester"]
+
+#: A multiple of every window that the tests use, so that they start at a window's start.
+START = 1_800_000_000 // 86_400 * 86_400
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI skips nothing: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def runtime_dir(monkeypatch):
+    """Shared-memory files of this test alone."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as path:
+        monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", path)
+        monkeypatch.delenv("LIMITGATE_STORE", raising=False)
+        yield Path(path)
+
+
+@pytest.fixture
+def clock():
+    return FakeClock(START)
+
+
+@pytest.fixture(params=["mutex", "flock"])
+def lock_kind(request, monkeypatch):
+    if request.param == "mutex" and not locks.HAS_MUTEX:
+        pytest.skip("this system has no robust mutexes")
+    monkeypatch.setattr(locks, "HAS_MUTEX", request.param == "mutex")
+    return request.param
+
+
+@pytest.fixture(params=["memory", "shm", "shm-flock"])
+def store(request, monkeypatch):
+    """The settings for each kind of store."""
+    if request.param == "shm-flock":
+        monkeypatch.setattr(locks, "HAS_MUTEX", False)
+    return {"store": "memory://" if request.param == "memory" else "shm://test", "capacity": 1000}
+
+
+@pytest.fixture
+def make(store, clock):
+    """Makes a limiter on the fake clock, once for each store."""
+    return lambda policies, **settings: Limiter(policies, clock=clock, **store | settings)

@@ -1,0 +1,161 @@
+"""Clients and keys, through every door."""
+
+import pytest
+
+from tests.support.doors import PROXY, A, B
+
+
+def via_proxy(gate, *values, peer=PROXY, name="X-Forwarded-For"):
+    return [gate.send(peer=peer, headers={name: value}).status for value in values]
+
+
+def test_ports_in_the_forwarding_header_are_dropped(door):
+    gate = door({"limit": 2}, trusted_proxies=[PROXY])
+    assert via_proxy(gate, f"{A}:50001", f"{A}:50002", f"{A}:50003", B) == [200, 200, 429, 200]
+    assert via_proxy(gate, "[2001:db8::1]:1", "[2001:db8::1]", "2001:db8::1") == [200, 200, 429]
+
+
+def test_an_untrusted_peer_cannot_choose_its_address(door, caplog):
+    assert via_proxy(door(), "198.51.100.1", "198.51.100.2", B, peer=A) == [200, 429, 429]
+    [record] = caplog.records
+    assert "trusted_proxies" in record.message
+
+
+def test_the_client_is_the_rightmost_untrusted_entry(door):
+    gate = door(trusted_proxies=[PROXY, "10.0.0.0/8"])
+    assert via_proxy(gate, f"203.0.113.21, {A}", f"203.0.113.22, {A}, 10.0.0.1,") == [200, 429]
+    lines = [("X-Forwarded-For", B), ("X-Forwarded-For", A), ("X-Forwarded-For", "10.1.1.1")]
+    assert gate.send(peer=PROXY, headers=lines).status == 429
+    assert via_proxy(gate, "10.0.0.1, 10.0.0.2", "10.0.0.1", "10.0.0.2") == [200, 429, 200]
+
+
+def test_without_a_usable_entry_the_proxy_is_counted_and_earns_no_allow(door):
+    gate = door(trusted_proxies=[PROXY], allow={"ip": ["192.0.2.0/24"]})
+    assert via_proxy(gate, f"{A}, unknown", f"{B}, 1.2.3", "") == [200, 429, 429]
+    assert via_proxy(gate, "192.0.2.77", "192.0.2.77") == [200, 200]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("CF-Connecting-IP", [A, A, B]),
+        ("Forwarded", [f"for={B}, proto=https;For={A}", f'for="{A}:80"', 'for="[2001:db8::1]:1"']),
+    ],
+)
+def test_another_forwarding_header(door, name, values):
+    gate = door(trusted_proxies=[PROXY], client_ip_header=name)
+    assert via_proxy(gate, *values, name=name) == [200, 429, 200]
+
+
+@pytest.mark.parametrize("peer", [None, "", "testclient"])
+def test_peers_without_an_address(door, peer, caplog):
+    assert via_proxy(door(), A, B, peer=peer) == [200, 429]
+    [record] = caplog.records
+    assert '"unix"' in record.message
+    assert via_proxy(door(trusted_proxies=["unix"]), A, B, A, peer=peer) == [200, 200, 429]
+
+
+def test_ipv6_clients_are_counted_by_network(door):
+    gate = door({"limit": 2})
+    peers = ["2001:db8:1:1::1", "2001:db8:1:1::2", "2001:db8:1:ff::3%eth0", "2001:db8:2:1::1"]
+    assert [gate.send(peer=peer).status for peer in peers] == [200, 200, 429, 200]
+
+
+def test_ipv4_inside_ipv6_is_ipv4(door):
+    gate = door()
+    peers = [f"::ffff:{A}", A, f"64:ff9b::{A}", f"::ffff:{B}"]
+    assert [gate.send(peer=peer).status for peer in peers] == [200, 429, 429, 200]
+
+
+def test_allow_skips_every_limit_by_whole_address_or_value(door):
+    gate = door(allow={"ip": [A, "2001:db8::1"], "header:X-Key": ["in"], "arg:key": ["in"]})
+    assert gate.statuses("/", "/") == gate.statuses("/", "/", peer="2001:db8::1") == [200, 200]
+    assert gate.statuses("/", "/", peer="2001:db8::2") == [200, 429]
+    assert gate.statuses("/", "/?key=in", "/?key=in&key=out", peer=B) == [200, 200, 429]
+    assert gate.send(peer=B, headers={"x-key": "in"}).status == 200
+
+
+def test_deny_wins_over_allow_and_exempt(door):
+    gate = door(
+        allow={"ip": [A]}, deny={"ip": ["203.0.113.0/29"], "arg:key": ["bad"]}, exempt="/up"
+    )
+    assert gate.statuses("/", "/up") == [403, 403]
+    assert gate.statuses("/?key=ok&key=bad", "/", peer=B) == [403, 200]
+    assert gate.calls == 1
+
+
+def test_a_request_without_its_key_is_counted_by_address(door):
+    gate = door({"key": "header:X-API-Key"})
+    assert [gate.send(peer=peer).status for peer in (A, B, A)] == [200, 200, 429]
+    assert gate.send(headers={"X-API-Key": ""}).status == 429
+    for imitation in (A, f"\xfe{A}"):
+        assert gate.send(headers={"X-API-Key": imitation}).status == 200
+
+
+def test_a_repeated_argument(door):
+    gate = door({"key": "arg:key"})
+    targets = ["/?key=a", "/?key=a&key=a", "/?key=b&key=a", "/?key=%ff", "/?k%65y=%61"]
+    assert gate.statuses(*targets) == [200, 429, 400, 200, 429]
+
+
+def test_a_repeated_header(door):
+    gate = door({"key": "header:X-Key"})
+    sent = [
+        gate.send(headers=[("X-Key", value) for value in each])
+        for each in (["k1"], ["k1"] * 2, ["k1", "k2"])
+    ]
+    assert [response.status for response in sent] == [200, 429, 400]
+    assert sent[2].json()["detail"] == "header:x-key is repeated with different values"
+    assert gate.send(headers={"X-Key": "Acme, Inc"}).status == 200
+
+
+def test_a_repeated_cookie_counts_as_absent(door):
+    gate = door({"key": "cookie:id"})
+    cookies = ["id=a", 'x=1; id="a"', "id=b; id=c", "id=d; id=e", "id=b"]
+    assert [gate.send(headers={"Cookie": each}).status for each in cookies] == [
+        200,
+        429,
+        200,
+        429,
+        200,
+    ]
+
+
+def test_a_key_past_the_limit_is_refused(door):
+    response = door({"key": "arg:key"}).send("/?key=" + "k" * 16_385)
+    assert (response.status, response.json()["detail"]) == (
+        400,
+        "the rate limit key is longer than 16384 bytes",
+    )
+
+
+def test_combined_path_and_global_keys(door):
+    gate = door({"key": ["ip", "path"]})
+    assert gate.statuses("/a", "/b", "/A/", "/x/../%61;v=1") == [200, 200, 429, 429]
+    assert gate.send("/a", peer=B).status == 200
+    assert not gate.limiter.peek((A, "/B/"))
+    everyone = door({"key": "global"})
+    assert [everyone.send(peer=peer).status for peer in (A, B)] == [200, 429]
+    assert not everyone.limiter.peek("anyone")
+
+
+def test_a_manual_policy_matches_no_request(door):
+    assert door({"key": "manual"}).statuses("/", "/") == [200, 200]
+
+
+def test_callables_see_the_same_request_at_every_door(door):
+    seen = []
+
+    def key(request):
+        seen.append((request.method, request.path, request.host, request.ip))
+        seen.append(
+            (request.header("X-A"), request.header("none"), request.arg("q"), request.cookie("c"))
+        )
+        return request.arg("user")
+
+    gate = door({"key": key, "limit": 5, "cost": lambda request: 2}, trusted_proxies=[PROXY])
+    headers = {"Host": "API.example.:8080", "X-A": "1", "Cookie": "c=2", "X-Forwarded-For": A}
+    response = gate.send("/caf%C3%A9?q=a+%C3%A9&user=7", "PUT", PROXY, headers)
+    assert seen == [("PUT", "/café", "api.example", A), ("1", None, "a é", "2")]
+    assert response["X-RateLimit-Remaining"] == "3"
+    assert gate.limiter.peek(7).remaining == 3

@@ -1,0 +1,150 @@
+"""Sends fake requests through each door, to an app that answers as the request asks.
+
+`X-Want-Status` and `X-Want-Header: Name=value` shape the app's response.
+"""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from urllib.parse import unquote
+from wsgiref.util import setup_testing_defaults
+from wsgiref.validate import validator
+
+from limitgate import asgi, wsgi
+
+A, B, PROXY = "203.0.113.7", "203.0.113.8", "192.0.2.10"
+
+
+@dataclass
+class Response:
+    status: int
+    lines: list[tuple[str, str]]
+    body: bytes
+
+    def all(self, name):
+        return [value for found, value in self.lines if found.lower() == name.lower()]
+
+    def __getitem__(self, name):
+        [value] = self.all(name)
+        return value
+
+    def __contains__(self, name):
+        return bool(self.all(name))
+
+    def json(self):
+        return json.loads(self.body)
+
+
+def wanted(headers):
+    """The status and headers that a request's headers ask the app for."""
+    extra = [
+        tuple(each.split("=", 1)) for each in headers.get("x-want-header", "").split("|") if each
+    ]
+    return int(headers.get("x-want-status", 200)), [("Content-Type", "text/plain"), *extra]
+
+
+class FakeDoor:
+    calls = 0
+
+    def send(self, target="/", method="GET", peer=A, headers=(), root=""):
+        lines = list(headers.items() if isinstance(headers, dict) else headers)
+        if not any(name.lower() == "host" for name, _ in lines):
+            lines.append(("Host", "example.test"))
+        return self._send(target, method, peer, lines, root)
+
+    def statuses(self, *targets, **request):
+        return [self.send(target, **request).status for target in targets]
+
+
+def http_scope(target="/", method="GET", peer=A, lines=(), root=""):
+    path, _, query = target.partition("?")
+    return {
+        "type": "http",
+        "method": method,
+        "path": root + unquote(path),
+        "raw_path": (root + path).encode(),
+        "root_path": root,
+        "query_string": query.encode(),
+        "headers": [(name.lower().encode(), value.encode("latin-1")) for name, value in lines],
+        "client": None if peer is None else (peer, 50000),
+    }
+
+
+async def call_asgi(app, scope, incoming=({"type": "http.request"},)):
+    """The messages that an app sends."""
+    sent, waiting = [], list(incoming)
+
+    async def receive():
+        return waiting.pop(0) if waiting else await asyncio.Future()
+
+    async def send(message):
+        sent.append(message)
+
+    await app(scope, receive, send)
+    return sent
+
+
+class AsgiDoor(FakeDoor):
+    def __init__(self, **options):
+        self.middleware = asgi.RateLimitMiddleware(self._app, **options)
+
+    async def _app(self, scope, receive, send):
+        self.calls += 1
+        self.decision = scope.get("state", {}).get("rate_limit")
+        status, lines = wanted(
+            {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        )
+        headers = [(name.encode(), value.encode()) for name, value in lines]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": b"ok"})
+
+    def _send(self, *request):
+        start, *body = asyncio.run(call_asgi(self.middleware, http_scope(*request)))
+        lines = [(name.decode(), value.decode()) for name, value in start["headers"]]
+        return Response(start["status"], lines, b"".join(part["body"] for part in body))
+
+
+def wsgi_environ(target="/", method="GET", peer=A, lines=(), root=""):
+    path, _, query = target.partition("?")
+    environ = {
+        "REQUEST_METHOD": method,
+        "SCRIPT_NAME": root,
+        "PATH_INFO": unquote(path, "latin-1"),
+        "RAW_URI": root + target,
+        "QUERY_STRING": query,
+    }
+    if peer is not None:
+        environ["REMOTE_ADDR"] = peer
+    for name, value in lines:
+        key = "HTTP_" + name.upper().replace("-", "_")
+        joint = ";" if key == "HTTP_COOKIE" else ","
+        environ[key] = environ[key] + joint + value if key in environ else value
+    setup_testing_defaults(environ)
+    return environ
+
+
+def call_wsgi(app, environ):
+    started = []
+    body = app(environ, lambda status, lines, exc_info=None: started.append((status, lines)))
+    try:
+        content = b"".join(body)
+    finally:
+        getattr(body, "close", int)()
+    status, lines = started[-1]
+    return Response(int(status[:3]), lines, content)
+
+
+class WsgiDoor(FakeDoor):
+    def __init__(self, **options):
+        self.middleware = wsgi.RateLimitMiddleware(validator(self._app), **options)
+
+    def _app(self, environ, start_response):
+        self.calls += 1
+        self.decision = environ.get("limitgate.decision")
+        headers = {key[5:].lower().replace("_", "-"): value for key, value in environ.items()}
+        status, lines = wanted(headers)
+        start_response(f"{status} Wanted", lines)
+        return [b"ok"]
+
+    def _send(self, *request):
+        return call_wsgi(validator(self.middleware), wsgi_environ(*request))
