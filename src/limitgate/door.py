@@ -75,7 +75,7 @@ class Door(Generic[AnyStr]):
 
         Most requests go this way, which builds neither a `Request` nor a `Ticket`.
         """
-        if self._reloads and self.limiter.plan() is not self._plan:
+        if self._reloads and self.limiter.plan() is not self.plan:
             return None
         if (known := self._shortcuts) is None:
             return None
@@ -94,8 +94,8 @@ class Door(Generic[AnyStr]):
         Without `may_wait`, a remote store's ticket comes back undecided, for `Ticket.adecide`.
         Raises one of `FAULTS`, or `Pending` for an async callable.
         """
-        plan = self._plan
-        if self._reloads and (plan := self.limiter.plan()) is not self._plan:
+        plan = self.plan
+        if self._reloads and (plan := self.limiter.plan()) is not self.plan:
             self._take_up(plan)
         match = plan.match(request)
         if not match.limits or (self._skip is not None and request.ask(self._skip)):
@@ -115,12 +115,12 @@ class Door(Generic[AnyStr]):
         return ticket
 
     def refusal(self, request: Request, verdict: Verdict) -> Reply[AnyStr]:
-        self._plan.clients.explain_refusal(request)
+        self.plan.clients.explain_refusal(request)
         return self.responder.refusal(request, verdict)
 
     def identified(self, request: Request) -> Request:
         """A request that did not come through `admit`, made ready for a user's callable."""
-        request.client = self._plan.clients.identify(request)
+        request.client = self.plan.clients.identify(request)
         return request
 
     def _take_up(self, plan: Plan) -> None:
@@ -130,7 +130,7 @@ class Door(Generic[AnyStr]):
         self.rate_headers: RateHeaders[AnyStr] = self.responder.rate_headers
         direct = self._skip is None and not self._store.remote
         self._shortcuts = Shortcuts(plan) if direct and Shortcuts.suit(plan) else None
-        self._plan = plan
+        self.plan = plan
 
 
 def layers(app: object) -> Iterator[Any]:

@@ -13,8 +13,8 @@ _DIALECTS = {
     "draft-7": ("RateLimit", "RateLimit-Policy"),
     "ietf": ("RateLimit", "RateLimit-Policy"),
 }
-_NAMES = {name.lower() for names in _DIALECTS.values() for name in names}
-_NAME_LENGTHS = frozenset(map(len, _NAMES))
+FIELD_NAMES = frozenset(name for names in _DIALECTS.values() for name in names)
+_NAME_LENGTHS = frozenset(map(len, FIELD_NAMES))
 _REMAINING_PARAMETER = re.compile(r"(?:[;, ]|^)(?:r|a|remaining)=([0-9]{1,18})")
 _NUMBER = re.compile(r"\s*(-?[0-9]{1,18})(?:\.[0-9]*)?\s*")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
@@ -71,7 +71,7 @@ class RateHeaders(Generic[AnyStr]):
         self._number: AnyStr = style.value("%d")
         #: The last lines written. Of the three figures, only one changes with every request.
         self._last: tuple[Rule | None, int, Any, Any] = (None, -1, None, None)
-        self._known: set[AnyStr] = {style.value(name) for name in _NAMES}
+        self._known: set[AnyStr] = {style.value(name.lower()) for name in FIELD_NAMES}
 
     def of(self, verdict: Verdict) -> list[tuple[AnyStr, AnyStr]]:
         return self.added_to((), verdict)

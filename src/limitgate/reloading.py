@@ -38,6 +38,10 @@ class PolicyFile:
     def failed_reloads(self) -> int:
         return self._board.failed_reloads if self._board else 0
 
+    @property
+    def is_in_use(self) -> bool:
+        return self._published_version[0] > 0
+
     def start(self) -> Settings:
         """Read and publish the file. If it is invalid, a worker falls in with its siblings."""
         try:

@@ -102,11 +102,15 @@ class Ticket(msgspec.Struct, eq=False):
         raw[TICKET] = self
         return decision_of(strictest([each.strictest for each in tickets_in(raw)]))
 
+    def submit(self) -> "Future[list[Verdict]]":
+        """Ask a remote store. Its answer goes to `decided`."""
+        return self.store.submit(operations.decide, self.charges)
+
     async def adecide(self) -> Verdict:
         """Have the store decide. If the caller is cancelled meanwhile, its slots are released."""
         if not self.store.remote:
             return self.decided(self.store.run(operations.decide, self.charges))
-        future = self.store.submit(operations.decide, self.charges)
+        future = self.submit()
         if not self.match.holds:
             return self.decided(await future)
 

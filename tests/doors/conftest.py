@@ -2,8 +2,9 @@ import pytest
 
 from limitgate import Limiter, Policy
 from tests.support.doors import AsgiDoor, WsgiDoor
+from tests.support.fake_gate import GateDoor
 
-DOORS = {"asgi": AsgiDoor, "wsgi": WsgiDoor}
+DOORS = {"asgi": AsgiDoor, "wsgi": WsgiDoor, "gate": GateDoor}
 
 
 @pytest.fixture(params=["asgi", "wsgi"])

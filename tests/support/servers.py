@@ -60,7 +60,7 @@ class Process(subprocess.Popen):
     """A process in a group of its own, which ends with the `with` block."""
 
     def __init__(self, *command, port=None, env=(), **options):
-        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed in __exit__
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - it goes with this object
         options = {"stdout": self._log, "stderr": self._log, "start_new_session": True} | options
         super().__init__(list(map(str, command)), env=os.environ | dict(env), **options)
         self.port = port
@@ -80,6 +80,10 @@ class Process(subprocess.Popen):
             map(int, Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split())
         )
 
+    def signal_child(self, pid, number):
+        assert pid in self.children()
+        os.kill(pid, number)
+
     def __exit__(self, *error):
         if self.poll() is None:
             self.send_signal(signal.SIGCONT)
@@ -91,7 +95,6 @@ class Process(subprocess.Popen):
         self.wait()
         if error and error[0]:
             print(self.output()[-5000:])
-        self._log.close()
 
 
 def python(code, *arguments, **options):

@@ -64,6 +64,9 @@ class Clients:
             self._no_address(self._header)
         return client
 
+    def trusts(self, peer: str | None) -> bool:
+        return (self._cache.get(peer) or self.read(peer)).trusted
+
     def explain_refusal(self, request: Request) -> None:
         """Say, once, that a refusal may be due to a proxy that should be trusted."""
         if self._ignored_header.due and request.lines(self._header):

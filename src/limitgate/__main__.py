@@ -1,0 +1,3 @@
+from limitgate.cli import main
+
+main()

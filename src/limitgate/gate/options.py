@@ -1,0 +1,66 @@
+"""How the gate is run: its addresses and timeouts."""
+
+import ssl
+from dataclasses import dataclass
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+
+class StartError(Exception):
+    """The gate cannot start. The message names the cause and the remedy."""
+
+
+class Address(NamedTuple):
+    """A host and a port, or the path of a Unix socket and no port."""
+
+    host: str
+    port: int | None = None
+
+    @classmethod
+    def read(cls, text: str) -> "Address":
+        if text.startswith("unix:"):
+            return cls(text.removeprefix("unix:").removeprefix("//"))
+        host, _, port = text.rpartition(":")
+        if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+            raise ValueError(f"{text!r} is not an address; write 127.0.0.1:8080 or unix:/path")
+        return cls(host.strip("[]") or "127.0.0.1", int(port))
+
+    def __str__(self) -> str:
+        if self.port is None:
+            return f"unix:{self.host}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Backend(NamedTuple):
+    address: Address
+    tls: ssl.SSLContext | None = None
+
+    @classmethod
+    def read(cls, url: str, ca_file: str | None = None) -> "Backend":
+        if url.startswith("unix:"):
+            return cls(Address.read(url))
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("write http://HOST:PORT, https://HOST:PORT or unix:/path")
+        if parts.path.strip("/") or parts.query or parts.username or parts.password:
+            raise ValueError("requests are passed on unchanged, so give only scheme, host and port")
+        if parts.scheme == "http":
+            return cls(Address(parts.hostname, parts.port or 80))
+        tls = ssl.create_default_context(cafile=ca_file)
+        return cls(Address(parts.hostname, parts.port or 443), tls)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    #: Without one, the gate only decides, for another proxy.
+    backend: Backend | None
+    listen: Address = Address("127.0.0.1", 8080)  # noqa: RUF009 - immutable
+    admin: Address | None = Address("127.0.0.1", 8081)  # noqa: RUF009
+    workers: int = 1
+    tls: ssl.SSLContext | None = None
+    access_log: str | None = None
+    refuse_status: int = 429
+    head_timeout_s: float = 10
+    idle_timeout_s: float = 75
+    upstream_timeout_s: float = 60
+    drain_timeout_s: float = 30

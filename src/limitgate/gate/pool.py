@@ -1,0 +1,64 @@
+"""One worker's connections to the backend."""
+
+import asyncio
+from collections.abc import Callable
+
+from limitgate.gate.options import Backend
+from limitgate.gate.upstream import Upstream
+from limitgate.logs import Notice
+
+# Below the keep-alive of common backends (gunicorn's is 2 s). A request that is sent just as the
+# backend closes fails, and only an idempotent one may be sent again.
+_IDLE_S = 1.0
+_CONNECT_TIMEOUT_S = 10.0
+
+
+class Pool:
+    def __init__(self, backend: Backend, now: Callable[[], float]) -> None:
+        self._backend = backend
+        self._now = now
+        #: Oldest first. A dict, so that a connection that closes leaves it at once.
+        self._idle: dict[Upstream, None] = {}
+        self._failure = Notice("The backend %s failed: %s", every_s=5)
+
+    def take(self) -> Upstream:
+        while self._idle:
+            if (upstream := self._idle.popitem()[0]).is_open:
+                return upstream
+        return self.connect()
+
+    def connect(self) -> Upstream:
+        """A new connection, which holds its request back until it is made."""
+        upstream = Upstream(self)
+        upstream.connecting = asyncio.ensure_future(self._connect(upstream))
+        return upstream
+
+    def release(self, upstream: Upstream) -> None:
+        upstream.idle_since = self._now()
+        self._idle[upstream] = None
+
+    def discard(self, upstream: Upstream) -> None:
+        self._idle.pop(upstream, None)
+
+    def close_idle(self, now: float) -> None:
+        for upstream in [each for each in self._idle if now - each.idle_since >= _IDLE_S]:
+            self.discard(upstream)
+            upstream.abandon()
+
+    def log_failure(self, cause: str) -> None:
+        self._failure(self._backend.address, cause)
+
+    async def _connect(self, upstream: Upstream) -> None:
+        loop, ((host, port), tls) = asyncio.get_running_loop(), self._backend
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                if port is None:
+                    await loop.create_unix_connection(lambda: upstream, host)
+                else:
+                    await loop.create_connection(lambda: upstream, host, port, ssl=tls)
+        except TimeoutError:
+            upstream.fail("it did not accept the connection in time", 504)
+        except OSError as error:
+            upstream.fail(f"cannot connect: {error}")
+        finally:
+            upstream.connecting = None

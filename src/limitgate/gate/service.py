@@ -1,0 +1,137 @@
+"""What a worker does with each request: decide, and then refuse it or pass it on."""
+
+import asyncio
+import functools
+import time
+from email.utils import formatdate
+
+from limitgate.algorithms import WAIT, Verdict
+from limitgate.door import Door
+from limitgate.gate.access_log import AccessLog
+from limitgate.gate.client import ClientConnection
+from limitgate.gate.options import Options
+from limitgate.gate.pool import Pool
+from limitgate.gate.requests import GateRequest, forwarded_block, hops_left
+from limitgate.headers import BYTES
+from limitgate.limiter import Limiter
+from limitgate.responses import FAULTS, Reply, is_preflight
+from limitgate.ticket import Ticket, by_response
+
+
+class Service:
+    """The state that one worker's connections share, and the decision on each request."""
+
+    def __init__(self, limiter: Limiter, options: Options, loop: asyncio.AbstractEventLoop) -> None:
+        self.options = options
+        self.loop = loop
+        self.door = Door(limiter, BYTES)
+        self.clients: set[ClientConnection] = set()
+        self.access_log = AccessLog(options.access_log) if options.access_log else None
+        self.draining = False
+        #: The time of the last tick. Deadlines are kept against it, so no request needs a timer.
+        self.now = 0.0
+        self.date_line = b""
+
+    def tick(self, now: float) -> None:
+        self.now = now
+        self.date_line = b"\r\nDate: " + formatdate(usegmt=True).encode()
+        for client in [client for client in self.clients if client.deadline < now]:
+            client.on_deadline()
+        if self.access_log is not None:
+            self.access_log.flush()
+
+    def serve(self, client: ClientConnection) -> None:
+        if self.access_log is not None:
+            client.began = time.time()
+        line = client.line
+        verdict = self.door.admit_familiar({}, client.peer, line.method, line.path)
+        if verdict is None:
+            return self._decide(client, client.request())
+        client.verdict = verdict
+        self.refuse(client, verdict) if verdict[WAIT] else self.admit(client)
+
+    def admit(self, client: ClientConnection) -> None:
+        raise NotImplementedError
+
+    def refuse(self, client: ClientConnection, verdict: Verdict) -> None:
+        client.reply(self.door.refusal(client.request(), verdict))
+
+    def error(self, client: ClientConnection, status: int, detail: str) -> Reply[bytes]:
+        """The gate's own answer to a request that failed, which may have been counted."""
+        if client.ticket is not None:
+            client.ticket.start_settling(by_response(status, lambda name: None, False))
+            client.verdict = client.ticket.shown
+        figures = self.door.rate_headers.of(client.verdict) if client.verdict else []
+        return self.door.responder.error(client.request(), status, detail, figures)
+
+    def _decide(self, client: ClientConnection, request: GateRequest) -> None:
+        try:
+            ticket = self.door.admit(request, False)
+        except FAULTS as fault:
+            return client.reply(self.door.responder.fault(request, fault))
+        if ticket is None:
+            self.admit(client)
+        elif ticket.verdicts:
+            self._act_on(client, request, ticket)
+        else:
+            client.deadline = float("inf")  # The store has its own timeout.
+            resume = functools.partial(self._decided, client, request, ticket)
+            ticket.submit().add_done_callback(resume)
+
+    def _decided(
+        self,
+        client: ClientConnection,
+        request: GateRequest,
+        ticket: Ticket,
+        future: "asyncio.Future[list[Verdict]]",
+    ) -> None:
+        if not client.busy:
+            return ticket.abandon(future)
+        try:
+            ticket.decided(future.result())
+        except FAULTS as fault:
+            client.reply(self.door.responder.fault(request, fault))
+        else:
+            self._act_on(client, request, ticket)
+        client.advance()
+
+    def _act_on(self, client: ClientConnection, request: GateRequest, ticket: Ticket) -> None:
+        client.verdict = ticket.shown
+        if ticket.refused:
+            return self.refuse(client, ticket.strictest)
+        if ticket.match.watched or is_preflight(request):
+            client.ticket = ticket
+        self.admit(client)
+
+
+class Proxy(Service):
+    """Passes admitted requests to the backend."""
+
+    def __init__(self, limiter: Limiter, options: Options, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(limiter, options, loop)
+        assert options.backend is not None
+        self.pool = Pool(options.backend, lambda: self.now)
+        self._scheme = b"https" if options.tls else b"http"
+        address = options.backend.address
+        self._backend_host = b"localhost" if address.port is None else str(address).encode("idna")
+
+    def tick(self, now: float) -> None:
+        super().tick(now)
+        self.pool.close_idle(now)
+
+    def admit(self, client: ClientConnection) -> None:
+        line, head, plan = client.line, client.head, self.door.plan
+        if head.forwarded_under is not plan:
+            trusted = plan.clients.trusts(client.peer)
+            head.forwarded = forwarded_block(
+                head, client.peer, trusted, self._scheme, self._backend_host
+            )
+            head.forwarded_under = plan
+        start = line.forwarded
+        if b"max-forwards" in head.taken and (hops := hops_left(line, head)) is not None:
+            if hops < 0:
+                status = 200 if line.method == "OPTIONS" else 405
+                return client.reply(Reply(status, [(b"Content-Length", b"0")], b""))
+            start += b"\r\nMax-Forwards: %d" % hops
+        client.expect_backend()
+        self.pool.take().begin(client, start + head.forwarded)

@@ -1,0 +1,166 @@
+"""A gate's worker on fake transports, with h11 playing the client and the backend."""
+
+import asyncio
+
+import h11
+
+from limitgate import Limiter
+from limitgate.gate.client import ClientConnection
+from limitgate.gate.options import Backend, Options
+from limitgate.gate.service import Proxy
+from tests.support.doors import A, FakeDoor, Response, wanted
+
+LOOP = asyncio.new_event_loop()
+
+
+class FakeTransport(asyncio.Transport):
+    """One end of a connection, as the test sees it."""
+
+    def __init__(self, protocol, peer=None):
+        super().__init__({"peername": (peer, 50000) if peer else ""})
+        self.protocol, self.written, self.unsent = protocol, bytearray(), 0
+        self.reading, self.closed, self.ended = True, False, False
+        protocol.connection_made(self)
+
+    def write(self, data):
+        assert not self.closed
+        assert not (self.ended and data)
+        self.written += data
+
+    def take(self):
+        """What the gate has written since the last call."""
+        data, self.written = bytes(self.written), bytearray()
+        return data
+
+    def send(self, *pieces):
+        for piece in pieces:
+            if not self.closed:
+                self.act(self.protocol.data_received, piece)
+
+    def hang_up(self, error=None):
+        self.act(self._lose, error)
+
+    def act(self, call, *arguments):
+        async def on_the_loop():
+            call(*arguments)
+            for _ in range(4):
+                await asyncio.sleep(0)
+
+        LOOP.run_until_complete(on_the_loop())
+
+    def _lose(self, error):
+        if not self.closed:
+            self.closed = self.ended = True
+            LOOP.call_soon(self.protocol.connection_lost, error)
+
+    def close(self):
+        self._lose(None)
+
+    abort = close
+
+    def write_eof(self):
+        self.ended = True
+
+    def can_write_eof(self):
+        return True
+
+    def is_closing(self):
+        return self.closed
+
+    def pause_reading(self):
+        self.reading = False
+
+    def resume_reading(self):
+        self.reading = True
+
+    def get_write_buffer_size(self):
+        return self.unsent
+
+
+class FakeGate:
+    def __init__(self, limiter=None, **options):
+        self.limiter = limiter or Limiter("1000000/minute")
+        backend = Backend.read("http://backend.test")
+        self.service = Proxy(self.limiter, Options(backend, **options), LOOP)
+        self.service.pool._connect = self._connect
+        self.backends = []
+        LOOP.set_exception_handler(lambda loop, context: self.errors.append(context))
+        self.errors = []
+
+    async def _connect(self, upstream):
+        self.backends.append(FakeTransport(upstream))
+
+    def connect(self, peer=A):
+        return FakeTransport(ClientConnection(self.service), peer)
+
+    def wait(self, seconds):
+        async def tick():
+            self.service.tick(self.service.now + seconds)
+            await asyncio.sleep(0)
+
+        LOOP.run_until_complete(tick())
+        assert not self.errors
+
+
+def requests_in(data):
+    """The whole requests in some bytes, by h11: (method, target, headers, body) for each."""
+    parser, found = h11.Connection(h11.SERVER, 1 << 20), []
+    if data:
+        parser.receive_data(data)
+    while (event := parser.next_event()) is not h11.NEED_DATA:
+        if isinstance(event, h11.Request):
+            request, body = event, b""
+        elif isinstance(event, h11.Data):
+            body += event.data
+        else:
+            lines = [(name.decode(), value.decode("latin-1")) for name, value in request.headers]
+            found.append((request.method.decode(), request.target.decode(), lines, body))
+            return found + requests_in(parser.trailing_data[0])
+    return found
+
+
+def responses_in(data, methods=(), ended=False):
+    """The whole final responses in some bytes, by h11."""
+    found, methods = [], iter(methods)
+    while data:
+        parser, body = h11.Connection(h11.CLIENT, 1 << 20), b""
+        parser.send(h11.Request(method=next(methods, "GET"), target="/", headers=[("Host", "x")]))
+        parser.send(h11.EndOfMessage())
+        parser.receive_data(data)
+        if ended:
+            parser.receive_data(b"")
+        while not isinstance(event := parser.next_event(), h11.EndOfMessage):
+            if event is h11.NEED_DATA:
+                return found
+            if isinstance(event, h11.Data):
+                body += event.data
+            else:
+                head = event
+        lines = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
+        found.append(Response(head.status_code, lines, body))
+        data = parser.trailing_data[0]
+    return found
+
+
+class GateDoor(FakeDoor):
+    def __init__(self, limiter):
+        self.gate = FakeGate(limiter)
+
+    def _send(self, target, method, peer, lines, root):
+        client = self.gate.connect(peer if peer != "testclient" else None)
+        block = "".join(f"{name}: {value}\r\n" for name, value in lines)
+        client.send(f"{method} {target} HTTP/1.1\r\n{block}\r\n".encode("latin-1"))
+        for _ in range(5000):
+            for backend in self.gate.backends:
+                for _, _, headers, _ in requests_in(backend.take()):
+                    self.calls += 1
+                    status, lines = wanted(dict(headers))
+                    block = "".join(f"{name}: {value}\r\n" for name, value in lines)
+                    head = f"HTTP/1.1 {status} Wanted\r\n{block}Content-Length: 2\r\n\r\n"
+                    backend.send(head.encode() + (b"" if method == "HEAD" else b"ok"))
+            if client.written:
+                break
+            LOOP.run_until_complete(asyncio.sleep(0.001))  # Redis is deciding.
+        assert not self.gate.errors
+        [response] = responses_in(client.take(), [method])
+        return response
