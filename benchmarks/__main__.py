@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 
-SUITES = ("decisions", "middleware")
+SUITES = ("decisions", "middleware", "gate")
 HEADING = "| | limitgate | Beside | Ratio | Target |\n|---|---|---|---|---|"
 
 

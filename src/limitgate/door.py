@@ -68,20 +68,22 @@ class Door(Generic[AnyStr]):
             )
         return cls(limiter, style, skip=skip, tier=tier)
 
-    def admit_familiar(
-        self, raw: MutableMapping[str, Any], peer: str | None, method: str, path: str | None
+    def admit_plain(
+        self, raw: MutableMapping[str, Any], peer: str | None, method: str, path: str
     ) -> Verdict | None:
-        """Decide at once, if `admit` has met this peer and this route; otherwise give `None`.
+        """Decide from peer, method and path, if nothing else matters; otherwise give `None`.
 
-        Most requests go this way, which builds neither a `Request` nor a `Ticket`.
+        This way builds neither a `Request` nor a `Ticket`.
         """
         if self._reloads and self.limiter.plan() is not self.plan:
             return None
         if (known := self._shortcuts) is None:
             return None
-        key = known.keys.get(peer)
-        limit = known.limits.get((method, path) if known.heeds_path else method)
-        if key is None or limit is None or TICKET in raw:
+        try:
+            limit = known.limits[(method, path) if known.heeds_path else method]
+        except LookupError:
+            return None
+        if limit is None or (key := known.keys[peer]) is None or TICKET in raw:
             return None
         charge = limit.rule, key, 1, None
         verdict = self._store.run(decide_one, charge)
@@ -100,8 +102,6 @@ class Door(Generic[AnyStr]):
         match = plan.match(request)
         if not match.limits or (self._skip is not None and request.ask(self._skip)):
             return None
-        if match.plain is not None and self._shortcuts is not None:
-            self._shortcuts.learn(request, match)
         store = self._store
         decides = may_wait or not store.remote
         if (limit := match.plain) is not None and decides:

@@ -69,6 +69,10 @@ class RateHeaders(Generic[AnyStr]):
         self._drafts = set(dialects) - {"x-ratelimit"}
         self._has_more = bool(self._drafts) or exposed
         self._number: AnyStr = style.value("%d")
+        #: If the lines are just limit, remaining and reset: all three as HTTP/1.1 has them.
+        self.template: AnyStr = style.value("")
+        if self._plain and not self._has_more:
+            self.template = style.value("".join(f"\r\n{n}: %d" for n in _DIALECTS["x-ratelimit"]))
         #: The last lines written. Of the three figures, only one changes with every request.
         self._last: tuple[Rule | None, int, Any, Any] = (None, -1, None, None)
         self._known: set[AnyStr] = {style.value(name.lower()) for name in FIELD_NAMES}

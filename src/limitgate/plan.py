@@ -9,11 +9,12 @@ from limitgate.algorithms import MAX_COUNT, STEPS, Rule
 from limitgate.errors import PolicyError
 from limitgate.policy.durations import microseconds
 from limitgate.policy.form import shown, suggestion
+from limitgate.policy.http import Source
 from limitgate.policy.schema import Function, Policy, Settings
 from limitgate.request import keys
 from limitgate.request.clients import Clients
 from limitgate.request.matching import Matcher
-from limitgate.request.view import Request
+from limitgate.request.view import Client, Request
 from limitgate.stores.operations import Charge
 
 Names = str | Iterable[str] | None
@@ -30,6 +31,7 @@ class Limit:
     encode_key: Callable[[object], bytes]
     #: The cost, unless a tier or a callable makes the charge depend on the request.
     plain_cost: int | None
+    by_address: bool
 
     def charge(self, key: object, cost: int, tier: object) -> Charge:
         """The charge for a key that is given in code."""
@@ -134,6 +136,14 @@ class Plan:
             return UNLIMITED
         return self.matcher.match(request)
 
+    def lists(self, client: Client) -> bool:
+        """Whether an address is on the allow list or the deny list."""
+        allow, deny = self._allow, self._deny
+        return bool(
+            (allow and allow.networks.hold(client.number))
+            or (deny and deny.networks.hold(client.number))
+        )
+
     def charges(self, match: Match, request: Request, tier: Function | None = None) -> list[Charge]:
         charges: list[Charge] = []
         for limit in match.limits:
@@ -178,4 +188,5 @@ class Plan:
             keys.reader(policy.key),
             keys.encoder(policy.key, self.clients),
             None if policy.tiers or callable(policy.cost) else policy.cost,
+            policy.key == (Source("ip"),),
         )

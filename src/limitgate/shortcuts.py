@@ -1,45 +1,62 @@
-"""Remembers the requests whose one charge follows from their peer, method and path alone."""
+"""Finds the one charge of a request from its peer, method and path alone, where those settle it."""
 
-from limitgate.plan import Limit, Match, Plan
-from limitgate.policy.http import Source
-from limitgate.request import paths
-from limitgate.request.view import Request
+from collections.abc import Callable
+from typing import TypeVar
+
+from limitgate.plan import Limit, Plan
+
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
 
 _MOST_REMEMBERED = 4096
-_LONGEST_REMEMBERED = 256
-_BY_ADDRESS = (Source("ip"),)
+_LONGEST_PATH = 256
+
+
+class Memo(dict[Question, Answer]):
+    """Remembers a bounded number of a function's answers."""
+
+    def __init__(self, answer: Callable[[Question], Answer]) -> None:
+        self._answer = answer
+
+    def __missing__(self, question: Question) -> Answer:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        answer = self[question] = self._answer(question)
+        return answer
 
 
 class Shortcuts:
-    """What one plan made of earlier requests. It holds no counts, so it cannot go stale."""
+    """`None` from either memo means that the whole request must be read.
+
+    They hold what one plan says and no counts, so they cannot go stale.
+    """
 
     def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self.heeds_path = plan.matcher.heeds_path
-        #: By peer.
-        self.keys: dict[str | None, bytes] = {}
+        self.keys: Memo[str | None, bytes | None] = Memo(self._key_of)
         #: By method, and by path too if the plan heeds it.
-        self.limits: dict[str | tuple[str, str | None], Limit] = {}
+        self.limits: Memo[str | tuple[str, str], Limit | None] = Memo(self._limit_of)
 
     @staticmethod
     def suit(plan: Plan) -> bool:
-        """Whether a plan's choice of limits ignores a request's headers and arguments."""
+        """Whether a plan has limits by address, and chooses them without looking at headers."""
         lists = (plan.settings.allow, plan.settings.deny)
-        return not plan.matcher.heeds_host and not any(each and each.values for each in lists)
+        return (
+            any(limit.by_address for limit in plan.limits)
+            and not plan.matcher.heeds_host
+            and not any(each and each.values for each in lists)
+        )
 
-    def learn(self, request: Request, match: Match) -> None:
-        limit, client, method, path = match.plain, request.client, request.method, request.path
-        if client.ip != request.peer or client.trusted or method == "OPTIONS":
-            return
-        if limit is None or match.watched or limit.policy.key != _BY_ADDRESS:
-            return
-        if len(self.keys) >= _MOST_REMEMBERED:
-            self.keys.clear()
-        self.keys[request.peer] = client.key
-        if len(self.limits) >= _MOST_REMEMBERED:
-            self.limits.clear()
-        if len(method) + len(path) * self.heeds_path > _LONGEST_REMEMBERED:
-            return
-        if not self.heeds_path:
-            self.limits[method] = limit
-        elif path.isascii() and paths.has_one_reading(path):
-            self.limits[method, path] = limit
+    def _key_of(self, peer: str | None) -> bytes | None:
+        client = self._plan.clients.parse(peer)
+        return None if client.trusted or not client.ip or self._plan.lists(client) else client.key
+
+    def _limit_of(self, route: str | tuple[str, str]) -> Limit | None:
+        method, path = (route, "/") if isinstance(route, str) else route
+        if len(method) + len(path) > _LONGEST_PATH or not path.isascii():
+            raise LookupError  # Too long to remember, or in an encoding that only its door knows.
+        match = self._plan.matcher.match_plain(method, path)
+        if match is None or match.watched or method == "OPTIONS":
+            return None
+        return match.plain if match.plain and match.plain.by_address else None

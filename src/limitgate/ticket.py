@@ -175,7 +175,7 @@ class Ticket(msgspec.Struct, eq=False):
 def tickets_in(raw: MutableMapping[str, Any]) -> list[Ticket]:
     """The tickets of every limit that a request has passed, outermost first."""
     tickets, ticket = [], raw.get(TICKET)
-    if isinstance(ticket, tuple):  # `Door.admit_familiar` leaves only the makings of one.
+    if isinstance(ticket, tuple):  # `Door.admit_plain` leaves only the makings of one.
         store, limit, charge, verdict = ticket
         ticket = raw[TICKET] = Ticket(store, Match.of([limit]), [charge], [])
         ticket.decided([verdict])

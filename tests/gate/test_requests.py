@@ -30,9 +30,9 @@ def test_hop_by_hop_headers_go_and_the_rest_stay_as_sent(gate):
     method, target, headers, body = forwarded(gate, request)
     assert (method, target, body) == ("PURGE", "/a//%2e/b?c=%20", b"!")
     assert headers == [
-        *[("host", "x"), ("x-kept", "é"), ("x-kept", "2"), ("content-length", "1")],
+        *[("host", "x"), ("content-length", "1")],
         *[("x-forwarded-for", A), ("x-forwarded-proto", "http"), ("x-forwarded-host", "x")],
-        ("via", "1.1 limitgate"),
+        *[("via", "1.1 limitgate"), ("x-kept", "é"), ("x-kept", "2")],
     ]
 
 

@@ -27,7 +27,7 @@ class AsgiRequest(Request):
     def sent_path(self) -> str:
         if not (sent := self.raw.get("raw_path")):
             return self.path
-        return _below(self.raw.get("root_path", ""), sent.partition(b"?")[0].decode("latin-1"))
+        return below(self.raw.get("root_path", ""), sent.partition(b"?")[0].decode("latin-1"))
 
     def lines(self, name: str) -> list[str]:
         wanted, lines = name.encode(), []
@@ -41,11 +41,11 @@ class AsgiRequest(Request):
 def read_scope(scope: Scope) -> AsgiRequest:
     path, client = scope["path"], scope.get("client")
     if root := scope.get("root_path"):
-        path = _below(root, path)
+        path = below(root, path)
     return AsgiRequest(scope, scope.get("method", "GET"), path, client[0] if client else None)
 
 
-def _below(root: str, path: str) -> str:
+def below(root: str, path: str) -> str:
     root = root.rstrip("/")
     return (path[len(root) :] or "/") if f"{path}/".startswith(f"{root}/") else path
 

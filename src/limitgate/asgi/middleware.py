@@ -15,6 +15,7 @@ from limitgate.asgi.messages import (
     Receive,
     Scope,
     Send,
+    below,
     read_scope,
     send_reply,
 )
@@ -59,8 +60,10 @@ class RateLimitMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         door, app, verdict = self._door, self.app, None
         if scope["type"] == "http":
-            client, path = scope.get("client"), None if scope.get("root_path") else scope["path"]
-            verdict = door.admit_familiar(scope, client and client[0], scope["method"], path)
+            client, path = scope.get("client"), scope["path"]
+            if scope.get("root_path"):
+                path = below(scope["root_path"], path)
+            verdict = door.admit_plain(scope, client and client[0], scope["method"], path)
         elif scope["type"] != "websocket":
             return await app(scope, receive, functools.partial(_send_lifespan, send))
         if verdict is None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 from limitgate.algorithms import Verdict
 from limitgate.gate import replies
 from limitgate.gate.bodies import Body, body_of
+from limitgate.gate.connection import Connection
 from limitgate.gate.fields import CHUNKED, MAX_HEAD_BYTES, UNDECLARED, BadMessage
 from limitgate.gate.requests import GateRequest, Head, Line, read_head, read_line
 from limitgate.responses import Reply
@@ -34,8 +35,9 @@ _NO_LINE = read_line(b"GET / HTTP/1.0")
 _NO_HEAD = read_head(_NO_LINE, b"")
 
 
-class ClientConnection(asyncio.Protocol):
+class ClientConnection(Connection):
     def __init__(self, service: "Service") -> None:
+        super().__init__(service.batch)
         self.service = service
         self.deadline = service.now + service.options.head_timeout_s
         self.write_paused = False
@@ -52,10 +54,14 @@ class ClientConnection(asyncio.Protocol):
         #: The response's status, once its head is on its way.
         self.status = 0
         self.began = 0.0
-        self._body: Body | None = None
+        #: The last lines that the backend got about this client, and what they followed from.
+        self.forwarding: tuple[object, object, bytes] = (None, None, b"")
+        #: What is left of the request's body.
+        self.body: Body | None = None
         self._progress = 0
         self._unread, self._at = b"", 0
-        self._head_began = self._read_paused = self._half_closed = self._closing = False
+        self._head_began = self._half_closed = self._closing = False
+        self._advancing = False
         self._unsent = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -65,10 +71,14 @@ class ClientConnection(asyncio.Protocol):
         self.service.clients.add(self)
 
     def data_received(self, data: bytes) -> None:
-        if not self._closing:
-            self._unread = self._unread[self._at :] + data if self._unread else data
-            self._at = 0
+        if self._closing:
+            return
+        if self._unread or self.body is not None:
+            self._unread, self._at = self._unread[self._at :] + data, 0
             self.advance()
+        else:
+            self._unread = data
+            self.batch.add(self.advance)
 
     def eof_received(self) -> bool:
         self._half_closed = True
@@ -96,19 +106,20 @@ class ClientConnection(asyncio.Protocol):
         self.write_paused = False
         self.expect_backend()
         if self.upstream is not None:
-            self.upstream.resume_reading()
-        self.service.loop.call_soon(self.advance)
+            self.upstream.pause_reading(False)
+        self.batch.add(self.advance)
 
     def advance(self) -> None:
         """Consume as much of the input as can go anywhere now."""
         data, at, starved = self._unread, self._at, True
+        self._advancing = True
         try:
             while at < len(data) and not self._closing:
-                if self._body is not None:
+                if self.body is not None:
                     if self.busy and (self.upstream is None or self.upstream.is_blocked):
                         starved = False
                         break
-                    at = self._pass_body(self._body, data, at)
+                    at = self._pass_body(self.body, data, at)
                 elif self.busy or self.write_paused:
                     starved = False
                     break
@@ -120,13 +131,15 @@ class ClientConnection(asyncio.Protocol):
                     break
         except BadMessage as error:
             self.fail(error.status, str(error), keep_alive=False)
+        self._advancing = False
         if at < len(data) and not self._closing:
             self._at = at
+            self.pause_reading(len(data) - at > _MOST_UNREAD_BYTES)
         else:
-            self._unread = b""
-        if self._read_paused != (len(self._unread) - at > _MOST_UNREAD_BYTES):
-            self._toggle_reading()
-        if self._half_closed and starved and (self._body is not None or not self.busy):
+            self._unread, self._at = b"", 0
+            if self.read_paused:
+                self.pause_reading(False)
+        if self._half_closed and starved and (self.body is not None or not self.busy):
             self.close()
 
     def _await_head(self, data: bytes, at: int) -> None:
@@ -149,16 +162,16 @@ class ClientConnection(asyncio.Protocol):
             head = read_head(line, block)
         self.head = head
         self.busy, self._head_began, self.status = True, False, 0
-        self.keep_alive = head.keep_alive
-        if head.length > 0 or head.length == CHUNKED:
-            self._body = body_of(head.length, send_chunks=True)
+        self.keep_alive, length = head.routing.keep_alive, head.routing.length
+        if length > 0 or length == CHUNKED:
+            self.body = body_of(length, send_chunks=True)
         self.service.serve(self)
 
     def _pass_body(self, body: Body, data: bytes, at: int) -> int:
         content, end = body.take(data, at)
         self._progress += end - at
         if body.done:
-            self._body = None
+            self.body = None
         if self.upstream is not None:
             self.upstream.send(content)
         if body.done or self._progress >= _LEAST_PROGRESS_BYTES:
@@ -166,22 +179,12 @@ class ClientConnection(asyncio.Protocol):
             self.expect_backend()
         return end
 
-    def _toggle_reading(self) -> None:
-        self._read_paused = not self._read_paused
-        if not self.transport.is_closing() and not self._half_closed:
-            self.transport.pause_reading() if self._read_paused else self.transport.resume_reading()
-
     def request(self) -> GateRequest:
         return GateRequest((self.line, self.head), self.line.method, self.line.path, self.peer)
 
-    @property
-    def is_sending(self) -> bool:
-        """Whether some of the request's body is yet to be passed on."""
-        return self._body is not None
-
     def become_tunnel(self) -> None:
         self.keep_alive = False
-        self._body = body_of(UNDECLARED, send_chunks=False)
+        self.body = body_of(UNDECLARED, send_chunks=False)
 
     def expect_backend(self) -> None:
         """Something moved, so the wait for the next thing starts anew."""
@@ -201,11 +204,10 @@ class ClientConnection(asyncio.Protocol):
 
     def reply(self, reply: Reply[bytes]) -> None:
         """Answer the request in hand without the backend."""
-        head = self.head
-        if self._body is not None and (
-            head.expects_continue or not 0 < head.length <= _MOST_DROPPED_BYTES
-        ):
-            self.keep_alive = False
+        if self.body is not None:
+            routing = self.head.routing
+            if routing.expects_continue or not 0 < routing.length <= _MOST_DROPPED_BYTES:
+                self.keep_alive = False
         self.status = reply.status
         self.finish(replies.written(reply, self.service.date_line + self.connection_lines()))
 
@@ -213,7 +215,7 @@ class ClientConnection(asyncio.Protocol):
         """Answer with an error. A response under way is cut short, so that the client knows."""
         if self.busy and self.status:
             return self._cut_short()
-        if not self.busy and self._body is not None:  # In the body of a request already answered.
+        if not self.busy and self.body is not None:  # In the body of a request already answered.
             return self.close()
         if not self.busy:
             self.busy, self.began = True, 0.0
@@ -221,14 +223,16 @@ class ClientConnection(asyncio.Protocol):
         self.reply(self.service.error(self, status, detail))
 
     def finish(self, last_bytes: bytes) -> None:
-        """End the response. The caller goes on with `advance`, unless it is inside it."""
-        if self._closing or self.transport.is_closing():
+        """End the response, and go on to the next request."""
+        if self._closing:
             return
-        self.transport.write(last_bytes)
+        self.write(last_bytes)
         self._end_request()
         self.deadline = self.service.now + self.service.options.idle_timeout_s
         if not self.keep_alive or self.service.draining:
             self.close()
+        elif not self._advancing and (self._unread or self._half_closed):
+            self.advance()
 
     def _end_request(self) -> None:
         if self.service.access_log is not None:
@@ -256,20 +260,22 @@ class ClientConnection(asyncio.Protocol):
         if self.busy:
             self.status = self.status or 499
             self._end_request()
+        self.flush()
         transport = self.transport
         self._unsent = transport.get_write_buffer_size()
         service = self.service
         self.deadline = service.now + (
             service.options.idle_timeout_s if self._unsent else _LINGER_S
         )
-        more_may_come = self._body is not None or self.head is _NO_HEAD or self.head.keep_alive
+        more_may_come = (
+            self.body is not None or self.head is _NO_HEAD or self.head.routing.keep_alive
+        )
         if self._half_closed or not more_may_come or transport.is_closing():
             return transport.close()
-        if self._read_paused:
-            self._toggle_reading()
+        self.pause_reading(False)
         if transport.can_write_eof():
             transport.write_eof()
-        elif self._body is None:
+        elif self.body is None:
             transport.close()
 
     def on_deadline(self) -> None:
@@ -288,7 +294,7 @@ class ClientConnection(asyncio.Protocol):
             self.transport.close()
         elif upstream is not None and upstream.is_endless:
             self.expect_backend()
-        elif not self.busy or (self._body is not None and upstream and not upstream.is_blocked):
+        elif not self.busy or (self.body is not None and upstream and not upstream.is_blocked):
             self.fail(408, keep_alive=False)
         elif upstream is not None:
             upstream.fail("it was silent for too long", 504)

@@ -15,11 +15,13 @@ MAX_HEAD_BYTES = 65_536
 #: In place of a body's length.
 CHUNKED, UNDECLARED = -1, -2
 
+UPGRADE_LINES = b"\r\nConnection: upgrade\r\nUpgrade: websocket"
+
 _HOP_BY_HOP = (
     *(b"connection", b"keep-alive", b"proxy-connection", b"te", b"trailer", b"upgrade"),
     *(b"content-length", b"transfer-encoding"),
 )
-_MOST_CONNECTION_OPTIONS = 32
+_NO_FIELDS = frozenset((*_HOP_BY_HOP, b"close"))
 
 Taken = dict[bytes, list[bytes]]
 
@@ -33,28 +35,37 @@ class BadMessage(Exception):
 
 
 class Splitter:
-    """Parts a block into the lines that pass on, and the values of the fields it is to take."""
+    """Parts a block into the lines that pass on, and the lines of the fields it is to take."""
 
     def __init__(self, patterns: Iterable[bytes]) -> None:
         names = b"|".join((*_HOP_BY_HOP, *patterns))
-        value = rb"[\t\x20-\x7e\x80-\xff]*+"
-        self._cut = re.compile(rb"(?i)\r\n(%b):[ \t]*+(%b)(?=\r\n|\Z)" % (names, value)).split
+        line = rb"(?i:%b):[\t\x20-\x7e\x80-\xff]*+(?=\r\n|\Z)" % names
+        # The look-ahead spares most lines the alternatives. A folded line is taken, and refused.
+        initials = bytes({name[0] for name in names.split(b"|")})
+        start = rb"\r\n(?=[%b \t])" % (initials + initials.upper())
+        self._cut = re.compile(rb"%b(%b|[ \t])" % (start, line)).split
         self._parser = httptools.HttpRequestParser(None)
 
-    def split(self, block: bytes) -> tuple[bytes, Taken]:
+    def split(self, block: bytes) -> tuple[bytes, tuple[bytes, ...]]:
         parts = self._cut(block)
-        passed = b"".join(parts[::3])
+        passed = b"".join(parts[::2])
         try:
             self._parser.feed_data(b"GET / HTTP/1.1%b\r\n\r\n" % passed)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._parser = httptools.HttpRequestParser(None)
             raise BadMessage(f"a header is malformed: {error}") from None
-        if b"\n " in block or b"\n\t" in block:
+        return passed, tuple(parts[1::2])
+
+
+def by_name(lines: tuple[bytes, ...]) -> Taken:
+    """The values of taken lines, by lower-case name."""
+    taken: Taken = {}
+    for line in lines:
+        name, colon, value = line.partition(b":")
+        if not colon:
             raise BadMessage("a header is folded over several lines")
-        taken: Taken = {}
-        for index in range(1, len(parts), 3):
-            taken.setdefault(parts[index].lower(), []).append(parts[index + 1].rstrip(b" \t"))
-        return passed, taken
+        taken.setdefault(name.lower(), []).append(value.strip(b" \t"))
+    return taken
 
 
 def tokens(taken: Taken, name: bytes) -> list[bytes]:
@@ -64,13 +75,12 @@ def tokens(taken: Taken, name: bytes) -> list[bytes]:
     return [token.strip(b" \t") for token in b",".join(taken[name]).lower().split(b",")]
 
 
-def without_nominated(passed: bytes, connection: list[bytes]) -> bytes:
-    """Drop the fields that a Connection header names."""
-    if len(connection) > _MOST_CONNECTION_OPTIONS:
-        raise BadMessage("the Connection header names too many fields")
-    names = set(connection).difference(_HOP_BY_HOP, (b"close",))
-    if not names:
-        return passed
+def nominated(connection: list[bytes]) -> frozenset[bytes]:
+    """The further fields that a Connection header makes hop-by-hop."""
+    return frozenset(connection).difference(_NO_FIELDS)
+
+
+def without(names: frozenset[bytes], passed: bytes) -> bytes:
     lines = passed.split(b"\r\n")
     return b"\r\n".join(each for each in lines if not each or _name_of(each) not in names)
 

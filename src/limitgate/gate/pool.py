@@ -1,8 +1,8 @@
 """One worker's connections to the backend."""
 
 import asyncio
-from collections.abc import Callable
 
+from limitgate.gate.connection import Batch
 from limitgate.gate.options import Backend
 from limitgate.gate.upstream import Upstream
 from limitgate.logs import Notice
@@ -14,34 +14,30 @@ _CONNECT_TIMEOUT_S = 10.0
 
 
 class Pool:
-    def __init__(self, backend: Backend, now: Callable[[], float]) -> None:
+    def __init__(self, backend: Backend, batch: Batch) -> None:
         self._backend = backend
-        self._now = now
+        self._batch = batch
         #: Oldest first. A dict, so that a connection that closes leaves it at once.
-        self._idle: dict[Upstream, None] = {}
+        self.idle: dict[Upstream, None] = {}
         self._failure = Notice("The backend %s failed: %s", every_s=5)
 
     def take(self) -> Upstream:
-        while self._idle:
-            if (upstream := self._idle.popitem()[0]).is_open:
+        while self.idle:
+            if (upstream := self.idle.popitem()[0]).is_usable():
                 return upstream
         return self.connect()
 
     def connect(self) -> Upstream:
         """A new connection, which holds its request back until it is made."""
-        upstream = Upstream(self)
+        upstream = Upstream(self, self._batch)
         upstream.connecting = asyncio.ensure_future(self._connect(upstream))
         return upstream
 
-    def release(self, upstream: Upstream) -> None:
-        upstream.idle_since = self._now()
-        self._idle[upstream] = None
-
     def discard(self, upstream: Upstream) -> None:
-        self._idle.pop(upstream, None)
+        self.idle.pop(upstream, None)
 
     def close_idle(self, now: float) -> None:
-        for upstream in [each for each in self._idle if now - each.idle_since >= _IDLE_S]:
+        for upstream in [each for each in self.idle if now - each.idle_since >= _IDLE_S]:
             self.discard(upstream)
             upstream.abandon()
 

@@ -7,12 +7,14 @@ from email.utils import formatdate
 
 from limitgate.algorithms import WAIT, Verdict
 from limitgate.door import Door
+from limitgate.gate import fields, replies
 from limitgate.gate.access_log import AccessLog
 from limitgate.gate.client import ClientConnection
+from limitgate.gate.connection import Batch
 from limitgate.gate.options import Options
 from limitgate.gate.pool import Pool
-from limitgate.gate.requests import GateRequest, forwarded_block, hops_left
-from limitgate.headers import BYTES
+from limitgate.gate.requests import GateRequest, forwarding_lines, hops_left
+from limitgate.headers import BYTES, seconds_up
 from limitgate.limiter import Limiter
 from limitgate.responses import FAULTS, Reply, is_preflight
 from limitgate.ticket import Ticket, by_response
@@ -23,7 +25,7 @@ class Service:
 
     def __init__(self, limiter: Limiter, options: Options, loop: asyncio.AbstractEventLoop) -> None:
         self.options = options
-        self.loop = loop
+        self.batch = Batch(loop)
         self.door = Door(limiter, BYTES)
         self.clients: set[ClientConnection] = set()
         self.access_log = AccessLog(options.access_log) if options.access_log else None
@@ -31,10 +33,12 @@ class Service:
         #: The time of the last tick. Deadlines are kept against it, so no request needs a timer.
         self.now = 0.0
         self.date_line = b""
+        self._refusals: dict[object, bytes] = {}
 
     def tick(self, now: float) -> None:
         self.now = now
         self.date_line = b"\r\nDate: " + formatdate(usegmt=True).encode()
+        self._refusals.clear()
         for client in [client for client in self.clients if client.deadline < now]:
             client.on_deadline()
         if self.access_log is not None:
@@ -44,7 +48,7 @@ class Service:
         if self.access_log is not None:
             client.began = time.time()
         line = client.line
-        verdict = self.door.admit_familiar({}, client.peer, line.method, line.path)
+        verdict = self.door.admit_plain({}, client.peer, line.method, line.path)
         if verdict is None:
             return self._decide(client, client.request())
         client.verdict = verdict
@@ -54,7 +58,36 @@ class Service:
         raise NotImplementedError
 
     def refuse(self, client: ClientConnection, verdict: Verdict) -> None:
-        client.reply(self.door.refusal(client.request(), verdict))
+        """Refusals come in floods, so one that reads like a recent one is not written anew."""
+        rule, wait, remaining, reset, _, _, _, _, _ = verdict
+        line = client.line
+        if (
+            client.body is not None
+            or line.is_old
+            or not client.keep_alive
+            or self.draining
+            or self.door.plan.settings.cors_origins
+        ):
+            return client.reply(self._refusal(client, verdict))
+        looks = rule, -wait // 1_000_000, remaining, -reset // 1_000_000, line.method == "HEAD"
+        if (response := self._refusals.get(looks)) is None:
+            response = replies.written(self._refusal(client, verdict), self.date_line)
+            self._refusals[looks] = response
+        client.status = self.options.refuse_status
+        client.finish(response)
+
+    def figures(self, theirs: list[tuple[bytes, bytes]], verdict: Verdict | None) -> bytes:
+        """The rate limit lines of a response, given the backend's own."""
+        if verdict is None:
+            return fields.as_block(theirs)
+        headers = self.door.rate_headers
+        if theirs or not headers.template:
+            return fields.as_block(headers.added_to(theirs, verdict))
+        rule, _, remaining, reset, _, _, _, _, _ = verdict
+        return headers.template % (rule.size, remaining, seconds_up(reset))
+
+    def _refusal(self, client: ClientConnection, verdict: Verdict) -> Reply[bytes]:
+        return self.door.refusal(client.request(), verdict)
 
     def error(self, client: ClientConnection, status: int, detail: str) -> Reply[bytes]:
         """The gate's own answer to a request that failed, which may have been counted."""
@@ -93,7 +126,6 @@ class Service:
             client.reply(self.door.responder.fault(request, fault))
         else:
             self._act_on(client, request, ticket)
-        client.advance()
 
     def _act_on(self, client: ClientConnection, request: GateRequest, ticket: Ticket) -> None:
         client.verdict = ticket.shown
@@ -110,7 +142,7 @@ class Proxy(Service):
     def __init__(self, limiter: Limiter, options: Options, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(limiter, options, loop)
         assert options.backend is not None
-        self.pool = Pool(options.backend, lambda: self.now)
+        self.pool = Pool(options.backend, self.batch)
         self._scheme = b"https" if options.tls else b"http"
         address = options.backend.address
         self._backend_host = b"localhost" if address.port is None else str(address).encode("idna")
@@ -121,17 +153,18 @@ class Proxy(Service):
 
     def admit(self, client: ClientConnection) -> None:
         line, head, plan = client.line, client.head, self.door.plan
-        if head.forwarded_under is not plan:
-            trusted = plan.clients.trusts(client.peer)
-            head.forwarded = forwarded_block(
-                head, client.peer, trusted, self._scheme, self._backend_host
-            )
-            head.forwarded_under = plan
-        start = line.forwarded
-        if b"max-forwards" in head.taken and (hops := hops_left(line, head)) is not None:
+        routing, under, lines = client.forwarding
+        if routing is not head.routing or under is not plan:
+            trusted, host = plan.clients.trusts(client.peer), self._backend_host
+            lines = forwarding_lines(line, head.routing, client.peer, trusted, self._scheme, host)
+            client.forwarding = head.routing, plan, lines
+        if (
+            b"max-forwards" in head.routing.taken
+            and (hops := hops_left(line, head.routing)) is not None
+        ):
             if hops < 0:
                 status = 200 if line.method == "OPTIONS" else 405
                 return client.reply(Reply(status, [(b"Content-Length", b"0")], b""))
-            start += b"\r\nMax-Forwards: %d" % hops
+            lines += b"\r\nMax-Forwards: %d" % hops
         client.expect_backend()
-        self.pool.take().begin(client, start + head.forwarded)
+        self.pool.take().begin(client, b"".join((line.forwarded, lines, head.passed, b"\r\n\r\n")))

@@ -75,17 +75,20 @@ class Clients:
                 self._ignored_header(peer.ip, self._header)
 
     def read(self, address: str | None) -> Client:
-        """The client at an address, which may have a port, brackets or a zone."""
-        if address is not None and len(address) > _LONGEST_ADDRESS:
-            return self._nobody
-        try:
-            client = self._parse(address or "")
-        except (OSError, ValueError):
-            client = self._nobody
+        """`parse`, and remember the result."""
+        client = self.parse(address)
         if len(self._cache) >= _CACHED_ADDRESSES:
             self._cache.clear()
-        self._cache[address] = client
+        if len(address or "") <= _LONGEST_ADDRESS:
+            self._cache[address] = client
         return client
+
+    def parse(self, address: str | None) -> Client:
+        """The client at an address, which may have a port, brackets or a zone."""
+        try:
+            return self._parse(address or "")
+        except (OSError, ValueError):
+            return self._nobody
 
     def _parse(self, address: str) -> Client:
         if address.count(":") < 2:

@@ -136,13 +136,13 @@ class Members:
     """Tells whether a request's client is on a list."""
 
     def __init__(self, listed: ClientList) -> None:
-        self._networks = Networks(listed.networks)
+        self.networks = Networks(listed.networks)
         self._values = listed.values
 
     def surely_include(self, request: Request) -> bool:
         """For privileges, which a proxy's own address or a second value must not earn."""
         client = request.client
-        if self._networks.hold(client.number) and not client.stands_in:
+        if self.networks.hold(client.number) and not client.stands_in:
             return True
         for source, members in self._values:
             values = values_of(request, source)
@@ -152,7 +152,7 @@ class Members:
 
     def may_include(self, request: Request) -> bool:
         """For denials, which a second value must not escape."""
-        if self._networks.hold(request.client.number):
+        if self.networks.hold(request.client.number):
             return True
         for source, members in self._values:
             if not members.isdisjoint(values_of(request, source)):

@@ -1,6 +1,6 @@
 """Which policies cover a request, at a cost that does not grow with their number."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from limitgate.policy.http import COMMON_METHODS
@@ -49,7 +49,7 @@ class Matcher(Generic[Match]):
     """Maps a request to `build(the positions of the policies that cover it)`."""
 
     def __init__(
-        self, policies: Sequence[Policy], exempt: Iterable[str], build: Callable[[list[int]], Match]
+        self, policies: Sequence[Policy], exempt: Sequence[str], build: Callable[[list[int]], Match]
     ) -> None:
         self._policies = policies
         self._build = build
@@ -62,6 +62,7 @@ class Matcher(Generic[Match]):
         for position, policy in enumerate(policies):
             for prefix in () if policy.manual else policy.path or ("",):
                 self._insert(prefix.casefold()).policies.append(position)
+        self._has_exemptions = bool(exempt)
         self.heeds_path = bool(exempt or self._depth)
         self.heeds_host = bool(self._hosts)
         self._cache: dict[str, _Prefix[Match]] = {}
@@ -70,11 +71,17 @@ class Matcher(Generic[Match]):
         prefix = self._root
         if self.heeds_path:
             prefix = self._cache.get(request.path) or self._locate(request)
-        method, host = request.method, ""
+        host = request.host if self.heeds_host else ""
+        return self._match_at(prefix, request.method, host if host in self._hosts else "")
+
+    def match_plain(self, method: str, path: str) -> Match | None:
+        """`match` where no policy names a host; `None` if the path has several readings."""
+        prefix = self._locate_plain(path)
+        return None if prefix is None else self._match_at(prefix, method, "")
+
+    def _match_at(self, prefix: _Prefix[Match], method: str, host: str) -> Match:
         if method not in self._methods:
             method = method.upper() if method.upper() in self._methods else ""
-        if self._hosts and (named := request.host) in self._hosts:
-            host = named
         key = (method, host) if host else method
         try:
             return prefix.matches[key]
@@ -111,13 +118,14 @@ class Matcher(Generic[Match]):
             node = node.below[segment]
         return node
 
+    def _locate_plain(self, path: str) -> _Prefix[Match] | None:
+        if self._has_exemptions and self.exemptions.cover(path):
+            return self._nowhere
+        return self._longest(path.casefold()) if paths.has_one_reading(path) else None
+
     def _locate(self, request: Request) -> _Prefix[Match]:
         path = request.path
-        if self.exemptions.cover(path):
-            prefix = self._nowhere
-        elif paths.has_one_reading(path):
-            prefix = self._longest(path.casefold())
-        else:
+        if (prefix := self._locate_plain(path)) is None:
             found = set(map(self._longest, paths.readings(request.sent_path, path)))
             if len(found) == 1:
                 return found.pop()

@@ -49,7 +49,7 @@ class RateLimitMiddleware:
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         door, app = self._door, self.app
         peer, method = environ.get("REMOTE_ADDR"), environ["REQUEST_METHOD"]
-        verdict = door.admit_familiar(environ, peer, method, environ.get("PATH_INFO"))
+        verdict = door.admit_plain(environ, peer, method, environ.get("PATH_INFO", ""))
         if verdict is None:
             app, verdict = self._admit(environ)
         elif verdict[WAIT]:

@@ -1,0 +1,19 @@
+# The gate before the example backend: `docker compose up`, then http://127.0.0.1:8080/api
+# After editing the policies: `docker compose kill -s HUP gate`
+services:
+  gate:
+    build: .
+    command: [/examples/policies.json, --upstream, "http://backend:8000"]
+    # The directory, not the file: editors replace a file, and a mount would keep the old one.
+    volumes: ["./examples:/examples:ro"]
+    ports: ["127.0.0.1:8080:8080"]
+    read_only: true
+    stop_grace_period: 35s
+    depends_on: [backend]
+
+  backend:
+    image: python:3.13-slim
+    command: [python, /examples/backend.py, "0.0.0.0:8000"]
+    volumes: ["./examples:/examples:ro"]
+    user: "10001:10001"
+    init: true
