@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 
-SUITES = ("decisions", "middleware", "gate")
+SUITES = ("decisions", "middleware", "remote", "gate")
 HEADING = "| | limitgate | Beside | Ratio | Target |\n|---|---|---|---|---|"
 
 

@@ -8,6 +8,7 @@ from hypothesis import settings
 from limitgate import Limiter
 from limitgate.stores import locks
 from limitgate.testing import FakeClock
+from tests.support.redis import Redis, cluster, cluster_url
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("soak", deadline=None, database=None, max_examples=5000)
@@ -50,12 +51,33 @@ def lock_kind(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=["memory", "shm", "shm-flock"])
+@pytest.fixture(scope="session")
+def shared_redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with cluster() as nodes:
+        yield nodes
+
+
+@pytest.fixture(params=["memory", "shm", "shm-flock", "redis", "cluster"])
 def store(request, monkeypatch):
-    """The settings for each kind of store."""
-    if request.param == "shm-flock":
-        monkeypatch.setattr(locks, "HAS_MUTEX", False)
-    return {"store": "memory://" if request.param == "memory" else "shm://test", "capacity": 1000}
+    """The settings for each kind of store, empty."""
+    if request.param == "redis":
+        (server := request.getfixturevalue("shared_redis")).do("FLUSHALL")
+        url = server.url
+    elif request.param == "cluster":
+        for node in (nodes := request.getfixturevalue("shared_cluster")):
+            node.do("FLUSHALL")
+        url = cluster_url(nodes)
+    else:
+        monkeypatch.setattr(locks, "HAS_MUTEX", locks.HAS_MUTEX and request.param != "shm-flock")
+        url = "memory://" if request.param == "memory" else "shm://test"
+    # With "deny", no test can pass on the stand-in for a Redis that failed.
+    return {"store": url, "capacity": 1000, "on_store_error": "deny", "store_timeout": 10}
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ class Limiter:
     ) -> Decision:
         if not self.store.remote:
             return self.hit(key, policy, cost, tier)
-        charges = self._charges(key, policy, cost, tier)
+        charges = self.plan().select(policy).charges(key, cost, tier)
         return decision_of(strictest(await self.store.submit(operations.decide, charges)))
 
     async def apeek(
@@ -140,7 +140,7 @@ class Limiter:
         """The figures of `metrics`, as values."""
         plan, now = self.plan(), round(self._clock() * 1e6)
         failed_reloads = self.file.failed_reloads if self.file else 0
-        return metrics.snapshot(plan, self.store.table, now, plan.version, failed_reloads)
+        return metrics.snapshot(plan, self.store, now, plan.version, failed_reloads)
 
     def metrics(self) -> str:
         """Prometheus text, summed over all the workers that share this limiter's counters."""

@@ -6,7 +6,11 @@ import msgspec
 
 from limitgate.plan import Plan
 from limitgate.stores import operations
-from limitgate.stores.table import EVICTIONS, STORE_DOWN, STORE_ERRORS, Table
+from limitgate.stores.base import Store
+from limitgate.stores.table import EVICTIONS, STORE_ERRORS, STORE_FAILED_AT
+
+# While Redis is down, it is tried more often than this.
+_UP_AFTER_US = 2_000_000
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -32,20 +36,22 @@ _SERIES = (
     _Series("counters", "table_counters", "Live counters in this host's table."),
     _Series("capacity", "table_capacity", "Counters that this host's table can hold."),
     _Series("store_errors", "store_errors_total", "Operations that the store failed to do."),
-    _Series("store_up", "store_up", "Whether the store answered when it was last tried."),
+    _Series("store_up", "store_up", "0 if the store has failed in the last two seconds."),
     _Series("policy_version", "policy_version", "The version of the policies in force."),
     _Series("failed_reloads", "reload_failures_total", "Reloads that were refused."),
 )
 
 
-def snapshot(plan: Plan, table: Table, now: int, version: int, failed_reloads: int) -> Snapshot:
+def snapshot(plan: Plan, store: Store, now: int, version: int, failed_reloads: int) -> Snapshot:
+    table, tallies = store.table, store.tallies
+    failed_at = tallies.words[STORE_FAILED_AT]
     return Snapshot(
-        {each.rule.name: operations.outcomes(table, each.rule.label) for each in plan.limits},
+        {each.rule.name: operations.outcomes(tallies, each.rule.label) for each in plan.limits},
         table.words[EVICTIONS],
         sum(table.liveness(now)),
         table.capacity,
-        table.words[STORE_ERRORS],
-        not table.words[STORE_DOWN],
+        tallies.words[STORE_ERRORS],
+        not failed_at or now - failed_at > _UP_AFTER_US,
         version,
         failed_reloads,
     )

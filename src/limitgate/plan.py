@@ -66,6 +66,8 @@ class Match:
         return cls(limits, holds or settles, holds, limits[0] if plain else None)
 
     def charges(self, key: object, cost: int, tier: object) -> list[Charge]:
+        if self.plain is not None:
+            return [self.plain.charge(key, cost, tier)]
         return [limit.charge(key, cost, tier) for limit in self.limits]
 
 

@@ -1,6 +1,5 @@
 """Every field of a policy and of a policy file."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
@@ -10,16 +9,13 @@ from limitgate.policy import http, values
 from limitgate.policy.durations import duration
 from limitgate.policy.form import Faults, Field, Form, Kind, kind, shown
 from limitgate.policy.http import ClientList, Network, Source
+from limitgate.policy.store_urls import store_url
 from limitgate.policy.values import by_name, list_of, one_of, or_function, whole_number
 
 FORMAT_VERSION = 1
 MAX_LIMIT = 10**12
 MAX_POLICIES = 10_000
 DEFAULT_CAPACITY = 250_000
-STORE_SCHEMES = (
-    *("shm", "memory", "redis", "rediss", "redis+unix"),
-    *("redis+cluster", "rediss+cluster", "redis+sentinel", "rediss+sentinel"),
-)
 
 # Keeps every moment that a counter can name, in microseconds, within a Lua number's 53 bits.
 _LONGEST_REPAYMENT_S = 100 * 365 * 86_400
@@ -175,18 +171,6 @@ def _names(written: list[Any]) -> Iterable[tuple[int, str]]:
         for field, value in fields.items() if isinstance(fields, Mapping) else ():
             if str(field).strip().lower() == "name" and isinstance(value, str):
                 yield index, value.strip()
-
-
-@kind(type="string", examples=["shm://NAME", "memory://", "redis://localhost:6379"])
-def store_url(value: object) -> str:
-    """A URL with its scheme in lower case. No message shows it, as it may hold a password."""
-    scheme, slashes, rest = str(value).strip().partition("://")
-    if not slashes or scheme.lower() not in STORE_SCHEMES:
-        known = ", ".join(f"{each}://" for each in STORE_SCHEMES)
-        raise PolicyError(f"this is not a store URL; start it with one of {known}")
-    if scheme.lower() == "shm" and not re.fullmatch(r"[\w.-]+", rest):
-        raise PolicyError('this needs a name of letters, digits, "." or "-"; write "shm://myapp"')
-    return f"{scheme.lower()}://{rest}"
 
 
 @kind(const=FORMAT_VERSION)

@@ -29,7 +29,11 @@ class Store(Protocol):
 
     @property
     def table(self) -> Table:
-        """The table on this host that holds the metrics."""
+        """The counters on this host: all of them, or those of an outage."""
+
+    @property
+    def tallies(self) -> Table:
+        """The table that holds the metrics."""
 
     def configure(self, settings: Settings) -> None:
         """Take up the settings that a reload may change."""

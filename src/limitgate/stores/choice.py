@@ -4,13 +4,18 @@ import importlib.util
 import os
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from limitgate.errors import Fault, PolicyError
+from limitgate.errors import Fault, PolicyError, StoreUnavailable
 from limitgate.logs import Notice
-from limitgate.policy.schema import DEFAULT_CAPACITY, Settings, store_url
+from limitgate.policy.schema import DEFAULT_CAPACITY, Settings
+from limitgate.policy.store_urls import store_url
 from limitgate.stores import siblings
 from limitgate.stores.base import Clock, Store
 from limitgate.stores.local import LocalStore, Sharing
+
+if TYPE_CHECKING:
+    from limitgate.stores.redis.store import RedisStore
 
 CAN_SHARE = importlib.util.find_spec("fcntl") is not None
 
@@ -46,21 +51,38 @@ def open_store(
 ) -> Store:
     """The store at `url`, for a limiter that is made in code or from the file at `path`."""
     capacity = settings.capacity or DEFAULT_CAPACITY
-    scheme, _, name = (url or "").partition("://")
-    sharing: Sharing | None
-    if scheme == "memory" or (scheme.startswith("redis") and (in_test_run or clock)):
-        sharing = None
-    elif not CAN_SHARE:
-        _log_no_sharing()
-        sharing = None
-    elif scheme == "shm":
-        sharing = Sharing(f"name {name}", lasting=True)
-    elif path is not None:
-        sharing = Sharing(f"file {path}", lasting=True)
-    else:
-        sharing = Sharing(f"server {capacity} {siblings.server_identity()}", lasting=False)
     clock_ns: Clock = time.time_ns if clock is None else lambda: round(clock() * 1e6) * 1000
-    local = LocalStore(sharing, capacity, settings.store_timeout, clock_ns)
-    if settings.capacity not in (None, local.table.capacity):
-        _log_capacity(capacity, local.table.capacity)
-    return local
+
+    def local(identity: str | None, capacity: int, *, lasting: bool = False) -> LocalStore:
+        if identity is not None and not CAN_SHARE:
+            _log_no_sharing()
+        sharing = Sharing(identity, lasting) if identity is not None and CAN_SHARE else None
+        return LocalStore(sharing, capacity, settings.store_timeout, clock_ns)
+
+    users = f"file {path}" if path else f"server {CAN_SHARE and siblings.server_identity()}"
+    if url is None:
+        store = local(users if path else f"{users} {capacity}", capacity, lasting=bool(path))
+    elif url == "memory://":
+        store = local(None, capacity)
+    elif url.startswith("shm://"):
+        store = local(url, capacity, lasting=True)
+    else:
+        redis_store = _redis_store()
+        is_alone = in_test_run or clock is not None
+        stand_in = local(None if is_alone else f"outage {url}", capacity)
+        tallies = local(None if is_alone else f"tallies {users} {url}", 1)
+        return redis_store(url, settings, stand_in, tallies, clock and clock_ns)
+    if settings.capacity not in (None, store.table.capacity):
+        _log_capacity(capacity, store.table.capacity)
+    return store
+
+
+def _redis_store() -> "type[RedisStore]":
+    try:
+        from limitgate.stores.redis.store import RedisStore
+    except ModuleNotFoundError as error:
+        raise StoreUnavailable(
+            f"a Redis store needs the redis extra ({error.name} is missing). "
+            'In a clone of limitgate, run: pip install ".[redis]"'
+        ) from None
+    return RedisStore

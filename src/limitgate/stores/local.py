@@ -59,6 +59,10 @@ class LocalStore:
         if sharing is None:
             _private_stores.add(self)
 
+    @property
+    def tallies(self) -> Table:
+        return self.table
+
     def configure(self, settings: Settings) -> None:
         self._timeout_s = settings.store_timeout
 

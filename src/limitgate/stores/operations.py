@@ -13,6 +13,8 @@ from limitgate.stores.table import (
     OUTCOMES,
     SECRET,
     SHADOW_LIMITED,
+    STORE_ERRORS,
+    STORE_FAILED_AT,
     Table,
     read_entry,
 )
@@ -82,9 +84,11 @@ def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) ->
     table.words[tally] += 1
     if reset == expires and at and new_stamp == stamp and new_drain == drain and new_extra == extra:
         table.counts[at] = count
-    elif at or (at := reset > now and table.insert(tag, now)):
+    elif reset > now:
+        at = at or table.insert(tag, now)
         table.write(at, new_stamp, count, new_extra, new_drain, reset)
     else:
+        table.forget(tag)
         return verdict
     table.shares[at] = share
     return verdict
@@ -138,6 +142,12 @@ def record(table: Table, decisions: list[list[Verdict]], now: int) -> None:
                 table.words[tally + (SHADOW_LIMITED if rule.shadow else LIMITED)] += 1
             elif admitted:
                 table.words[tally] += 1
+
+
+def note_failures(table: Table, charges: list[Charge], now: int) -> None:
+    """Note that another store has failed, and count an error if that concerned any charges."""
+    table.words[STORE_FAILED_AT] = now
+    table.words[STORE_ERRORS] += bool(charges)
 
 
 def outcomes(table: Table, label: str) -> dict[str, int]:

@@ -29,7 +29,7 @@ SEARCHED_AT: Final = _FIRST_WORD + 4  # When such a search last found nothing.
 CHECK_AT: Final = _FIRST_WORD + 5  # When the file is next checked for having been deleted.
 EVICTIONS: Final = _FIRST_WORD + 6
 STORE_ERRORS: Final = _FIRST_WORD + 7
-STORE_DOWN: Final = _FIRST_WORD + 8
+STORE_FAILED_AT: Final = _FIRST_WORD + 8
 
 # An entry: tag, stamp, count, extra, drain and expires, then share and the next in its chain.
 _ENTRY_WORDS = 7

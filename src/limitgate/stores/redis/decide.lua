@@ -1,0 +1,212 @@
+-- limitgate's store operations, for a batch of requests. This mirrors algorithms.py and
+-- operations.py, whose comments explain the arithmetic; script.py gives the formats.
+--
+-- Numbers here are doubles, exact up to 2^53. Times and counts fit, and their products may not:
+-- those go through `muldiv`. No number is ever turned into text, which would keep 14 digits.
+
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+local NEVER, MAX_COUNT, CONCURRENCY_RETRY_US = 2 ^ 53, 1e15, 1e6
+local FIXED, SLIDING, BUCKET = 0, 1, 2
+local DECIDE, PEEK, SETTLE = 0, 1, 2
+local CHARGE, ENTRY, VERDICT = '<BBddddBBdddd', '<dddddd', '<i8i8i8i8i8i8i8i8'
+
+local input = ARGV[1]
+local now, at = struct.unpack('<i8', input)
+if now == 0 then
+  local time = redis.call('TIME')
+  now = time[1] * 1e6 + time[2]
+end
+
+-- The quotient and remainder of a * b / c.
+local function muldiv(a, b, c)
+  local product = a * b
+  if product < NEVER / 2 then
+    return floor(product / c), product % c
+  end
+  local quotient, rest, whole, part = 0, 0, floor(a / c), a % c
+  while b > 0 do
+    if b % 2 == 1 then
+      quotient, rest = quotient + whole, rest + part
+      if rest >= c then quotient, rest = quotient + 1, rest - c end
+    end
+    whole, part, b = whole * 2, part * 2, floor(b / 2)
+    if part >= c then whole, part = whole + 1, part - c end
+  end
+  return quotient, rest
+end
+
+-- (a * b - less) / c, rounded up.
+local function muldiv_up(a, b, c, less)
+  local quotient, rest = muldiv(a, b, c)
+  return quotient + ceil((rest - less) / c)
+end
+
+-- Gives wait, remaining, reset, and the state.
+local function step(rule, cost, stamp, count, extra, drain)
+  local algorithm, limit, size, window = rule[1], rule[2], rule[3], rule[4]
+  if drain < limit then drain = limit end
+
+  if algorithm == FIXED then
+    if now < stamp or now >= stamp + window then
+      local passed = max(0, floor((now - stamp) / window))
+      count = max(0, count - passed * drain)
+      stamp = count > 0 and passed > 0 and stamp + passed * window or now
+    end
+    local room = size - count - cost
+    if room >= 0 then
+      return 0, room, stamp + ceil((count + cost) / limit) * window, stamp, count + cost, 0, limit
+    end
+    local wait = cost > size and NEVER or stamp - now + ceil(-room / drain) * window
+    return wait, max(0, room + cost), stamp + ceil(count / drain) * window, stamp, count, 0, drain
+  end
+
+  if algorithm == BUCKET then
+    if extra >= window then extra = 0 end
+    if now > stamp then
+      local tokens, refill = muldiv(now - stamp, drain, window)
+      count, extra = count - tokens - floor((extra + refill) / window), (extra + refill) % window
+      if count <= 0 then count, extra = 0, 0 end
+    end
+    local room = size - count - cost
+    if room >= 0 then
+      return 0, room, now + muldiv_up(count + cost, window, limit, extra), now, count + cost, extra, limit
+    end
+    local wait = cost > size and NEVER or muldiv_up(-room, window, drain, extra)
+    return wait, max(0, room + cost), now + muldiv_up(count, window, drain, extra), now, count, extra, drain
+  end
+
+  local left, passed = window - now % window, floor(now / window) - floor(stamp / window)
+  if algorithm == SLIDING then
+    if passed > 0 then
+      count = max(0, count - (passed - 1) * drain)
+      extra = min(count, drain)
+      count = count - extra
+    end
+    local total = count + cost
+    local room, excess, wait = size - total - muldiv_up(extra, left, window, 0), total - size, NEVER
+    if room >= 0 then
+      local reset = total + extra > 0 and now + left + ceil(total / limit) * window or now
+      return 0, room, reset, now, total, extra, limit
+    elseif excess <= 0 then
+      wait = left - muldiv(-excess, window, extra)
+    elseif cost <= size then
+      local whole = floor((excess - 1) / drain)
+      local fading = min(count - whole * drain, drain)
+      wait = left + whole * window + muldiv_up(excess - whole * drain, window, fading, 0)
+    end
+    local reset = count + extra > 0 and now + left + ceil(count / drain) * window or now
+    return wait, max(0, room + cost), reset, now, count, extra, drain
+  end
+
+  if passed > 0 then extra, count = passed == 1 and count or 0, 0 end
+  local room, wait = size - count - extra, NEVER
+  if cost <= room then
+    wait, room, count = 0, room - cost, count + cost
+  elseif cost <= size then
+    wait = min(count + cost <= size and left or left + window, CONCURRENCY_RETRY_US)
+  end
+  local reset = count > 0 and now + left + window or extra > 0 and now + left or now
+  return wait, max(0, room), reset, now, count, extra, limit
+end
+
+-- An entry is stamp, count, extra, drain, expires, the end of its ban, and how long its key lives.
+
+local function peek(rule, cost, entry, ban_end)
+  local verdict = { step(rule, 0, unpack(entry, 1, 4)) }
+  verdict[1] = step(rule, cost, unpack(entry, 1, 4))
+  if rule[5] == 0 or ban_end <= now then return verdict end
+  ban_end = min(ban_end, max(now + rule[5], verdict[3]))
+  verdict[1], verdict[2], verdict[3] = max(verdict[1], ban_end - now), 0, max(verdict[3], ban_end)
+  return verdict, min(ban_end, NEVER)
+end
+
+local function settle(rule, change, entry, charged_stamp, charged_count, charged_extra)
+  local algorithm, window, amount = rule[1], rule[4], -change
+  local _, before, _, stamp, count, extra, drain = step(rule, 0, unpack(entry, 1, 4))
+  local passed = floor(now / window) - floor(charged_stamp / window)
+  if change >= 0 then
+    count = min(count + change, MAX_COUNT)
+  elseif algorithm == BUCKET then
+    -- Each quantity is a whole number of tokens, less a fraction in units of 1 / window.
+    local tokens, refill = muldiv(max(0, now - charged_stamp), drain, window)
+    local unpaid = charged_count - tokens - floor((charged_extra + refill) / window)
+    local fraction = (charged_extra + refill) % window
+    if unpaid > amount or unpaid <= 0 then unpaid, fraction = max(0, min(unpaid, amount)), 0 end
+    count, extra = count - unpaid - floor((extra - fraction) / window), (extra - fraction) % window
+    if count <= 0 then count, extra = 0, 0 end
+  elseif algorithm == FIXED then
+    if stamp == charged_stamp then count = max(0, count - amount) end
+  elseif passed <= 0 then
+    count = max(0, count - amount)
+  elseif passed == 1 then
+    extra = max(0, extra - amount)
+  end
+  local verdict = { step(rule, 0, stamp, count, extra, drain) }
+  if verdict[2] > before and rule[5] > 0 then entry[6] = 0 end
+  verdict[1] = 0
+  return verdict
+end
+
+-- Each entry is read once and written once, however many requests of the batch touch it.
+local entries, changed, verdicts, output, first, admitted = {}, {}, {}, {}, 1, true
+for index = 1, #KEYS do
+  local key = KEYS[index]
+  local entry = entries[key]
+  if not entry then
+    local stored = redis.call('GET', key)
+    local stamp, count, extra, drain, expires, ban_end = 0, 0, 0, 0, 0, 0
+    if stored then stamp, count, extra, drain, expires, ban_end = struct.unpack(ENTRY, stored) end
+    entry = { stamp, count, extra, drain, expires, ban_end, expires > ban_end and expires or ban_end }
+    entries[key] = entry
+  end
+  if entry[5] <= now then entry[1], entry[2], entry[3], entry[4] = now, 0, 0, 0 end
+
+  local algorithm, shadow, limit, size, window, ban, operation, is_last, amount, stamp, count, extra
+  algorithm, shadow, limit, size, window, ban, operation, is_last, amount, stamp, count, extra, at =
+    struct.unpack(CHARGE, input, at)
+  local rule, verdict = { algorithm, limit, size, window, ban }, nil
+  if operation == DECIDE then
+    local ban_end = ban > 0 and entry[6] or 0
+    if ban_end <= now then
+      verdict = { step(rule, amount, entry[1], entry[2], entry[3], entry[4]) }
+      local wait = verdict[1]
+      if ban > 0 and wait > 0 then ban_end = now + max(ban, wait < NEVER and wait or 0) end
+    end
+    if ban_end > now then verdict, entry[6] = peek(rule, amount, entry, ban_end) end
+    if verdict[1] > 0 and shadow == 0 then admitted = false end
+  elseif operation == PEEK then
+    verdict = peek(rule, amount, entry, entry[6])
+  elseif operation == SETTLE then
+    verdict = settle(rule, amount, entry, stamp, count, extra)
+  else
+    entry[6], verdict = 0, peek(rule, amount, { now, 0, 0, 0 }, 0)
+  end
+  if verdict[1] > NEVER then verdict[1] = NEVER end
+  if verdict[3] > NEVER then verdict[3] = NEVER end
+  verdicts[index] = verdict
+  output[index] = struct.pack(VERDICT, verdict[1], verdict[2], verdict[3], now, unpack(verdict, 4))
+
+  if is_last == 1 then
+    for each = first, operation == PEEK and 0 or index do
+      key, verdict = KEYS[each], verdicts[each]
+      if admitted or verdict[1] > 0 then
+        entry = entries[key]
+        entry[1], entry[2], entry[3], entry[4] = verdict[4], verdict[5], verdict[6], verdict[7]
+        entry[5], changed[key] = verdict[3] > now and verdict[3] or 0, entry
+      end
+    end
+    first, admitted = index + 1, true
+  end
+end
+
+-- An entry that is spent is left to expire. To delete it while its slot moves to another shard
+-- would send the next command there.
+for key, entry in pairs(changed) do
+  local value, lives_until = struct.pack(ENTRY, unpack(entry, 1, 6)), max(entry[5], entry[6], now)
+  if lives_until == entry[7] then
+    redis.call('SETRANGE', key, '0', value) -- This keeps the expiry, and takes half the time.
+  else
+    redis.call('SET', key, value, 'PX', ceil((lives_until - now) / 1000) + 1000)
+  end
+end
+return table.concat(output)

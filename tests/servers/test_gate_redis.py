@@ -1,0 +1,47 @@
+"""Real gates on a real Redis."""
+
+import re
+import signal
+import time
+
+import pytest
+
+from tests.support.gates import Gate, write_policies
+from tests.support.redis import Redis
+from tests.support.servers import Process, fetch, in_parallel, need, tally, wait_until
+
+
+def test_two_gates_admit_exactly_the_limit_between_them(tmp_path, backend):
+    files = [write_policies(tmp_path / f"{n}.json", {"limit": 100}, store_timeout=10) for n in "ab"]
+    with Redis() as redis:
+        options = {"env": {"LIMITGATE_STORE": redis.url}}
+        with (
+            Gate(files[0], "--upstream", backend.url, **options) as first,
+            Gate(files[1], "--upstream", backend.url, **options) as second,
+        ):
+            pairs = in_parallel(300, lambda: [fetch(first.port), fetch(second.port)])
+            counted = [
+                gate.requests("p0", "allowed") + gate.requests("p0", "limited")
+                for gate in (first, second)
+            ]
+    assert tally(response for pair in pairs for response in pair) == {200: 100, 429: 500}
+    assert counted == [300, 300]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGSTOP])
+def test_an_outage_under_load_fails_no_request(start_gate, stop):
+    with Redis() as redis:
+        policies = {"limit": 10**9}, {"path": "/few", "limit": 20}
+        gate = start_gate(*policies, store=redis.url, exempt="/health", store_timeout=2)
+        with Process(need("wrk"), "-t1", "-c16", "-d60s", "--timeout", "20s", gate.url) as wrk:
+            wait_until(lambda: gate.requests("p0", "allowed") > 100)
+            redis.send_signal(stop)
+            began = time.monotonic()
+            assert gate.statuses("/health") == [200]
+            assert time.monotonic() - began < 1.5
+            assert tally(in_parallel(100, lambda: fetch(gate.port, "/few"))) == {200: 20, 429: 80}
+            wrk.send_signal(signal.SIGINT)
+            wrk.wait()
+    assert not re.search("Non-2xx|Socket errors", wrk.output())
+    assert gate.metrics()["store_errors_total"] > 100
+    assert 1 <= gate.output().count("Until it is back, this host counts on its own") <= 6

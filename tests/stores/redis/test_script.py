@@ -1,0 +1,79 @@
+"""The script gives exactly what the Python algorithms give."""
+
+import itertools
+
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from limitgate.algorithms import NEVER, RESET, RULE, STEPS, WAIT, Rule
+from limitgate.policy.schema import Settings
+from limitgate.stores import operations
+from limitgate.stores.local import LocalStore
+from limitgate.stores.redis.store import RedisStore
+
+YEAR_US = 366 * 86_400 * 10**6
+labels = itertools.count()
+
+
+@st.composite
+def rules(draw, label, algorithm):
+    limit = draw(st.integers(1, 5) | st.integers(1, 10**12) | st.just(10**12))
+    burst = draw(st.just(0) | st.integers(0, min(10**12, 3 * limit)))
+    window = draw(st.integers(1000, 1005) | st.integers(1000, YEAR_US) | st.just(YEAR_US))
+    ban = draw(st.just(0) | st.integers(1000, 2 * window))
+    shadow = draw(st.sampled_from([False, False, False, True]))
+    return Rule("p", label, algorithm, STEPS[algorithm], limit, limit + burst, window, ban, shadow)
+
+
+def comparable(verdicts):
+    """Waits and resets past the end of time are all the same."""
+    return [
+        [min(field, NEVER) if at in (WAIT, RESET) else field for at, field in enumerate(verdict)]
+        for verdict in verdicts
+    ]
+
+
+@settings(max_examples=settings.default.max_examples * 3, phases=[Phase.generate])
+@given(st.data())
+def test_the_script_equals_the_python_algorithms(shared_redis, data):
+    now = 1_800_000_000_000_000
+    table = LocalStore(None, 100, 1, lambda: now * 1000)
+    strict = Settings([], on_store_error="deny", store_timeout=10)
+    script = RedisStore(shared_redis.url, strict, table, LocalStore(None, 1, 1), lambda: now * 1000)
+    algorithms = data.draw(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=2))
+    names = [(f"\n\n{next(labels)}\n{algorithm}", algorithm) for algorithm in algorithms]
+    current, held = [data.draw(rules(*name)) for name in names], []
+    for _ in range(data.draw(st.integers(1, 25))):
+        rule = data.draw(st.sampled_from(current))
+        window = rule.window_us
+        now += data.draw(
+            st.just(0) | st.integers(0, window // 3) | st.integers(-window // 9, 2 * window)
+        )
+        amounts = st.just(1) | st.integers(0, rule.size + 1) | st.just(rule.limit)
+        action = data.draw(
+            st.sampled_from(["decide"] * 6 + ["settle"] * 3 + ["peek", "reset", "reload"])
+        )
+        if action == "reload":
+            current = [data.draw(rules(*name)) for name in names]
+            continue
+        if action == "settle" and held:
+            rule, key, cost, verdict = held.pop(data.draw(st.integers(0, len(held) - 1)))
+            charges = [
+                (
+                    rule,
+                    key,
+                    data.draw(st.just(0) | amounts | st.integers(0, 10**15)) - cost,
+                    verdict,
+                )
+            ]
+        else:
+            action = action.replace("settle", "decide")
+            charges = [
+                (each, b"k", 0 if action == "reset" else data.draw(amounts), None)
+                for each in current
+            ]
+        expected = table.run(getattr(operations, action), charges)
+        assert comparable(script.run(getattr(operations, action), charges)) == comparable(expected)
+        if action == "decide" and operations.is_admitted(expected):
+            pairs = zip(charges, expected, strict=True)
+            held += [(v[RULE], key, cost, v) for (_, key, cost, _), v in pairs if not v[WAIT]]
