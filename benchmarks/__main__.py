@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 
-SUITES = ("decisions", "middleware", "remote", "gate")
+SUITES = ("decisions", "middleware", "routes", "remote", "gate")
 HEADING = "| | limitgate | Beside | Ratio | Target |\n|---|---|---|---|---|"
 
 

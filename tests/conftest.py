@@ -4,11 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from limitgate import Limiter
 from limitgate.stores import locks
 from limitgate.testing import FakeClock
 from tests.support.redis import Redis, cluster, cluster_url
+from tests.support.servers import need
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.register_profile("soak", deadline=None, database=None, max_examples=5000)
@@ -84,3 +86,14 @@ def store(request, monkeypatch):
 def make(store, clock):
     """Makes a limiter on the fake clock, once for each store."""
     return lambda policies, **settings: Limiter(policies, clock=clock, **store | settings)
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=need("chromium"), args=["--no-proxy-server"]
+        )
+        yield browser.new_page()
+        browser.close()

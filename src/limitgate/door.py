@@ -1,26 +1,31 @@
 """The one way from a request to its charges, which the middlewares and the gate all take."""
 
-from collections.abc import Iterator, MutableMapping
-from typing import Any, AnyStr, Generic
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, AnyStr, Generic, TypeVar
 
-from limitgate.algorithms import WAIT, Verdict
-from limitgate.decision import RateLimited
+from limitgate.algorithms import Verdict
+from limitgate.decision import Decision, RateLimited
 from limitgate.errors import PolicyError, StoreUnavailable
 from limitgate.headers import RateHeaders, Style
 from limitgate.limiter import Limiter
-from limitgate.plan import Plan
+from limitgate.plan import Denied, Plan
 from limitgate.policy import unnamed
 from limitgate.policy.schema import Function
-from limitgate.request.view import Request
+from limitgate.request.view import BadRequest, Pending, Request
 from limitgate.responses import Reply, Responder
 from limitgate.shortcuts import Shortcuts
-from limitgate.stores.operations import decide, decide_one
+from limitgate.stores.operations import decide_one
 from limitgate.ticket import TICKET, Ticket
 
 #: Marks a request that a limit further in has refused. Those further out add no figures to that.
 ANSWERED = "limitgate.answered"
-#: What a handler's own use of a limiter can raise, and a door answers.
-RAISED = (RateLimited, StoreUnavailable)
+#: Where a request's scope or environ holds the door of its middleware.
+DOOR = "limitgate.door"
+#: What deciding can raise, in a door or in a handler, and `Door.reply_to` answers.
+ANSWERABLE = (RateLimited, BadRequest, Denied, StoreUnavailable)
+
+OnLimited = Callable[[Request, Decision], Any]
+Other = TypeVar("Other", str, bytes)
 
 _DEEPEST_STACK = 100
 
@@ -30,18 +35,21 @@ class Door(Generic[AnyStr]):
         self,
         limiter: Limiter,
         style: Style[AnyStr],
-        *,
         skip: Function | None = None,
         tier: Function | None = None,
+        on_limited: OnLimited | None = None,
+        *,
         plain_text: bool = False,
     ) -> None:
         self.limiter = limiter
+        self.on_limited = on_limited
         self._store = limiter.store
         self._style: Style[AnyStr] = style
         self._skip = skip
         self._tier = tier
         self._plain_text = plain_text
         self._reloads = limiter.file is not None
+        self._for_routes: dict[int, Door[Any]] = {}
         self._take_up(limiter.plan())
 
     @classmethod
@@ -50,15 +58,14 @@ class Door(Generic[AnyStr]):
         app: object,
         style: Style[AnyStr],
         limiter: Limiter | None,
-        skip: Function | None,
-        tier: Function | None,
+        *hooks: Any,
         options: dict[str, Any],
     ) -> "Door[AnyStr]":
         """The door of a middleware, in the policy form or the short form."""
         if limiter is None:
             fields, settings = unnamed.split_options(options)
             limiter = Limiter([unnamed.short_form(fields)], _made_for=_routes_of(app), **settings)
-            return cls(limiter, style, skip=skip, tier=tier, plain_text=True)
+            return cls(limiter, style, *hooks, plain_text=True)
         if not isinstance(limiter, Limiter):
             raise PolicyError(f"limiter: this is a {type(limiter).__name__}; pass a Limiter")
         if options:
@@ -66,7 +73,18 @@ class Door(Generic[AnyStr]):
                 f"{', '.join(options)} cannot be given beside limiter=; "
                 "put it in the limiter or in one of its policies"
             )
-        return cls(limiter, style, skip=skip, tier=tier)
+        return cls(limiter, style, *hooks)
+
+    def for_routes(self, style: Style[Other]) -> "Door[Other]":
+        """The door for what limits further in answer. They have names, so refusals are JSON."""
+        door: Door[Other] | None = self._for_routes.get(id(style))
+        if door is None:
+            # A response made by `on_limited` suits one kind of server only.
+            on_limited = self.on_limited if style is self._style else None
+            door = self._for_routes[id(style)] = Door(self.limiter, style, on_limited=on_limited)
+        elif self._reloads and (plan := self.limiter.plan()) is not door.plan:
+            door._take_up(plan)
+        return door
 
     def admit_plain(
         self, raw: MutableMapping[str, Any], peer: str | None, method: str, path: str
@@ -77,7 +95,7 @@ class Door(Generic[AnyStr]):
         """
         if self._reloads and self.limiter.plan() is not self.plan:
             return None
-        if (known := self._shortcuts) is None:
+        if (known := self.shortcuts) is None:
             return None
         try:
             limit = known.limits[(method, path) if known.heeds_path else method]
@@ -87,14 +105,14 @@ class Door(Generic[AnyStr]):
             return None
         charge = limit.rule, key, 1, None
         verdict = self._store.run(decide_one, charge)
-        raw[TICKET] = self._store, limit, charge, verdict
+        raw[TICKET] = self, limit, charge, verdict
         return verdict
 
     def admit(self, request: Request, may_wait: bool = True) -> Ticket | None:
         """Decide on a request; `None` if it is not counted.
 
         Without `may_wait`, a remote store's ticket comes back undecided, for `Ticket.adecide`.
-        Raises one of `FAULTS`, or `Pending` for an async callable.
+        Raises one of `ANSWERABLE`, or `Pending` for an async callable.
         """
         plan = self.plan
         if self._reloads and (plan := self.limiter.plan()) is not self.plan:
@@ -102,17 +120,28 @@ class Door(Generic[AnyStr]):
         match = plan.match(request)
         if not match.limits or (self._skip is not None and request.ask(self._skip)):
             return None
-        store = self._store
-        decides = may_wait or not store.remote
-        if (limit := match.plain) is not None and decides:
-            read_key = limit.read_key
-            charge = limit.rule, read_key(request), 1, None
-            verdict = store.run(decide_one, charge)
-            return Ticket(store, match, [charge], [verdict], verdict, verdict, verdict[WAIT] > 0)
-        ticket = Ticket(store, match, plan.charges(match, request, self._tier), [])
-        if decides:
-            ticket.decided(store.run(decide, ticket.charges))
+        ticket = Ticket(self._store, match, plan.charges(match, request, self._tier), [])
+        if may_wait or not self._store.remote:
+            ticket.decide()
         return ticket
+
+    async def aadmit(self, request: Request) -> Ticket | None:
+        """`admit`, awaiting the store and any async callables."""
+        while True:
+            try:
+                ticket = self.admit(request, False)
+            except Pending as pending:
+                await pending.resolve()
+                continue
+            if ticket is not None and not ticket.verdicts:
+                await ticket.adecide()
+            return ticket
+
+    def reply_to(self, request: Request, raised: Exception) -> Reply[AnyStr]:
+        """The answer to one of `ANSWERABLE`."""
+        if isinstance(raised, RateLimited):
+            return self.refusal(request, raised.verdict)
+        return self.responder.fault(request, raised)
 
     def refusal(self, request: Request, verdict: Verdict) -> Reply[AnyStr]:
         self.plan.clients.explain_refusal(request)
@@ -129,8 +158,15 @@ class Door(Generic[AnyStr]):
         )
         self.rate_headers: RateHeaders[AnyStr] = self.responder.rate_headers
         direct = self._skip is None and not self._store.remote
-        self._shortcuts = Shortcuts(plan) if direct and Shortcuts.suit(plan) else None
+        self.shortcuts = Shortcuts(plan) if direct and Shortcuts.suit(plan) else None
         self.plan = plan
+
+
+def enclosing_door(raw: MutableMapping[str, Any]) -> Door[Any] | None:
+    """The door of the middleware that a request has passed, if any."""
+    if DOOR not in raw and isinstance(makings := raw.get(TICKET), tuple):
+        raw[DOOR] = makings[0]
+    return raw.get(DOOR)
 
 
 def layers(app: object) -> Iterator[Any]:

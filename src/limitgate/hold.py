@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self
 from limitgate.algorithms import Verdict
 from limitgate.decision import Decision, RateLimited, decision_of
 from limitgate.plan import checked_cost
-from limitgate.stores import operations
 from limitgate.ticket import Ticket, TrueCost, everything, slots, spent
 
 if TYPE_CHECKING:
@@ -47,8 +46,7 @@ class Hold:
         await self._entered().asettle(everything)
 
     def __enter__(self) -> Self:
-        ticket = self._fresh()
-        return self._admit(ticket.decided(ticket.store.run(operations.decide, ticket.charges)))
+        return self._admit(self._fresh().decide())
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None

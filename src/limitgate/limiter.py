@@ -80,6 +80,7 @@ class Limiter:
         self._plan = plan
         self.file = file
         self._clock = clock or time.time
+        self._home = {"store": url, "clock": clock}
         self.store = choice.open_store(url, plan.settings, file.path if file else None, clock)
 
     def hit(self, key: Key, policy: Names = None, cost: int = 1, tier: object = None) -> Decision:
@@ -155,6 +156,12 @@ class Limiter:
                 self._plan = plan = Plan(settings or plan.settings, "", version=version)
                 self.store.configure(plan.settings)
         return plan
+
+    def inheritance(self) -> dict[str, Any]:
+        """What a route limit under this limiter's middleware takes over: where it counts."""
+        settings = self.plan().settings
+        names = ("namespace", "on_store_error", "store_timeout", "ipv6_prefix")
+        return {name: getattr(settings, name) or None for name in names} | self._home
 
     def _charges(self, key: Key, policy: Names, cost: int, tier: object) -> list[Charge]:
         return self.plan().select(policy).charges(key, cost, tier)

@@ -14,7 +14,7 @@ from limitgate.policy.schema import Function, Policy, Settings
 from limitgate.request import keys
 from limitgate.request.clients import Clients
 from limitgate.request.matching import Matcher
-from limitgate.request.view import Client, Request
+from limitgate.request.view import BadRequest, Client, Request
 from limitgate.stores.operations import Charge
 
 Names = str | Iterable[str] | None
@@ -82,11 +82,15 @@ class Denied(Exception):
     """The client is on the deny list."""
 
 
+class BadCost(BadRequest, ValueError):
+    """A cost often comes from what a client sent, so a door answers it with 400."""
+
+
 def checked_cost(cost: Any) -> int:
     """A cost from user code as an integer. Past `MAX_COUNT`, no limit tells two costs apart."""
     whole = hasattr(cost, "__index__") or (isinstance(cost, float) and cost.is_integer())
     if not whole or cost < 0:
-        raise ValueError(f"a cost must be a whole number of at least 0, not {shown(cost)}")
+        raise BadCost(f"a cost must be a whole number of at least 0, not {shown(cost)}")
     return min(int(cost), MAX_COUNT)
 
 
@@ -108,6 +112,7 @@ class Plan:
         self.single = {name: m.limits[0] for name, m in self.named.items() if len(m.limits) == 1}
         self._allow = settings.allow and keys.Members(settings.allow)
         self._deny = settings.deny and keys.Members(settings.deny)
+        self.has_lists = bool(self._allow or self._deny)
         self._tiers = [(name, keys.Members(listed)) for name, listed in settings.tiers.items()]
         self.matcher = Matcher(
             settings.policies, settings.exempt, functools.partial(_pick, self.limits)
@@ -132,11 +137,15 @@ class Plan:
     def match(self, request: Request) -> Match:
         """The limits on a request. Also finds its client."""
         request.client = self.clients.identify(request)
-        if self._deny and self._deny.may_include(request):
-            raise Denied
-        if self._allow and self._allow.surely_include(request):
+        if self.has_lists and self.spares(request):
             return UNLIMITED
         return self.matcher.match(request)
+
+    def spares(self, request: Request) -> bool:
+        """Whether a request's client is on the allow list. Raises `Denied`, which wins."""
+        if self._deny and self._deny.may_include(request):
+            raise Denied
+        return self._allow is not None and self._allow.surely_include(request)
 
     def lists(self, client: Client) -> bool:
         """Whether an address is on the allow list or the deny list."""

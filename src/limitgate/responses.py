@@ -12,10 +12,7 @@ from limitgate.errors import StoreUnavailable
 from limitgate.headers import RateHeaders, Style, seconds_up
 from limitgate.plan import Denied
 from limitgate.policy.schema import Settings
-from limitgate.request.view import BadRequest, Request
-
-#: What deciding on a request can raise, and `Responder.fault` answers.
-FAULTS = (BadRequest, Denied, StoreUnavailable)
+from limitgate.request.view import Request
 
 _JSON, _TEXT = "application/json", "text/plain; charset=utf-8"
 
@@ -69,7 +66,7 @@ class Responder(Generic[AnyStr]):
         return self._reply(request, 429, headers, body)
 
     def fault(self, request: Request, error: Exception) -> Reply[AnyStr]:
-        """The answer to one of `FAULTS`."""
+        """The answer to `Denied`, `StoreUnavailable` or `BadRequest`."""
         if isinstance(error, Denied):
             return self.error(request, 403)
         if isinstance(error, StoreUnavailable):

@@ -102,6 +102,16 @@ class Ticket(msgspec.Struct, eq=False):
         raw[TICKET] = self
         return decision_of(strictest([each.strictest for each in tickets_in(raw)]))
 
+    def decide(self) -> Verdict:
+        """Have the store decide, and wait for it."""
+        if self.match.plain is None:
+            return self.decided(self.store.run(operations.decide, self.charges))
+        self.shown = self.strictest = verdict = self.store.run(
+            operations.decide_one, self.charges[0]
+        )
+        self.verdicts, self.refused = [verdict], verdict[WAIT] > 0
+        return verdict
+
     def submit(self) -> "Future[list[Verdict]]":
         """Ask a remote store. Its answer goes to `decided`."""
         return self.store.submit(operations.decide, self.charges)
@@ -109,7 +119,7 @@ class Ticket(msgspec.Struct, eq=False):
     async def adecide(self) -> Verdict:
         """Have the store decide. If the caller is cancelled meanwhile, its slots are released."""
         if not self.store.remote:
-            return self.decided(self.store.run(operations.decide, self.charges))
+            return self.decide()
         future = self.submit()
         if not self.match.holds:
             return self.decided(await future)
@@ -176,9 +186,11 @@ def tickets_in(raw: MutableMapping[str, Any]) -> list[Ticket]:
     """The tickets of every limit that a request has passed, outermost first."""
     tickets, ticket = [], raw.get(TICKET)
     if isinstance(ticket, tuple):  # `Door.admit_plain` leaves only the makings of one.
-        store, limit, charge, verdict = ticket
-        ticket = raw[TICKET] = Ticket(store, Match.of([limit]), [charge], [])
-        ticket.decided([verdict])
+        door, limit, charge, verdict = ticket
+        match = Match((limit,), False, False, limit)
+        ticket = raw[TICKET] = Ticket(
+            door.limiter.store, match, [charge], [verdict], verdict, verdict
+        )
     while ticket is not None:
         tickets.append(ticket)
         ticket = ticket.outer

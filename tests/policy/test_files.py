@@ -80,7 +80,6 @@ def test_every_fault_is_reported_with_its_place_value_and_remedy():
         ({"host": "*.example.com"}, "not a host name"),
         ({"methods": "GET, POST"}, "write a list"),
         ({"key": "user"}, "use one of ip, path, global, manual, header:NAME"),
-        ({"key": ["manual", "ip"]}, "write it alone"),
         ({"key": "manual", "path": "/x"}, "path: this has no effect"),
         ({"algorithm": "sliding"}, 'did you mean "sliding-window"'),
         ({"limit": 1.5}, "not a whole number"),

@@ -19,14 +19,15 @@ from limitgate.asgi.messages import (
     read_scope,
     send_reply,
 )
-from limitgate.asgi.watch import run_watched
+from limitgate.asgi.watch import Watch
 from limitgate.decision import Decision, RateLimited, decision_of
-from limitgate.door import ANSWERED, RAISED, Door, layers
+from limitgate.door import ANSWERABLE, ANSWERED, DOOR, Door, layers
 from limitgate.headers import LOWER_BYTES
 from limitgate.limiter import Limiter
-from limitgate.request.view import Pending, Request
-from limitgate.responses import FAULTS, is_preflight
+from limitgate.request.view import Request
+from limitgate.responses import is_preflight
 from limitgate.stores.local import leave_shared_memory
+from limitgate.ticket import Ticket
 
 
 class RateLimitMiddleware:
@@ -48,13 +49,12 @@ class RateLimitMiddleware:
         **options: Any,
     ) -> None:
         self.app = app
-        self._door = Door.around(app, LOWER_BYTES, limiter, skip, tier, options)
+        self._door = Door.around(app, LOWER_BYTES, limiter, skip, tier, on_limited, options=options)
         self.limiter = self._door.limiter
-        self._on_limited = on_limited
         for layer in layers(app):
             # Starlette would answer 500 itself before the exception came this far.
             if hasattr(layer, "add_exception_handler") and hasattr(layer, "middleware_stack"):
-                for kind in RAISED:
+                for kind in ANSWERABLE:
                     layer.exception_handlers.setdefault(kind, self._starlette_handler)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -69,7 +69,7 @@ class RateLimitMiddleware:
         if verdict is None:
             app, verdict = await self._admit(scope, receive)
         elif verdict[WAIT]:
-            return await self._refuse(verdict, scope, receive, send)
+            return await _refuse(door, verdict, scope, receive, send)
         else:
             # In place: middleware further out reads the route and the state from this same scope.
             scope.setdefault("state", {})["rate_limit"] = decision_of(verdict)
@@ -86,68 +86,72 @@ class RateLimitMiddleware:
 
         try:
             await app(scope, receive, send_counted)
-        except RAISED as raised:
+        except ANSWERABLE as raised:
             if started:
                 raise
-            await self._answer(raised, scope, receive, send)
+            await answer(door.for_routes(LOWER_BYTES), raised, scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive) -> tuple[App, Verdict | None]:
         """What answers a request, and the verdict whose figures are to be added to that."""
         door, request = self._door, read_scope(scope)
+        scope[DOOR] = door
         try:
-            while True:
-                try:
-                    ticket = door.admit(request, False)
-                    break
-                except Pending as pending:
-                    await pending.resolve()
-            if ticket is None:
-                return self.app, None
-            if not ticket.verdicts:
-                await ticket.adecide()
-        except FAULTS as fault:
+            ticket = await door.aadmit(request)
+        except ANSWERABLE as fault:
             await _take_handshake(scope, receive)
-            return functools.partial(self._answer, fault), None
+            return functools.partial(answer, door, fault), None
+        if ticket is None:
+            return self.app, None
         if ticket.refused:
             await _take_handshake(scope, receive)
-            return functools.partial(self._refuse, ticket.strictest), None
+            return functools.partial(_refuse, door, ticket.strictest), None
         scope.setdefault("state", {})["rate_limit"] = ticket.join(scope)
         preflight = request.method == "OPTIONS" and is_preflight(request)
         if preflight or ticket.match.watched:
-            return functools.partial(
-                run_watched, self.app, ticket, preflight, door.rate_headers
-            ), None
+            return functools.partial(self._run_watched, ticket, preflight), None
         return self.app, ticket.shown
 
-    async def _refuse(self, verdict: Verdict, scope: Scope, receive: Receive, send: Send) -> None:
-        request = read_scope(scope)
-        reply = self._door.refusal(request, verdict)
-        custom = None
-        if self._on_limited is not None and reply.status == 429:
-            custom = self._on_limited(self._door.identified(request), decision_of(verdict))
-            if hasattr(custom, "__await__"):
-                custom = await custom
-        if custom is None or scope["type"] == "websocket":
-            return await send_reply(reply, scope, send)
-
-        async def send_customized(message: Message) -> None:
-            if message["type"] in STARTS:
-                headers = self._door.responder.customized(reply, message.get("headers", ()))
-                message = {**message, "headers": headers}
-            await send(message)
-
-        await custom(scope, receive, send_customized)
-
-    async def _answer(self, raised: Exception, scope: Scope, receive: Receive, send: Send) -> None:
-        """Answer for one of `FAULTS`, or for a handler that raised one of `RAISED`."""
-        scope[ANSWERED] = True
-        if isinstance(raised, RateLimited):
-            await self._refuse(raised.verdict, scope, receive, send)
-        else:
-            await send_reply(self._door.responder.fault(read_scope(scope), raised), scope, send)
+    async def _run_watched(
+        self, ticket: Ticket, preflight: bool, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        watch = Watch(scope, receive, send)
+        watch.add(ticket, self._door.rate_headers, preflight)
+        await watch.run(self.app)
 
     async def _starlette_handler(self, connection: object, raised: Exception) -> App:
-        return functools.partial(self._answer, raised)
+        return functools.partial(answer, self._door.for_routes(LOWER_BYTES), raised)
+
+
+async def answer(
+    door: Door[bytes], raised: Exception, scope: Scope, receive: Receive, send: Send
+) -> None:
+    """Answer one of `ANSWERABLE`."""
+    scope[ANSWERED] = True
+    if isinstance(raised, RateLimited):
+        await _refuse(door, raised.verdict, scope, receive, send)
+    else:
+        await send_reply(door.reply_to(read_scope(scope), raised), scope, send)
+
+
+async def _refuse(
+    door: Door[bytes], verdict: Verdict, scope: Scope, receive: Receive, send: Send
+) -> None:
+    request, custom = read_scope(scope), None
+    reply = door.refusal(request, verdict)
+    if door.on_limited is not None and reply.status == 429:
+        custom = door.on_limited(door.identified(request), decision_of(verdict))
+        if hasattr(custom, "__await__"):
+            custom = await custom
+    if custom is None or scope["type"] == "websocket":
+        return await send_reply(reply, scope, send)
+
+    async def send_customized(message: Message) -> None:
+        if message["type"] in STARTS:
+            headers = door.responder.customized(reply, message.get("headers", ()))
+            message = {**message, "headers": headers}
+        await send(message)
+
+    await custom(scope, receive, send_customized)
 
 
 async def _take_handshake(scope: Scope, receive: Receive) -> None:

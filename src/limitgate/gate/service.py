@@ -6,7 +6,7 @@ import time
 from email.utils import formatdate
 
 from limitgate.algorithms import WAIT, Verdict
-from limitgate.door import Door
+from limitgate.door import ANSWERABLE, Door
 from limitgate.gate import fields, replies
 from limitgate.gate.access_log import AccessLog
 from limitgate.gate.client import ClientConnection
@@ -16,7 +16,7 @@ from limitgate.gate.pool import Pool
 from limitgate.gate.requests import GateRequest, forwarding_lines, hops_left
 from limitgate.headers import BYTES, seconds_up
 from limitgate.limiter import Limiter
-from limitgate.responses import FAULTS, Reply, is_preflight
+from limitgate.responses import Reply, is_preflight
 from limitgate.ticket import Ticket, by_response
 
 
@@ -100,7 +100,7 @@ class Service:
     def _decide(self, client: ClientConnection, request: GateRequest) -> None:
         try:
             ticket = self.door.admit(request, False)
-        except FAULTS as fault:
+        except ANSWERABLE as fault:
             return client.reply(self.door.responder.fault(request, fault))
         if ticket is None:
             self.admit(client)
@@ -122,7 +122,7 @@ class Service:
             return ticket.abandon(future)
         try:
             ticket.decided(future.result())
-        except FAULTS as fault:
+        except ANSWERABLE as fault:
             client.reply(self.door.responder.fault(request, fault))
         else:
             self._act_on(client, request, ticket)

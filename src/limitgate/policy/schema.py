@@ -99,7 +99,7 @@ class Policy(Form):
 
     @property
     def manual(self) -> bool:
-        return self.key == (Source("manual"),)
+        return isinstance(self.key, tuple) and Source("manual") in self.key
 
     def renamed(self, name: str) -> "Policy":
         policy = Policy.__new__(Policy)
@@ -113,8 +113,6 @@ class Policy(Form):
         return tier.limit or self.limit, self.burst if tier.burst is None else tier.burst
 
     def cross_check(self, faults: Faults) -> None:
-        if isinstance(self.key, tuple) and Source("manual") in self.key and not self.manual:
-            faults.add("key", '"manual" does not combine with other parts; write it alone')
         if self.manual:
             self._refuse(faults, ("path", "methods", "host"), 'a "manual" key matches no request')
         if self.algorithm == "concurrency":

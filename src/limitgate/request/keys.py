@@ -82,7 +82,9 @@ def _part_reader(source: Source) -> Callable[[Request], bytes | None]:
         return attrgetter("client.key")
     if source.kind == "path":
         return lambda request: encode(paths.canonical(request.path))
-    return sent if source.name else lambda request: b""
+    if source.kind == "global":
+        return lambda request: b""
+    return sent if source.name else attrgetter("given_key")
 
 
 def reader(key: tuple[Source, ...] | Function) -> Callable[[Request], bytes]:

@@ -55,6 +55,8 @@ class Request(msgspec.Struct, eq=False):
     peer: str | None
     client: Client = NOBODY
     answers: dict[int, Any] | None = None
+    #: What a route limit supplies for the `manual` part of a key.
+    given_key: bytes | None = None
 
     @property
     def ip(self) -> str:

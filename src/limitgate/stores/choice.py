@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 CAN_SHARE = importlib.util.find_spec("fcntl") is not None
 
-#: Set by the pytest plugin and by Django's test runner. Parallel test workers look like siblings.
+#: Set by the pytest plugin. Parallel test workers look like siblings.
 in_test_run = False
 
 _log_no_sharing = Notice(
@@ -30,6 +31,11 @@ _log_capacity = Notice(
     "capacity is %d, but running processes hold a table of %d; it changes once all have stopped.",
     every_s=60,
 )
+
+
+def is_django_test_run() -> bool:
+    """Django has no hook that runs before its settings, which may make limiters."""
+    return sys.argv[1:2] == ["test"] and "django.core.management" in sys.modules
 
 
 def chosen_url(in_code: bool, settings: Settings, has_clock: bool) -> str | None:
@@ -43,7 +49,7 @@ def chosen_url(in_code: bool, settings: Settings, has_clock: bool) -> str | None
             return store_url.read(from_environment)
         except PolicyError as error:
             raise PolicyError([Fault("LIMITGATE_STORE", str(error))]) from None
-    return settings.store or ("memory://" if in_test_run else None)
+    return settings.store or ("memory://" if in_test_run or is_django_test_run() else None)
 
 
 def open_store(

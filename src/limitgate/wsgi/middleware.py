@@ -9,13 +9,13 @@ from typing import Any
 
 from limitgate.algorithms import WAIT, Verdict
 from limitgate.decision import Decision, RateLimited, decision_of
-from limitgate.door import ANSWERED, RAISED, Door, layers
+from limitgate.door import ANSWERABLE, ANSWERED, DOOR, Door, layers
 from limitgate.headers import TEXT
 from limitgate.limiter import Limiter
 from limitgate.request.view import Request
-from limitgate.responses import FAULTS, is_preflight
+from limitgate.responses import is_preflight
 from limitgate.wsgi.environ import DECISION, App, Environ, StartResponse, read_environ, send_reply
-from limitgate.wsgi.watch import Watched
+from limitgate.wsgi.watch import Watch
 
 
 class RateLimitMiddleware:
@@ -37,13 +37,12 @@ class RateLimitMiddleware:
         **options: Any,
     ) -> None:
         self.app = app
-        self._door = Door.around(app, TEXT, limiter, skip, tier, options)
+        self._door = Door.around(app, TEXT, limiter, skip, tier, on_limited, options=options)
         self.limiter = self._door.limiter
-        self._on_limited = on_limited
         for layer in layers(app):
             # Flask would answer 500 itself before the exception came this far.
             if hasattr(layer, "error_handler_spec"):
-                for kind in RAISED:
+                for kind in ANSWERABLE:
                     layer.error_handler_spec[None][None].setdefault(kind, self._flask_handler)
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
@@ -53,7 +52,7 @@ class RateLimitMiddleware:
         if verdict is None:
             app, verdict = self._admit(environ)
         elif verdict[WAIT]:
-            return self._refuse(verdict, environ, start_response)
+            return _refuse(door, verdict, environ, start_response)
         else:
             environ[DECISION] = decision_of(verdict)
 
@@ -66,49 +65,53 @@ class RateLimitMiddleware:
 
         try:
             return app(environ, start_counted)
-        except RAISED as raised:
-            return self._answer(raised, environ, start_response)
+        except ANSWERABLE as raised:
+            return answer(door.for_routes(TEXT), raised, environ, start_response)
 
     def _admit(self, environ: Environ) -> tuple[App, Verdict | None]:
         """What answers a request, and the verdict whose figures are to be added to that."""
         door, request = self._door, read_environ(environ)
+        environ[DOOR] = door
         try:
             ticket = door.admit(request)
-        except FAULTS as fault:
-            return functools.partial(self._answer, fault), None
+        except ANSWERABLE as fault:
+            return functools.partial(answer, door, fault), None
         if ticket is None:
             return self.app, None
         if ticket.refused:
-            return functools.partial(self._refuse, ticket.strictest), None
+            return functools.partial(_refuse, door, ticket.strictest), None
         environ[DECISION] = ticket.join(environ)
         preflight = request.method == "OPTIONS" and is_preflight(request)
         if preflight or ticket.match.watched:
-            return Watched(self.app, ticket, preflight, door.rate_headers).run, None
+            return Watch(self.app, ticket, preflight, door.rate_headers).run, None
         return self.app, ticket.shown
 
-    def _refuse(
-        self, verdict: Verdict, environ: Environ, start_response: StartResponse
-    ) -> Iterable[bytes]:
-        request = read_environ(environ)
-        reply = self._door.refusal(request, verdict)
-        if self._on_limited is not None and reply.status == 429:
-            custom = self._on_limited(self._door.identified(request), decision_of(verdict))
-            if custom is not None:
-                customized = functools.partial(self._door.responder.customized, reply)
-                return custom(
-                    request.raw,
-                    lambda status, lines, *rest: start_response(status, customized(lines), *rest),
-                )
+    def _flask_handler(self, raised: Exception) -> App:
+        return functools.partial(answer, self._door.for_routes(TEXT), raised)
+
+
+def answer(
+    door: Door[str], raised: Exception, environ: Environ, start_response: StartResponse
+) -> Iterable[bytes]:
+    """Answer one of `ANSWERABLE`."""
+    environ[ANSWERED] = True
+    if isinstance(raised, RateLimited):
+        return _refuse(door, raised.verdict, environ, start_response)
+    return send_reply(door.reply_to(read_environ(environ), raised), start_response)
+
+
+def _refuse(
+    door: Door[str], verdict: Verdict, environ: Environ, start_response: StartResponse
+) -> Iterable[bytes]:
+    request, custom = read_environ(environ), None
+    reply = door.refusal(request, verdict)
+    if door.on_limited is not None and reply.status == 429:
+        custom = door.on_limited(door.identified(request), decision_of(verdict))
+    if custom is None:
         return send_reply(reply, start_response)
 
-    def _answer(
-        self, raised: Exception, environ: Environ, start_response: StartResponse
-    ) -> Iterable[bytes]:
-        """Answer for one of `FAULTS`, or for a handler that raised one of `RAISED`."""
-        environ[ANSWERED] = True
-        if isinstance(raised, RateLimited):
-            return self._refuse(raised.verdict, environ, start_response)
-        return send_reply(self._door.responder.fault(read_environ(environ), raised), start_response)
+    def start_customized(status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
+        return start_response(status, door.responder.customized(reply, headers), *exc_info)
 
-    def _flask_handler(self, raised: Exception) -> App:
-        return functools.partial(self._answer, raised)
+    body: Iterable[bytes] = custom(environ, start_customized)
+    return body

@@ -1,7 +1,7 @@
 """Following a request to its end, for charges that the response or its end corrects."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from limitgate import headers
@@ -11,8 +11,37 @@ from limitgate.ticket import Ticket, by_failure, by_response, slots
 from limitgate.wsgi.environ import App, Environ, StartResponse
 
 
-class Watched:
-    """A response whose corrections land before the client can see it and ask again."""
+class ReleasingBody:
+    """Releases a ticket's slots just before the last of a body goes out, or when it is closed.
+
+    It is a class because a generator that never started would never run its `finally`.
+    """
+
+    def __init__(self, ticket: Ticket, chunks: Iterable[Any], length: int) -> None:
+        self._ticket = ticket
+        self._chunks = chunks
+        self._close: Callable[[], object] = getattr(chunks, "close", int)
+        self._length = length
+
+    def __iter__(self) -> Iterator[Any]:
+        sent = 0
+        try:
+            for chunk in self._chunks:
+                if (sent := sent + len(chunk)) == self._length:
+                    self._ticket.settle(slots)
+                yield chunk
+        finally:
+            self._ticket.settle(slots)
+
+    def close(self) -> None:
+        try:
+            self._close()
+        finally:
+            self._ticket.settle(slots)
+
+
+class Watch:
+    """Adds a ticket's figures. Corrections land before the client can see them and ask again."""
 
     def __init__(
         self, app: App, ticket: Ticket, preflight: bool, rate_headers: RateHeaders[str]
@@ -21,43 +50,24 @@ class Watched:
         self._ticket = ticket
         self._preflight = preflight
         self._rate_headers = rate_headers
-        self._started = False
-        self._unsent = -1
+        self._length: int | None = None
 
     def run(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         try:
-            start = functools.partial(self._start, environ, start_response)
-            self._body = body = self._app(environ, start)
+            body = self._app(environ, functools.partial(self._start, environ, start_response))
         except BaseException as error:
-            self._fail(error)
+            if isinstance(error, Exception) and self._length is None:
+                self._ticket.settle(by_failure(error))
+            self._ticket.settle(slots)
             raise
-        self._close_body = getattr(body, "close", None)
-        if not self._ticket.match.holds and self._started:
+        if not self._ticket.match.holds:
             return body
+        releasing = ReleasingBody(self._ticket, body, self._length or -1)
         wrapper = environ.get("wsgi.file_wrapper")
         if isinstance(wrapper, type) and isinstance(body, wrapper) and hasattr(body, "__dict__"):
-            vars(body)["close"] = self.close  # The server must see its own class to use sendfile.
+            vars(body)["close"] = releasing.close  # The server uses sendfile for its own class.
             return body
-        return self
-
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            for chunk in self._body:
-                self._unsent -= len(chunk)
-                if self._unsent == 0:
-                    self._ticket.settle(slots)
-                yield chunk
-        except BaseException as error:
-            self._fail(error)
-            raise
-        self._ticket.settle(slots)
-
-    def close(self) -> None:
-        try:
-            if self._close_body is not None:
-                self._close_body()
-        finally:
-            self._ticket.settle(slots)
+        return releasing
 
     def _start(
         self,
@@ -67,15 +77,11 @@ class Watched:
         lines: list[tuple[str, str]],
         exc_info: Any = None,
     ) -> Any:
-        ticket, self._started = self._ticket, True
-        self._unsent = headers.content_length(lines)
+        ticket, self._length = self._ticket, headers.content_length(lines)
         header = functools.partial(headers.find, lines)
         ticket.settle(by_response(int(status[:3]), header, self._preflight))
+        if self._length == 0 or environ["REQUEST_METHOD"] == "HEAD":
+            ticket.settle(slots)
         if ticket.shown is not None and ANSWERED not in environ:
             lines = self._rate_headers.added_to(lines, ticket.shown)
         return start_response(status, lines, exc_info)
-
-    def _fail(self, error: BaseException) -> None:
-        if isinstance(error, Exception) and not self._started:
-            self._ticket.settle(by_failure(error))
-        self._ticket.settle(slots)

@@ -1,0 +1,64 @@
+"""Noticing that a client has gone, even if the app is not listening."""
+
+import asyncio
+from collections.abc import Callable
+
+from limitgate import headers
+from limitgate.asgi.messages import Message, Receive, Scope
+
+
+class Listener:
+    """A disconnect comes after the request's body, so this reads one message ahead of the app."""
+
+    def __init__(self, scope: Scope, receive: Receive, on_disconnect: Callable[[], None]) -> None:
+        self._receive = receive
+        self._on_disconnect = on_disconnect
+        self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue()
+        self._wanted = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._reads_ahead = scope["type"] == "http" and _on_asyncio()
+        # To read at all would tell a client that awaits "100 Continue" to send its body.
+        if headers.find(scope.get("headers", ()), "expect") is None:
+            self._start()
+
+    async def receive(self) -> Message:
+        self._start()
+        if self._task is None or (self._task.done() and self._inbox.empty()):
+            return await self._next()
+        message = await self._inbox.get()
+        self._wanted.set()
+        if isinstance(message, Exception):
+            raise message
+        return message
+
+    def stop(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    def _start(self) -> None:
+        if self._reads_ahead and self._task is None:
+            self._task = asyncio.ensure_future(self._listen())
+
+    async def _listen(self) -> None:
+        try:
+            for _ in ("the body", "the disconnect"):
+                while (message := await self._next()).get("more_body"):
+                    self._wanted.clear()
+                    self._inbox.put_nowait(message)
+                    await self._wanted.wait()
+                self._inbox.put_nowait(message)
+        except Exception as error:
+            self._inbox.put_nowait(error)
+
+    async def _next(self) -> Message:
+        message = await self._receive()
+        if message["type"].endswith(".disconnect"):
+            self._on_disconnect()
+        return message
+
+
+def _on_asyncio() -> bool:
+    try:
+        return asyncio.current_task() is not None
+    except RuntimeError:
+        return False

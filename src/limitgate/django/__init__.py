@@ -1,0 +1,10 @@
+"""Rate limiting for Django: a middleware that `settings.LIMITGATE` configures, and `rate_limit`."""
+
+from limitgate.django import checks, isolation
+from limitgate.django.decorator import rate_limit
+from limitgate.django.middleware import RateLimitMiddleware
+
+__all__ = ["RateLimitMiddleware", "rate_limit"]
+
+checks.register()
+isolation.clear_before_each_test()

@@ -1,0 +1,76 @@
+"""`settings.LIMITGATE`."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from limitgate.door import Door
+from limitgate.errors import PolicyError
+from limitgate.headers import TEXT
+from limitgate.limiter import Limiter
+from limitgate.policy import files, unnamed
+from limitgate.policy.schema import Settings
+
+_FORMS = (
+    'write {"limit": 100, "window": "1m"}, {"policies": [...]}, {"file": "policies.json"}, '
+    'or {"limiter": a Limiter}'
+)
+
+
+def _options() -> dict[str, Any] | None:
+    written = getattr(settings, "LIMITGATE", None)
+    if isinstance(written, str | os.PathLike):
+        return {"file": written}
+    if isinstance(written, Limiter):
+        return {"limiter": written}
+    if written is not None and not isinstance(written, Mapping):
+        raise PolicyError(f"this is a {type(written).__name__}; {_FORMS}")
+    return None if written is None else {str(k).lower(): value for k, value in written.items()}
+
+
+@functools.cache
+def configured_door() -> Door[str] | None:
+    """One for the process, however often Django builds its middleware. `None` if not set."""
+    if (options := _options()) is None:
+        return None
+    hooks = [options.pop(name, None) for name in ("skip", "tier", "on_limited")]
+    limiter = options.pop("limiter", None)
+    if "file" in options:
+        limiter, options = Limiter.from_file(options.pop("file"), **options), {}
+    elif "policies" in options:
+        limiter, options = Limiter(options.pop("policies"), **options), {}
+    return Door.around(None, TEXT, limiter, *hooks, options=options)
+
+
+def required_door() -> Door[str]:
+    if (door := configured_door()) is None:
+        raise PolicyError(f"the middleware needs settings.LIMITGATE; {_FORMS}")
+    return door
+
+
+def checked_settings() -> Settings | None:
+    """What is configured, without opening a store or publishing a file."""
+    if (options := _options()) is None:
+        return None
+    for name in ("skip", "tier", "on_limited", "clock"):
+        options.pop(name, None)
+    if isinstance(limiter := options.get("limiter"), Limiter):
+        return limiter.plan().settings
+    if "file" in options:
+        path = os.fspath(options.pop("file"))
+        return files.parse(files.read_file(path), path, options)
+    if "policies" not in options:
+        fields, options = unnamed.split_options(options)
+        options["policies"] = [unnamed.short_form(fields)]
+    return Settings.read(options)
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **_: Any) -> None:
+    if setting == "LIMITGATE":
+        configured_door.cache_clear()

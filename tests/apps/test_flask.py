@@ -1,0 +1,161 @@
+import functools
+import io
+
+import pytest
+from flask import Blueprint, Flask, abort, g, send_file
+from flask.views import MethodView
+
+from limitgate import Limiter, PolicyError
+from limitgate.flask import rate_limit
+from limitgate.wsgi import RateLimitMiddleware
+
+
+@pytest.fixture
+def app():
+    return Flask(__name__)
+
+
+def statuses(app, *paths, method="GET"):
+    return [
+        app.test_client().open(path, method=method, buffered=True).status_code for path in paths
+    ]
+
+
+async def async_view():
+    return "a"
+
+
+def logged_in(view):
+    @functools.wraps(view)
+    def checked():
+        g.user = "someone"
+        return view()
+
+    return checked
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda: {"a": 1},
+        lambda: ("a", 201, {"X": "1"}),
+        lambda: abort(404),
+        lambda: 1 / 0,
+        async_view,
+    ],
+)
+def test_every_kind_of_answer_is_limited_and_has_the_headers(app, view):
+    app.add_url_rule("/", "search", rate_limit("2/minute")(view))
+    sent = [app.test_client().get("/") for _ in range(3)]
+    assert [each.headers.getlist("X-RateLimit-Remaining") for each in sent] == [["1"], ["0"], ["0"]]
+    assert (sent[2].status_code, sent[2].json["policy"]) == (429, "2/minute search")
+
+
+@pytest.mark.parametrize("order", ["rlk", "rkl", "lrk", "lkr"])
+def test_no_order_of_decorators_switches_the_limit_off(app, order):
+    """From the top: r is the route, l the limit, and k the login that sets the key."""
+    decorators = {
+        "r": app.get("/"),
+        "l": rate_limit("2/minute", key=lambda: g.user),
+        "k": logged_in,
+    }
+    functools.reduce(lambda view, letter: decorators[letter](view), order[::-1], lambda: "a")
+    assert statuses(app, *"///") == [200, 200, 429]
+
+
+def test_a_view_may_also_be_routed_without_its_limit(app):
+    def view():
+        return "a"
+
+    app.add_url_rule("/free", "free", view)
+    app.add_url_rule("/limited", "limited", rate_limit("1/minute")(view))
+    assert statuses(app, "/free", "/free", "/limited", "/limited") == [200, 200, 200, 429]
+
+
+def test_views_are_apart_and_a_blueprint_is_one(app, store):
+    blueprint, limit = Blueprint("api", __name__), rate_limit("1/minute", **store)
+    rate_limit("2/minute", **store)(blueprint)
+    for name in "ab":
+        app.add_url_rule(f"/{name}", name, limit(lambda: "a"))
+        blueprint.add_url_rule(f"/api/{name}", name, lambda: "a")
+    app.register_blueprint(blueprint)
+    assert statuses(app, "/api/a", method="OPTIONS") == [200]
+    assert statuses(app, "/a", "/b", "/a", "/api/a", "/api/b", "/api/a") == [200, 200, 429] * 2
+
+
+def test_a_class_and_its_methods(app):
+    @rate_limit("3/minute")
+    class Items(MethodView):
+        def get(self):
+            return "a"
+
+        @rate_limit("1/minute")
+        async def post(self):
+            return "a"
+
+    app.add_url_rule("/", view_func=Items.as_view("items"))
+    assert statuses(app, "/", "/", method="POST") + statuses(app, *"///") == [
+        200,
+        429,
+        200,
+        200,
+        429,
+    ]
+
+
+def test_under_the_middleware(app, make):
+    app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limiter=(limiter := make("3/minute")))
+    app.get("/")(rate_limit("1/minute")(lambda: "a"))
+    sent = [app.test_client().get("/") for _ in range(5)]
+    assert [each.status_code for each in sent] == [200, 429, 429, 429, 429]
+    assert {tuple(each.headers.getlist("X-RateLimit-Limit")) for each in sent} == {("1",)}
+    assert limiter.peek("127.0.0.1").remaining == 2
+
+
+def test_counted_statuses_and_a_key_from_the_request(app):
+    @app.get("/<int:status>")
+    @rate_limit("1/minute", key=lambda request: request.args["user"], count=401)
+    def login(status):
+        abort(status)
+
+    assert statuses(app, "/404?user=a", "/401?user=a", "/401?user=a", "/401", "/401") == [
+        404,
+        401,
+        429,
+        401,
+        429,
+    ]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda: "a", lambda: iter("ab"), lambda: send_file(io.BytesIO(b"a"), "a/b"), lambda: 1 / 0],
+)
+@pytest.mark.parametrize("debug", [False, True])
+def test_a_slot_is_released_however_the_response_ends(app, view, debug):
+    limiter, app.debug = Limiter("1/minute", algorithm="concurrency"), debug
+    app.add_url_rule("/", "export", rate_limit(limiter=limiter)(view))
+    try:
+        with app.test_client().get("/") as response:
+            assert limiter.peek("127.0.0.1").allowed or response.status_code == 200
+    except ZeroDivisionError:
+        assert debug
+    assert limiter.peek("127.0.0.1")
+
+
+def test_a_stream_keeps_its_slot(app):
+    app.get("/")(rate_limit("1/minute", algorithm="concurrency")(lambda: iter("ab")))
+    with app.test_client().get("/"):
+        assert statuses(app, "/") == [429]
+
+
+def test_a_refusal_raised_in_a_view_is_the_standard_429(app):
+    budget = Limiter("1/hour")
+    app.get("/")(lambda: str(budget.reserve("k").__enter__()))
+    assert statuses(app, "/") == [200]
+    assert app.test_client().get("/").headers["Retry-After"] == "3600"
+
+
+def test_a_decorator_without_a_rate_is_refused():
+    with pytest.raises(PolicyError, match="give a rate"):
+        rate_limit(lambda: "a")
