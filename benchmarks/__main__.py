@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 
-SUITES = ("decisions", "middleware", "routes", "remote", "gate")
+SUITES = ("decisions", "middleware", "routes", "remote", "gate", "replay", "accuracy")
 HEADING = "| | limitgate | Beside | Ratio | Target |\n|---|---|---|---|---|"
 
 

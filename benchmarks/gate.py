@@ -10,6 +10,7 @@ from benchmarks.proxies import Load, Server, servers, wrk
 
 ROUNDS = 3
 VARIED = ("-s", str(Path(__file__).parent / "varied.lua"))
+ASKING = ("X-Forwarded-Method: GET", "X-Forwarded-Uri: /open", "X-Forwarded-For: 203.0.113.7")
 
 
 def medians(contenders: dict[str, Server], *arguments: str, **options: Any) -> dict[str, Load]:
@@ -47,6 +48,10 @@ def run() -> Iterator[Row]:
         ]:
             ours, peer = medians(pair, *arguments, **options).values()
             yield Row(name, shown(ours), shown(peer), ours.per_second / peer.per_second, must, aim)
+
+        judge = {"judge": started["judge"]}
+        [load] = medians(judge, "/", *(word for line in ASKING for word in ("-H", line))).values()
+        yield Row("Forward auth, admitting", shown(load))
 
         direct, *through = medians(
             {"backend": started["backend"], **pair}, "/open", connections=1

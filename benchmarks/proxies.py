@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.gates import Gate, write_policies
-from tests.support.servers import Process, fetch, free_port, need
+from tests.support.nginx import nginx
+from tests.support.servers import fetch, free_port, need
 
 LOAD_CORE, PROXY_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
 POLICIES = [
@@ -40,18 +41,7 @@ class Load(NamedTuple):
 
 @contextlib.contextmanager
 def _nginx(directory: Path, port: int, http: str, core: int) -> Iterator[Server]:
-    temporary = "".join(
-        f"{kind}_temp_path {directory}/{kind};"
-        for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    (config := directory / f"{port}.conf").write_text(
-        f"""{_MODULES} daemon off; master_process off; pid {directory}/{port}.pid;
-        events {{ worker_connections 4096; }}
-        http {{ access_log off; keepalive_requests 100000000; client_max_body_size 0; {temporary}
-        {http}
-        }}"""
-    )
-    with Process(need("nginx"), "-c", config, "-e", "stderr", port=port) as process:
+    with nginx(directory, port, http, _MODULES) as process:
         os.sched_setaffinity(process.pid, {core})
         yield Server(port, process.pid)
 
@@ -72,7 +62,10 @@ def servers() -> Iterator[dict[str, Server]]:
             "backend": stack.enter_context(_nginx(directory, back, site, LOAD_CORE)),
             "peer": stack.enter_context(_nginx(directory, front, lua, PROXY_CORE)),
         }
-        for name, options in {"ours": ("--upstream", f"http://127.0.0.1:{back}")}.items():
+        for name, options in {
+            "ours": ("--upstream", f"http://127.0.0.1:{back}"),
+            "judge": ("--forward-auth",),
+        }.items():
             file = write_policies(directory / f"{name}.json", *POLICIES)
             gate = stack.enter_context(Gate(file, *options, workers=1))
             [worker] = gate.children()

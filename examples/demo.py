@@ -68,6 +68,7 @@ def main():
 Things to try:
 
   curl -i -H 'X-API-Key: mine' http://127.0.0.1:{gate}/api/items
+  open http://127.0.0.1:{admin}/ for live charts
   curl http://127.0.0.1:{admin}/metrics
   edit {file}, then: curl -X POST http://127.0.0.1:{admin}/reload
 """)

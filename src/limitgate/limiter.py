@@ -12,7 +12,7 @@ from limitgate.hold import Hold
 from limitgate.plan import Names, Plan
 from limitgate.policy import unnamed
 from limitgate.policy.schema import Policy, Settings
-from limitgate.reloading import PolicyFile
+from limitgate.reloading import Home, PolicyFile
 from limitgate.request.keys import Key
 from limitgate.stores import choice, operations, siblings
 from limitgate.stores.base import ListOperation
@@ -54,7 +54,10 @@ class Limiter:
     ) -> Self:
         """A limiter that follows a JSON or TOML file. Keyword arguments override its settings."""
         file = PolicyFile(path, settings)
-        return cls.following(file, file.start(), clock, settings.get("store") is not None)
+        limiter = cls.following(file, file.start(), clock, settings.get("store") is not None)
+        if clock is None or settings.get("store"):
+            file.announce(limiter.home)
+        return limiter
 
     @classmethod
     def following(
@@ -79,8 +82,8 @@ class Limiter:
     ) -> None:
         self._plan = plan
         self.file = file
-        self._clock = clock or time.time
-        self._home = {"store": url, "clock": clock}
+        self.home = Home(url, plan.settings.namespace)
+        self._clock = clock
         self.store = choice.open_store(url, plan.settings, file.path if file else None, clock)
 
     def hit(self, key: Key, policy: Names = None, cost: int = 1, tier: object = None) -> Decision:
@@ -139,7 +142,7 @@ class Limiter:
 
     def snapshot(self) -> metrics.Snapshot:
         """The figures of `metrics`, as values."""
-        plan, now = self.plan(), round(self._clock() * 1e6)
+        plan, now = self.plan(), round((self._clock or time.time)() * 1e6)
         failed_reloads = self.file.failed_reloads if self.file else 0
         return metrics.snapshot(plan, self.store, now, plan.version, failed_reloads)
 
@@ -161,7 +164,10 @@ class Limiter:
         """What a route limit under this limiter's middleware takes over: where it counts."""
         settings = self.plan().settings
         names = ("namespace", "on_store_error", "store_timeout", "ipv6_prefix")
-        return {name: getattr(settings, name) or None for name in names} | self._home
+        return {name: getattr(settings, name) or None for name in names} | {
+            "store": self.home.store,
+            "clock": self._clock,
+        }
 
     def _charges(self, key: Key, policy: Names, cost: int, tier: object) -> list[Charge]:
         return self.plan().select(policy).charges(key, cost, tier)

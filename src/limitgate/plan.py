@@ -98,12 +98,18 @@ class Plan:
     """One version of a limiter's settings. A reload makes a new plan and changes none."""
 
     def __init__(
-        self, settings: Settings, scope: str, *, version: int = 1, applies_all: bool = False
+        self,
+        settings: Settings,
+        scope: str,
+        *,
+        version: int = 1,
+        applies_all: bool = False,
+        clients: Clients | None = None,
     ) -> None:
         """`scope` parts this limiter's counters from others in the same store."""
         self.settings = settings
         self.version = version
-        self.clients = Clients(settings)
+        self.clients = clients or Clients(settings)
         self.limits = tuple(self._compile(policy, scope) for policy in settings.policies)
         #: By the `policy=` argument that selects them.
         self.named: dict[Any, Match] = {each.policy.name: Match.of([each]) for each in self.limits}

@@ -1,13 +1,16 @@
 """A policy file, as its running users share it."""
 
+import contextlib
 import os
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from limitgate.errors import Fault, PolicyError, StoreUnavailable
 from limitgate.logs import Notice, log
-from limitgate.policy import files
+from limitgate.policy import advice, files
 from limitgate.policy.schema import Settings
 from limitgate.stores import choice, siblings
 
@@ -16,6 +19,15 @@ if TYPE_CHECKING:
 
 _CHECK_EVERY_S = 1.0
 _FIXED_AT_START = ("store", "capacity")
+
+
+class Home(msgspec.Struct, frozen=True):
+    """Where a file's users count, which code or the environment may have chosen over the file."""
+
+    store: str | None
+    namespace: str
+    #: False for a gate that only decides.
+    sees_responses: bool = True
 
 
 class PolicyFile:
@@ -27,6 +39,7 @@ class PolicyFile:
         self.version = 0
         self._overrides = overrides
         self._text = b""
+        self._home: Home | None = None
         self._check_at = 0.0
         self._log_failure = Notice("The policies of %s stay as they are: %s", every_s=60)
         self._board: Board | None = None
@@ -66,6 +79,17 @@ class PolicyFile:
         self.version, self._text = found
         return self._parse(self._text)
 
+    def home(self) -> Home | None:
+        text = self._board.read_home() if self._board else None
+        return msgspec.json.decode(text, type=Home) if text else None
+
+    def announce(self, home: Home) -> None:
+        """Tell the command line where to look."""
+        self._home = home
+        if self._board:
+            with contextlib.suppress(OSError):  # It then goes by the file and the environment.
+                self._board.write_home(msgspec.json.encode(home))
+
     def reload(self) -> int:
         """Validate the file and publish it. Gives the new version."""
         self._rejoin_if_deleted()
@@ -79,6 +103,8 @@ class PolicyFile:
             ]:
                 problem = "a reload cannot change this; restore it, or restart"
                 raise PolicyError(Fault(name, problem) for name in changed)
+            if (home := self.home()) and not home.sees_responses:
+                advice.check_without_responses(settings)
         except PolicyError:
             if self._board:
                 self._board.count_failed_reload()
@@ -121,6 +147,8 @@ class PolicyFile:
         if self._text and not board.version[0]:
             board.publish(self._text, at_least=self.version, if_changed=True)
         self._board, self._published_version = board, board.version
+        if self._home:
+            self.announce(self._home)
 
     def _rejoin_if_deleted(self) -> bool:
         if self._board is None or self._board.file.is_current():

@@ -88,6 +88,7 @@ def test_two_exports_at_a_time_until_they_end_or_their_clients_leave(saas):
     def start_endless():
         stream = socket.create_connection(("127.0.0.1", saas.port))
         lines = b"Host: x\r\nX-API-Key: pro-key\r\n\r\n"
+        lines = b"Host: x\r\nX-API-Key: pro-key\r\n\r\n"
         stream.sendall(b"GET /api/export?rows=99999 HTTP/1.1\r\n" + lines)
         return stream, int(stream.recv(9999).split()[1])
 
@@ -103,8 +104,8 @@ def test_two_exports_at_a_time_until_they_end_or_their_clients_leave(saas):
 def test_a_page_on_an_allowed_origin_reads_the_429(saas, backend, page):
     in_parallel(300, lambda: fetch(saas.port, "/absent"))
     script = """async (url) => {
-        const response = await fetch(url, {headers: {"X-API-Key": "free-key"}});
-        return [response.status, +response.headers.get("Retry-After"), (await response.json()).policy];
+        const answer = await fetch(url, {headers: {"X-API-Key": "free-key"}});
+        return [answer.status, +answer.headers.get("Retry-After"), (await answer.json()).policy];
     }"""
     page.goto(backend.url)
     status, wait, policy = page.evaluate(script, f"http://127.0.0.1:{saas.port}/api/items")

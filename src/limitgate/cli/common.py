@@ -1,12 +1,49 @@
-"""What several commands share."""
+"""What several commands share: their arguments, and how they print."""
 
-import json
+import math
+from collections.abc import Iterable
 
 import click
+import msgspec
+
+# A unit, the next larger one, its seconds, and how many of it make the larger one.
+_UNITS = (("h", "d", 3600, 24), ("m", "h", 60, 60), ("s", "m", 1, 60))
 
 policy_file = click.argument("file", type=click.Path())
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for other programs.")
 
 
 def print_json(content: object) -> None:
-    click.echo(json.dumps(content, indent=2, allow_nan=False))
+    click.echo(msgspec.json.format(msgspec.json.encode(content)))
+
+
+def harmless(text: object) -> str:
+    """Text that cannot steer a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Numbers stand to the right. Nothing in a cell is markup, and nothing is cut off."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def cell(value: object) -> Text:
+        if isinstance(value, int):
+            return Text(f"{value:,}", justify="right")
+        return Text("" if value is None else harmless(value))
+
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(cell, row))
+    console = Console()
+    Console(width=None if console.is_terminal else 200).print(table)
+
+
+def span(seconds: float) -> str:
+    """A length of time in its two largest units, rounded up."""
+    small, large, size, ratio = next((e for e in _UNITS if seconds >= e[2] * e[3]), _UNITS[-1])
+    many, few = divmod(math.ceil(seconds / size), ratio)
+    return " ".join(f"{n}{unit}" for n, unit in ((many, large), (few, small)) if n) or "0s"

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from limitgate.errors import PolicyError, StoreUnavailable
+from limitgate.request.view import BadRequest
 
-_COMMANDS = ("serve", "check", "reload")
+_COMMANDS = ("serve", "check", "reload", "explain", "show", "reset", "replay", "schema")
 
 
 class _Commands(click.Group):
@@ -30,7 +31,7 @@ class _Commands(click.Group):
         except PolicyError as error:
             click.echo(error, err=True)
             ctx.exit(1)
-        except StoreUnavailable as error:
+        except (StoreUnavailable, BadRequest) as error:
             raise click.ClickException(str(error)) from None
 
 

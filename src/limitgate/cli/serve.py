@@ -40,6 +40,13 @@ def _address(text: str) -> Address | None:
 @click.command(context_settings={"show_default": True})
 @policy_file
 @click.option("--upstream", metavar="URL", help="The backend: http://, https:// or unix:/path.")
+@click.option("--forward-auth", is_flag=True, help="Only decide, for nginx, Caddy or Traefik.")
+@click.option(
+    "--refuse-status",
+    type=click.IntRange(400, 499),
+    default=_DEFAULTS.refuse_status,
+    help="With --forward-auth, the status of a refusal. nginx needs 403.",
+)
 @click.option("--upstream-ca", type=_FILE, help="Certificates to trust for an https backend.")
 @click.option(
     "--listen",
@@ -53,7 +60,7 @@ def _address(text: str) -> Address | None:
     type=_address,
     default=str(_DEFAULTS.admin),
     metavar="ADDRESS",
-    help="For reloads and metrics: a loopback HOST:PORT, unix:/path, or off.",
+    help="For reloads, metrics and the status page: a loopback HOST:PORT, unix:/path, or off.",
 )
 @click.option("--workers", type=click.IntRange(1, 1024), help="[default: one a core]")
 @click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
@@ -68,6 +75,7 @@ def _address(text: str) -> Address | None:
 def serve(
     file: str,
     upstream: str | None,
+    forward_auth: bool,
     upstream_ca: str | None,
     workers: int | None,
     tls_cert: str | None,
@@ -77,15 +85,18 @@ def serve(
     """Run the gate: a reverse proxy that applies the policies in FILE.
 
     \b
-    Example:
+    Examples:
       limitgate serve policies.json --upstream http://127.0.0.1:8000
+      limitgate serve policies.json --forward-auth --refuse-status 403
 
     SIGHUP reloads FILE. SIGTERM lets the requests under way finish, and then stops.
     """
-    if upstream is None:
-        raise click.UsageError("give --upstream URL")
+    if (upstream is not None) == forward_auth:
+        raise click.UsageError("give either --upstream URL or --forward-auth")
+    if options["refuse_status"] != _DEFAULTS.refuse_status and not forward_auth:
+        raise click.UsageError("--refuse-status needs --forward-auth")
     try:
-        backend = Backend.read(upstream, upstream_ca)
+        backend = None if upstream is None else Backend.read(upstream, upstream_ca)
     except (ValueError, ssl.SSLError) as error:
         raise click.BadParameter(str(error), param_hint="--upstream") from None
     tls = _server_tls(tls_cert, tls_key)

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Callable
+from importlib import resources
 from typing import Any
+
+import msgspec
 
 from limitgate.errors import PolicyError, StoreUnavailable
 from limitgate.gate.listening import is_loopback
@@ -10,6 +13,11 @@ from limitgate.limiter import Limiter
 from limitgate.logs import log
 from limitgate.request.view import Request
 from limitgate.responses import Reply
+
+_PAGE_MAY_USE = (
+    b"default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+    b"connect-src 'self'; frame-ancestors 'none'"
+)
 
 
 def reload(limiter: Limiter) -> tuple[int, dict[str, Any]]:
@@ -31,6 +39,8 @@ class Admin:
         self._limiter = limiter
         self._workers = workers
         self._routes: dict[str, tuple[str, Callable[[], Reply[bytes]]]] = {
+            "/": ("GET", self._page),
+            "/status.json": ("GET", self._status),
             "/reload": ("POST", lambda: as_json(*reload(limiter))),
             "/metrics": ("GET", self._metrics),
             "/health": ("GET", self._health),
@@ -51,6 +61,17 @@ class Admin:
             return as_json(403, {"error": "A page from another origin may not do this"})
         reply = handle()
         return Reply(reply.status, reply.headers, b"") if request.method == "HEAD" else reply
+
+    def _page(self) -> Reply[bytes]:
+        page = resources.files(__package__).joinpath("status.html").read_bytes()
+        reply = _reply(200, b"text/html; charset=utf-8", page)
+        reply.headers.append((b"Content-Security-Policy", _PAGE_MAY_USE))
+        return reply
+
+    def _status(self) -> Reply[bytes]:
+        store = "Redis" if self._limiter.store.remote else "memory"
+        more = {"store": store, "workers": self._workers()}
+        return as_json(200, msgspec.to_builtins(self._limiter.snapshot()) | more)
 
     def _metrics(self) -> Reply[bytes]:
         text = self._limiter.metrics().encode()

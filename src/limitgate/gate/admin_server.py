@@ -58,7 +58,7 @@ class AdminServer:
             received += data
             if b"\r\n\r\n" in received or len(received) > MAX_HEAD_BYTES:
                 reply = self._answer(connection, bytes(received))
-                unsent = bytearray(replies.written(reply, b"\r\nConnection: close"))
+                unsent = bytearray(b"\r\nConnection: close\r\n\r\n".join(replies.written(reply)))
                 step = functools.partial(self._write, connection, unsent)
                 self._selector.modify(connection, selectors.EVENT_WRITE, step)
 

@@ -7,15 +7,14 @@ unconsumed. That one rule gives back-pressure for uploads and for pipelined requ
 import asyncio
 import socket
 import struct
+import time
 from typing import TYPE_CHECKING, cast
 
 from limitgate.algorithms import Verdict
-from limitgate.gate import replies
 from limitgate.gate.bodies import Body, body_of
 from limitgate.gate.connection import Connection
 from limitgate.gate.fields import CHUNKED, MAX_HEAD_BYTES, UNDECLARED, BadMessage
 from limitgate.gate.requests import GateRequest, Head, Line, read_head, read_line
-from limitgate.responses import Reply
 from limitgate.ticket import Ticket, slots
 
 if TYPE_CHECKING:
@@ -46,6 +45,8 @@ class ClientConnection(Connection):
         self.busy = False
         self.line: Line = _NO_LINE
         self.head: Head = _NO_HEAD
+        #: The request that is judged, where that is not the one received.
+        self.subject: GateRequest | None = None
         self.keep_alive = False
         self.verdict: Verdict | None = None
         #: Set if the response, or its end, can change the charge.
@@ -165,6 +166,8 @@ class ClientConnection(Connection):
         self.keep_alive, length = head.routing.keep_alive, head.routing.length
         if length > 0 or length == CHUNKED:
             self.body = body_of(length, send_chunks=True)
+        if self.service.access_log is not None:
+            self.began = time.time()
         self.service.serve(self)
 
     def _pass_body(self, body: Body, data: bytes, at: int) -> int:
@@ -180,7 +183,9 @@ class ClientConnection(Connection):
         return end
 
     def request(self) -> GateRequest:
-        return GateRequest((self.line, self.head), self.line.method, self.line.path, self.peer)
+        return self.subject or GateRequest(
+            (self.line, self.head), self.line.method, self.line.path, self.peer
+        )
 
     def become_tunnel(self) -> None:
         self.keep_alive = False
@@ -202,14 +207,16 @@ class ClientConnection(Connection):
             return b"\r\nConnection: close"
         return b"\r\nConnection: keep-alive" if self.line.is_old else b""
 
-    def reply(self, reply: Reply[bytes]) -> None:
+    def answer(self, status: int, head: bytes, body: bytes) -> None:
         """Answer the request in hand without the backend."""
         if self.body is not None:
             routing = self.head.routing
             if routing.expects_continue or not 0 < routing.length <= _MOST_DROPPED_BYTES:
                 self.keep_alive = False
-        self.status = reply.status
-        self.finish(replies.written(reply, self.service.date_line + self.connection_lines()))
+        self.status = status
+        self.finish(
+            b"".join((head, self.service.date_line, self.connection_lines(), b"\r\n\r\n", body))
+        )
 
     def fail(self, status: int, detail: str = "", *, keep_alive: bool = True) -> None:
         """Answer with an error. A response under way is cut short, so that the client knows."""
@@ -220,7 +227,7 @@ class ClientConnection(Connection):
         if not self.busy:
             self.busy, self.began = True, 0.0
         self.keep_alive &= keep_alive
-        self.reply(self.service.error(self, status, detail))
+        self.service.reply(self, self.service.error(self, status, detail))
 
     def finish(self, last_bytes: bytes) -> None:
         """End the response, and go on to the next request."""
@@ -242,7 +249,7 @@ class ClientConnection(Connection):
         if self.ticket is not None:
             self.ticket.start_settling(slots)
         self.busy = False
-        self.upstream = self.ticket = self.verdict = None
+        self.upstream = self.ticket = self.verdict = self.subject = None
 
     def _cut_short(self) -> None:
         self._end_request()

@@ -9,7 +9,8 @@ import stat
 from collections.abc import Iterator
 
 from limitgate.gate.options import Address, StartError
-from limitgate.gate.worker import BACKLOG
+
+BACKLOG = 4096
 
 
 def is_loopback(host: str) -> bool:

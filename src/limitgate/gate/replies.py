@@ -76,7 +76,7 @@ def read_response(head: bytes) -> ResponseHead:
     return ResponseHead(head, framing.status_line + passed, framing)
 
 
-def written(reply: Reply[bytes], more_lines: bytes) -> bytes:
+def written(reply: Reply[bytes]) -> tuple[bytes, bytes]:
+    """A reply's head, to which lines may still be added, and its body."""
     status_line = _STATUS_LINES.get(reply.status) or b"HTTP/1.1 %d " % reply.status
-    block = fields.as_block(reply.headers)
-    return b"%b%b%b\r\n\r\n%b" % (status_line, block, more_lines, reply.body)
+    return status_line + fields.as_block(reply.headers), reply.body

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import time
 from email.utils import formatdate
 
 from limitgate.algorithms import WAIT, Verdict
@@ -33,7 +32,7 @@ class Service:
         #: The time of the last tick. Deadlines are kept against it, so no request needs a timer.
         self.now = 0.0
         self.date_line = b""
-        self._refusals: dict[object, bytes] = {}
+        self._refusals: dict[object, tuple[bytes, bytes]] = {}
 
     def tick(self, now: float) -> None:
         self.now = now
@@ -45,36 +44,43 @@ class Service:
             self.access_log.flush()
 
     def serve(self, client: ClientConnection) -> None:
-        if self.access_log is not None:
-            client.began = time.time()
-        line = client.line
-        verdict = self.door.admit_plain({}, client.peer, line.method, line.path)
-        if verdict is None:
+        self.judge(client, client.peer, client.line.method, client.line.path)
+
+    def judge(self, client: ClientConnection, peer: str, method: str, path: str) -> None:
+        if (verdict := self.door.admit_plain({}, peer, method, path)) is None:
             return self._decide(client, client.request())
         client.verdict = verdict
-        self.refuse(client, verdict) if verdict[WAIT] else self.admit(client)
+        self._refuse(client, verdict) if verdict[WAIT] else self.admit(client)
 
     def admit(self, client: ClientConnection) -> None:
         raise NotImplementedError
 
-    def refuse(self, client: ClientConnection, verdict: Verdict) -> None:
+    def refusal(self, client: ClientConnection, verdict: Verdict) -> Reply[bytes]:
+        return self.door.refusal(client.request(), verdict)
+
+    def outward(self, client: ClientConnection, reply: Reply[bytes]) -> Reply[bytes]:
+        """One of the gate's own replies, as this kind of client needs it."""
+        return reply
+
+    def reply(self, client: ClientConnection, reply: Reply[bytes]) -> None:
+        client.answer(reply.status, *replies.written(self.outward(client, reply)))
+
+    def _refuse(self, client: ClientConnection, verdict: Verdict) -> None:
         """Refusals come in floods, so one that reads like a recent one is not written anew."""
+        if self.door.plan.settings.cors_origins:
+            return self.reply(client, self.refusal(client, verdict))
         rule, wait, remaining, reset, _, _, _, _, _ = verdict
-        line = client.line
-        if (
-            client.body is not None
-            or line.is_old
-            or not client.keep_alive
-            or self.draining
-            or self.door.plan.settings.cors_origins
-        ):
-            return client.reply(self._refusal(client, verdict))
-        looks = rule, -wait // 1_000_000, remaining, -reset // 1_000_000, line.method == "HEAD"
-        if (response := self._refusals.get(looks)) is None:
-            response = replies.written(self._refusal(client, verdict), self.date_line)
-            self._refusals[looks] = response
-        client.status = self.options.refuse_status
-        client.finish(response)
+        looks = (
+            rule,
+            -wait // 1_000_000,
+            remaining,
+            -reset // 1_000_000,
+            client.line.method == "HEAD",
+        )
+        if (written := self._refusals.get(looks)) is None:
+            reply = self.outward(client, self.refusal(client, verdict))
+            written = self._refusals[looks] = replies.written(reply)
+        client.answer(429, written[0], written[1])
 
     def figures(self, theirs: list[tuple[bytes, bytes]], verdict: Verdict | None) -> bytes:
         """The rate limit lines of a response, given the backend's own."""
@@ -85,9 +91,6 @@ class Service:
             return fields.as_block(headers.added_to(theirs, verdict))
         rule, _, remaining, reset, _, _, _, _, _ = verdict
         return headers.template % (rule.size, remaining, seconds_up(reset))
-
-    def _refusal(self, client: ClientConnection, verdict: Verdict) -> Reply[bytes]:
-        return self.door.refusal(client.request(), verdict)
 
     def error(self, client: ClientConnection, status: int, detail: str) -> Reply[bytes]:
         """The gate's own answer to a request that failed, which may have been counted."""
@@ -101,7 +104,7 @@ class Service:
         try:
             ticket = self.door.admit(request, False)
         except ANSWERABLE as fault:
-            return client.reply(self.door.responder.fault(request, fault))
+            return self.reply(client, self.door.responder.fault(request, fault))
         if ticket is None:
             self.admit(client)
         elif ticket.verdicts:
@@ -123,14 +126,14 @@ class Service:
         try:
             ticket.decided(future.result())
         except ANSWERABLE as fault:
-            client.reply(self.door.responder.fault(request, fault))
+            self.reply(client, self.door.responder.fault(request, fault))
         else:
             self._act_on(client, request, ticket)
 
     def _act_on(self, client: ClientConnection, request: GateRequest, ticket: Ticket) -> None:
         client.verdict = ticket.shown
         if ticket.refused:
-            return self.refuse(client, ticket.strictest)
+            return self._refuse(client, ticket.strictest)
         if ticket.match.watched or is_preflight(request):
             client.ticket = ticket
         self.admit(client)
@@ -164,7 +167,7 @@ class Proxy(Service):
         ):
             if hops < 0:
                 status = 200 if line.method == "OPTIONS" else 405
-                return client.reply(Reply(status, [(b"Content-Length", b"0")], b""))
+                return self.reply(client, Reply(status, [(b"Content-Length", b"0")], b""))
             lines += b"\r\nMax-Forwards: %d" % hops
         client.expect_backend()
         self.pool.take().begin(client, b"".join((line.forwarded, lines, head.passed, b"\r\n\r\n")))

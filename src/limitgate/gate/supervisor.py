@@ -11,6 +11,8 @@ import time
 import traceback
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from limitgate.gate import admin
 from limitgate.gate.access_log import open_log
 from limitgate.gate.admin_server import AdminServer
@@ -19,6 +21,7 @@ from limitgate.gate.options import Options, StartError
 from limitgate.gate.worker import run_worker
 from limitgate.limiter import Limiter
 from limitgate.logs import log
+from limitgate.policy import advice, files
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 _WAKE_S = 0.25
@@ -44,7 +47,17 @@ def serve(path: str, options: Options) -> None:
         admin_listener = options.admin and stack.enter_context(
             listening(options.admin, "--admin", mode=0o600)
         )
-        Supervisor(Limiter.from_file(path), options, listener).run(admin_listener)
+        Supervisor(_limiter(path, options), options, listener).run(admin_listener)
+
+
+def _limiter(path: str, options: Options) -> Limiter:
+    settings = files.parse(files.read_file(path), path)
+    if options.backend is None:
+        advice.check_without_responses(settings)
+    limiter = Limiter.from_file(path)
+    if limiter.file is not None and options.backend is None:
+        limiter.file.announce(replace(limiter.home, sees_responses=False))
+    return limiter
 
 
 class Supervisor:

@@ -8,11 +8,12 @@ import time
 import uvloop
 
 from limitgate.gate.client import ClientConnection
+from limitgate.gate.forward_auth import ForwardAuth
+from limitgate.gate.listening import BACKLOG
 from limitgate.gate.options import Options
 from limitgate.gate.service import Proxy
 from limitgate.limiter import Limiter
 
-BACKLOG = 4096
 _TICK_S = 0.1
 
 
@@ -28,7 +29,7 @@ async def _serve(
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     loop.add_reader(lifeline, stopping.set)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    service = Proxy(limiter, options, loop)
+    service = (Proxy if options.backend else ForwardAuth)(limiter, options, loop)
     service.tick(time.monotonic())
     server = await loop.create_server(
         lambda: ClientConnection(service),

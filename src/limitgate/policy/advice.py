@@ -1,9 +1,9 @@
-"""Settings that are valid, and probably not what their writer meant."""
+"""Settings that are valid, and would not do what their writer meant."""
 
 from collections.abc import Callable
 
 from limitgate.errors import Fault
-from limitgate.policy.form import place_of, shown
+from limitgate.policy.form import Faults, place_of, shown
 from limitgate.policy.schema import Policy, Settings
 
 
@@ -23,6 +23,18 @@ def warnings(settings: Settings) -> list[Fault]:
     used = {tier for policy in settings.policies for tier in policy.tiers}
     problem = 'no policy has numbers for this tier; add it to a policy\'s "tiers"'
     return found + [Fault(f"tiers.{place_of(n)}", problem) for n in settings.tiers if n not in used]
+
+
+def check_without_responses(settings: Settings) -> None:
+    """Refuse the policies that cannot work for a gate that only decides."""
+    faults = Faults()
+    problem = "with --forward-auth the gate never sees a response; remove this, or use --upstream"
+    for index, policy in enumerate(settings.policies):
+        needs = {"count": policy.count, "cost_header": policy.cost_header}
+        for field, value in (needs | {"algorithm": policy.algorithm == "concurrency"}).items():
+            if value and not policy.manual:
+                faults.add(f"policies[{index}].{field}", problem)
+    faults.check()
 
 
 def _bounds_an_address(policy: Policy) -> bool:

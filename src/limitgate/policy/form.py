@@ -145,6 +145,12 @@ class Form:
             "additionalProperties": False,
         }
 
+    def changed(self, **valid: object) -> Self:
+        """A copy with other values, which are taken as already checked."""
+        form = type(self).__new__(type(self))
+        vars(form).update(vars(self), **valid)
+        return form
+
     def cross_check(self, faults: Faults) -> None:
         """Report valid fields that contradict each other. Invalid ones hold `None` here."""
 

@@ -101,11 +101,6 @@ class Policy(Form):
     def manual(self) -> bool:
         return isinstance(self.key, tuple) and Source("manual") in self.key
 
-    def renamed(self, name: str) -> "Policy":
-        policy = Policy.__new__(Policy)
-        vars(policy).update(vars(self), name=values.name.read(name))
-        return policy
-
     def numbers(self, tier: Tier | None) -> tuple[int, int]:
         """The limit and the burst for a tier."""
         if tier is None:

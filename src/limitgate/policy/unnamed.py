@@ -47,4 +47,4 @@ def _named(fields: Mapping[str, Any], route: str) -> Policy:
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
         name = f"{Rate(policy.limit, policy.window)} {digest}"
-    return policy.renamed(name)
+    return policy.changed(name=name)

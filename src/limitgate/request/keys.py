@@ -55,6 +55,14 @@ def stand_in(client: Client) -> bytes:
     return _STAND_IN + client.key
 
 
+def is_stand_in(key: bytes) -> bool:
+    return key.startswith(_STAND_IN)
+
+
+def parts_of(key: bytes) -> list[str]:
+    return [part.decode(errors="replace") for part in key.split(_JOINT)]
+
+
 def is_missing(key: object) -> bool:
     """Whether a callable's answer means that the request has no key."""
     return key is None or key == "" or (isinstance(key, tuple) and None in key)

@@ -1,7 +1,8 @@
 """A policy file's current text and version, where all of its running users can see them.
 
 The text follows the mapped page, in two areas that versions use in turn. A version number is
-stored only once its text is whole, so a publisher that is killed changes nothing.
+stored only once its text is whole, so a publisher that is killed changes nothing. A third area
+says where the file's users count.
 """
 
 import errno
@@ -25,6 +26,8 @@ _RING_AT, _RING_SIZE = _VERSION + 3, 240
 
 _PAGE_BYTES = 4096
 _TEXT_HEADER = struct.Struct("qqq")  # version, length, checksum
+_AREA_BYTES = _TEXT_HEADER.size + MAX_FILE_BYTES
+_HOME_AREA = 2
 _LOCK_TIMEOUT_S = 5.0
 
 
@@ -44,11 +47,7 @@ class Board:
     def read(self) -> tuple[int, bytes] | None:
         """The version and its text; `None` if nothing has been published."""
         while version := self._words[_VERSION]:
-            area = self._area(version)
-            header = os.pread(self.file.fd, _TEXT_HEADER.size, area).ljust(_TEXT_HEADER.size, b"\0")
-            found, length, checksum = _TEXT_HEADER.unpack(header)
-            text = os.pread(self.file.fd, min(length, MAX_FILE_BYTES), area + len(header))
-            if found == version and zlib.crc32(text) == checksum:
+            if (text := self._read_area(version % 2, version)) is not None:
                 return version, text
             if version == self._words[_VERSION]:  # Otherwise two publishers overtook this read.
                 raise OSError(errno.EIO, "the published policies are damaged")
@@ -59,11 +58,17 @@ class Board:
             if if_changed and (current := self.read()) and current[1] == text:
                 return current[0]
             version = max(self._words[_VERSION] + 1, at_least)
-            record = _TEXT_HEADER.pack(version, len(text), zlib.crc32(text)) + text
-            if os.pwrite(self.file.fd, record, self._area(version)) != len(record):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._write_area(version % 2, version, text)
             self._words[_VERSION] = version
             return version
+
+    def read_home(self) -> bytes | None:
+        with self._locked():
+            return self._read_area(_HOME_AREA, 1)
+
+    def write_home(self, text: bytes) -> None:
+        with self._locked():
+            self._write_area(_HOME_AREA, 1, text)
 
     def count_failed_reload(self) -> None:
         with self._locked():
@@ -81,8 +86,17 @@ class Board:
         starts = zip(ring[::2], ring[1::2], strict=True)
         return any(found == checksum and pid != os.getpid() for found, pid in starts)
 
-    def _area(self, version: int) -> int:
-        return _PAGE_BYTES + version % 2 * (_TEXT_HEADER.size + MAX_FILE_BYTES)
+    def _read_area(self, area: int, version: int) -> bytes | None:
+        at = _PAGE_BYTES + area * _AREA_BYTES
+        header = os.pread(self.file.fd, _TEXT_HEADER.size, at).ljust(_TEXT_HEADER.size, b"\0")
+        found, length, checksum = _TEXT_HEADER.unpack(header)
+        text = os.pread(self.file.fd, min(length, MAX_FILE_BYTES), at + len(header))
+        return text if found == version and zlib.crc32(text) == checksum else None
+
+    def _write_area(self, area: int, version: int, text: bytes) -> None:
+        record = _TEXT_HEADER.pack(version, len(text), zlib.crc32(text)) + text
+        if os.pwrite(self.file.fd, record, _PAGE_BYTES + area * _AREA_BYTES) != len(record):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""Running access logs through policies, on the logs' own clock."""

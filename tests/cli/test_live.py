@@ -1,0 +1,145 @@
+"""explain, show and reset, on the counters of a running limiter."""
+
+import json
+
+import pytest
+
+from limitgate import Limiter
+from tests.support.doors import PROXY, A, B, WsgiDoor
+from tests.support.gates import cli, write_policies
+from tests.support.servers import free_port
+
+POLICIES = [
+    {"name": "address", "limit": 10},
+    {"name": "api", "limit": 2, "path": "/api", "key": "header:X-Key", "ban": "2h"},
+    {"name": "writes", "methods": "POST", "host": "a.test", "path": "/w"},
+    {"name": "plan", "key": "manual", "tiers": {"pro": {"limit": 9}}},
+    {"name": "login", "key": ["ip", "manual"]},
+    {"name": "total", "limit": 100, "key": "global"},
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    settings = {
+        "trusted_proxies": PROXY,
+        "exempt": "/up",
+        "allow": {"ip": "10.0.0.1"},
+        "deny": {"ip": "10.0.0.2"},
+    }
+    return write_policies(tmp_path / "p.json", *POLICIES, **settings)
+
+
+@pytest.fixture(params=["default", "redis in code"])
+def door(request, file, monkeypatch):
+    """The commands are not told of a store that code chose. They must find it."""
+    monkeypatch.setattr("limitgate.stores.choice.in_test_run", False)
+    settings = {}
+    if request.param != "default":
+        (redis := request.getfixturevalue("shared_redis")).do("FLUSHALL")
+        settings = {"store": redis.url, "namespace": "shop", "store_timeout": 10}
+    door = WsgiDoor(limiter=Limiter.from_file(file, **settings))
+    assert door.statuses(*["/api"] * 3, headers={"X-Key": "k1"}) + door.statuses("/api") == [
+        200,
+        200,
+        429,
+        200,
+    ]
+    return door
+
+
+def as_json(*arguments):
+    done = cli(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def shown(file, *key):
+    counters = as_json("show", file, *key)["counters"]
+    return [(each["policy"], each["used"], each["remaining"], each["state"]) for each in counters]
+
+
+def test_show_and_reset_by_each_kind_of_key(file, door):
+    limiter = door.middleware.limiter
+    limiter.hit(42, "plan", cost=5, tier="pro")
+    limiter.hit(("2001:db8::1", "ann"), "login")
+    assert shown(file, "k1") == [("api", 2, 0, "banned")]
+    assert shown(file, A) == [("address", 3, 7, "ok"), ("api", 1, 1, "ok")]
+    assert shown(file, "42") == [("plan", 5, 0, "limited"), ("plan", 5, 4, "ok")]
+    assert shown(file, "2001:db8::2", "ann") == [("login", 1, 0, "limited")]
+    assert "banned for 2h" in cli("show", file, "k1").stdout
+    assert cli("reset", file, "k1").stdout == "Cleared api: 2 used, banned.\n"
+    assert door.statuses("/api", headers={"X-Key": "k1"}) == [200]
+    assert len(as_json("reset", file, A, "--policy", "address")["cleared"]) == 1
+    assert shown(file, A) == [("api", 1, 1, "ok")]
+    assert shown(file, "global") == [("total", 4, 96, "ok")]
+    assert "no live counter" in cli("show", file, B).stdout
+
+
+def test_explain_tells_why_and_charges_nothing(file, door):
+    request = (
+        "get",
+        "http://b.test/api/x",
+        "--ip",
+        PROXY,
+        "-H",
+        f"X-Forwarded-For: {A}",
+        "-H",
+        "x-key: k1",
+    )
+    found = as_json("explain", file, *request)
+    assert (found["status"], found["client"]) == (429, A)
+    assert found["outcome"] == "Refused with 429 by api: banned for 2h."
+    assert [(each["matches"], each["reason"]) for each in found["policies"]] == [
+        (True, f"address {A}"),
+        (True, "header:x-key"),
+        (False, "the path is not under /w; the method is not POST; the host is not a.test"),
+        *[(False, "only code applies it")] * 2,
+        (True, "global"),
+    ]
+    text = cli("explain", file, "GET", "/api", "--ip", A).stdout
+    assert f"address {A}, as header:x-key is missing" in text
+    assert "7 of 10" in text
+    assert door.middleware.limiter.peek(A, "address").remaining == 7
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"),
+    [
+        (["/up"], "Admitted: the path is exempt."),
+        (["/", "--ip", "10.0.0.1"], "Admitted: the client is on the allow list."),
+        (["/", "--ip", "10.0.0.2"], "Refused with 403: the client is on the deny list."),
+        (
+            ["/api", "-H", "X-Key: a", "-H", "X-Key: b"],
+            "Refused with 400: header:x-key is repeated",
+        ),
+    ],
+)
+def test_explain_with_nothing_running(file, arguments, outcome):
+    assert as_json("explain", file, "GET", *arguments)["outcome"].startswith(outcome)
+
+
+def test_an_edit_that_is_not_loaded_is_neither_used_nor_published(file, door):
+    write_policies(file, {"name": "address", "limit": 99})
+    done = cli("show", file, A, "--json")
+    assert json.loads(done.stdout)["counters"][0]["limit"] == 10
+    assert "reload to apply it" in done.stderr
+    assert door.send()["X-RateLimit-Limit"] == "10"
+
+
+@pytest.mark.parametrize(
+    ("store", "arguments", "code", "message"),
+    [
+        ("memory://", ["k"], 1, "no other process can see"),
+        ("redis://127.0.0.1:PORT", ["k"], 1, "Connection refused"),
+        (None, ["k", "--policy", "p1"], 1, "use one of p0"),
+        (None, ["k", "l", "--policy", "p0"], 2, "another number of parts"),
+    ],
+)
+def test_what_cannot_be_shown_is_an_error(tmp_path, store, arguments, code, message):
+    file = write_policies(
+        tmp_path / "p.json", {}, store=store and store.replace("PORT", str(free_port()))
+    )
+    for command in ("show", "reset"):
+        done = cli(command, file, *arguments)
+        assert (done.returncode, message in done.stderr) == (code, True), done.stderr

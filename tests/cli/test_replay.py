@@ -1,0 +1,146 @@
+import gzip
+import json
+import os
+import random
+from datetime import UTC, datetime
+
+import pytest
+
+from limitgate import Limiter
+from limitgate.testing import FakeClock
+from tests.support.doors import WsgiDoor
+from tests.support.gates import cli, write_policies
+
+START = 1_800_000_000
+POLICIES = [
+    {"limit": 20, "window": 60, "burst": 3},
+    {"limit": 5, "window": 30, "path": "/api", "key": "arg:key", "algorithm": "sliding-window"},
+    {"limit": 2, "window": 20, "path": "/api/b", "algorithm": "token-bucket", "mode": "shadow"},
+    {"limit": 2, "window": 60, "path": "/login", "methods": "POST", "count": 401, "ban": 90},
+]
+
+
+def traffic(count, seed=1):
+    generator, second = random.Random(seed), START
+    peers = ["203.0.113.7"] * 9 + ["2001:db8::1", "2001:db8::2", "198.51.100.9", "198.51.100.66"]
+    targets = [
+        "/",
+        "/health",
+        "/api/a?key=secret-one",
+        "/api/b?key=secret-two",
+        "/api//b",
+        "/login",
+    ]
+    for _ in range(count):
+        second += generator.choice([0, 0, 1, 2])
+        choices = (peers, ["GET", "POST"], targets, [200, 401])
+        yield second, *map(generator.choice, choices)
+
+
+def line(second, peer="203.0.113.7", method="GET", target="/", status=200):
+    when = f"{datetime.fromtimestamp(second, UTC):%d/%b/%Y:%H:%M:%S} +0000"
+    return f'{peer} - - [{when}] "{method} {target} HTTP/1.1" {status} 2\n'
+
+
+def replay(file, *logs, **options):
+    done = cli("replay", file, *logs, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_policies(
+        tmp_path / "p.json", *POLICIES, exempt="/health", deny={"ip": "198.51.100.66"}
+    )
+
+
+def test_the_counts_are_the_middlewares_and_no_live_counter_is_touched(file, runtime_dir):
+    report = replay(file, "-", input="".join(line(*each) for each in traffic(3000)))
+    assert not os.listdir(runtime_dir)
+    door, statuses = (
+        WsgiDoor(limiter=(limiter := Limiter.from_file(file, clock=(clock := FakeClock())))),
+        [],
+    )
+    for clock.now, peer, method, target, status in traffic(3000):
+        statuses.append(door.send(target, method, peer, {"X-Want-Status": str(status)}).status)
+    totals = [report[name] for name in ("requests", "skipped", "allowed", "limited", "rejected")]
+    assert totals == [3000, 0, door.calls, statuses.count(429), statuses.count(403)]
+    for name, outcomes in limiter.snapshot().requests.items():
+        policy = report["policies"][name]
+        assert {outcome: policy[outcome] for outcome in outcomes} == outcomes
+        assert sum(policy["allowed_over_time"]) == outcomes["allowed"]
+        assert (
+            sum(policy["limited_over_time"]) == outcomes["limited"] + outcomes["shadow_limited"] > 0
+        )
+    assert "secret-one" not in json.dumps(report)
+    assert "its key arg:key is not in the log for" in report["notes"][0]
+
+
+def test_order_compression_and_line_ends_change_nothing(file, tmp_path):
+    lines = [line(START + number, *rest) for number, (_, *rest) in enumerate(traffic(2000))]
+    expected = replay(file, "-", input="".join(lines))
+    generator = random.Random(2)
+    shuffled = [
+        text for _, text in sorted((n + generator.uniform(0, 59), t) for n, t in enumerate(lines))
+    ]
+    (odd := tmp_path / "odd").write_bytes(gzip.compress("".join(shuffled[1::2]).encode()))
+    (even := tmp_path / "even").write_bytes(
+        "".join(shuffled[::2]).replace("\n", "\r\n").encode("utf-8-sig")
+    )
+    assert replay(file, odd, even) == expected
+
+
+@pytest.mark.parametrize("algorithm", ["fixed-window", "sliding-window", "token-bucket"])
+def test_the_suggested_limits_spare_the_clients_that_they_say(tmp_path, algorithm):
+    generator = random.Random(3)
+    requests = [
+        (START + generator.randrange(300), f"host-{client}.example")
+        for client in range(1000)
+        for _ in range(int(generator.paretovariate(1.3)))
+    ]
+    log = "".join(line(*each) for each in sorted(requests))
+
+    def result(limit):
+        file = write_policies(
+            tmp_path / "p.json", {"limit": limit, "window": 60, "algorithm": algorithm}
+        )
+        return replay(file, "-", input=log)["policies"]["p0"]
+
+    first = result(1)
+    assert first["clients"] == 1000
+    assert result(first["limit_for_99_9_percent"])["clients_limited"] <= 1
+    assert result(first["limit_for_99_percent"])["clients_limited"] <= 10
+    assert result(first["limit_for_99_percent"] * 3 // 4)["clients_limited"] > 10
+
+
+def test_the_report_reads_well_and_a_log_cannot_steer_the_terminal(tmp_path):
+    file = write_policies(tmp_path / "p.json", {"name": "[bold]api", "key": "header:X-Key"})
+    log = line(START) + "\n\x1b[2Jnonsense\n" + "x" * 300_000 + "\n" + line(START + 1) * 2
+    text = cli("replay", file, "-", input=log).stdout
+    assert (
+        "3 requests from 2027-01-15 08:00:00 to 2027-01-15 08:00:01 UTC:\n1 allowed, 2 limited."
+        in text
+    )
+    assert ["[bold]api", "1", "1", "2", "1", "1", "3", "3"] in map(str.split, text.splitlines())
+    assert ["203.0.113.7", "3", "2"] in map(str.split, text.splitlines())
+    assert "█│ max 2" in text
+    assert "its key header:x-key is not in the log, so the address was counted" in text
+    assert "unreadable lines: 2. The first is - line 3: \\x1b[2Jnonsense" in text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("", "the input is empty"), ("a,b\n", "line 1: a,b")]
+)
+def test_a_log_with_no_readable_line_is_an_error(file, content, cause):
+    done = cli("replay", file, "-", input=content)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert cause in done.stderr
+
+
+def test_a_cut_gzip_is_read_as_far_as_it_goes(file, tmp_path):
+    packed = gzip.compress("".join(line(*each) for each in traffic(5000)).encode())
+    (log := tmp_path / "cut.gz").write_bytes(packed[: len(packed) // 2])
+    report = replay(file, log)
+    assert 2000 < report["requests"] < 3000
+    assert "is damaged" in report["notes"][0]
