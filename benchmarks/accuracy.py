@@ -26,18 +26,23 @@ def compare(times: Iterator[float]) -> str:
     clock = FakeClock()
     limiter = Limiter(f"{LIMIT}/minute", algorithm="sliding-window", clock=clock)
     admitted: collections.deque[float] = collections.deque()
-    total = too_lax = too_strict = peak = 0
+    exact: collections.deque[float] = collections.deque(maxlen=LIMIT)
+    total = too_lax = too_strict = peak = ours = theirs = 0
     for clock.now in times:
         while admitted and admitted[0] <= clock.now - WINDOW_S:
             admitted.popleft()
         fits, allowed = len(admitted) < LIMIT, limiter.hit("k").allowed
         if allowed:
             admitted.append(clock.now)
+        if len(exact) < LIMIT or exact[0] <= clock.now - WINDOW_S:
+            exact.append(clock.now)
+            theirs += 1
+        ours += allowed
         total, peak = total + 1, max(peak, len(admitted))
         too_lax += allowed and not fits
         too_strict += fits and not allowed
     wrong = f"{too_lax / total:.3%} wrongly admitted, {too_strict / total:.3%} wrongly refused"
-    return f"{wrong}; at most {peak} in 60 s"
+    return f"{wrong}; {ours / theirs:.1%} of an exact limiter's total; at most {peak} in 60 s"
 
 
 def worst_case() -> Iterator[float]:

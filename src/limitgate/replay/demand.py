@@ -6,7 +6,7 @@ import math
 
 import msgspec
 
-from limitgate.algorithms import REMAINING, STAMP, WAIT, Rule, State
+from limitgate.algorithms import Rule
 from limitgate.plan import Limit
 from limitgate.request import keys, paths
 from limitgate.request.view import Request
@@ -16,7 +16,9 @@ from limitgate.shortcuts import Memo
 class _Client(msgspec.Struct, gc=False):
     #: The policy with the lowest limit that would have admitted all of this client's requests.
     rule: Rule
-    state: State
+    stamp: int
+    count: int = 0
+    extra: int = 0
     requests: int = 0
     limited: int = 0
     name: str = ""
@@ -38,17 +40,20 @@ class Demand:
 
     def add(self, request: Request, key: bytes, cost: int, now: int, is_limited: bool) -> None:
         if (client := self.clients.get(key)) is None:
-            client = self.clients[key] = _Client(self._rules[1], (now, 0, 0, 0))
+            client = self.clients[key] = _Client(self._rules[1], now)
         client.requests += 1
         if is_limited:
             client.limited += 1
             client.name = client.name or self._name(request, key)
-        rule, (stamp, count, extra, drain) = client.rule, client.state
-        verdict = rule.step(rule, cost, now, stamp, count, extra, drain)
-        if verdict[WAIT]:
-            rule = client.rule = self._rules[rule.size - verdict[REMAINING] + cost]
-            verdict = rule.step(rule, cost, now, *verdict[STAMP:])
-        client.state = verdict[STAMP:]
+        while True:
+            rule = client.rule
+            step = rule.step
+            _, wait, remaining, _, _, client.stamp, client.count, client.extra, _ = step(
+                rule, cost, now, client.stamp, client.count, client.extra, 0
+            )
+            if not wait:
+                return
+            client.rule = self._rules[rule.size - remaining + cost]
 
     def limit_sparing(self, per_mille: int) -> int | None:
         """A limit that this share of the clients would never have met, with no burst."""

@@ -40,7 +40,7 @@ def read_entry(line: str) -> Entry | None:
     try:
         if usual := _USUAL.match(line):
             peer, when, method, target, status, rest = usual.groups()
-            return _times[when], peer, method, target, int(status), ("", rest)
+            return _times[when], peer, method, target, _statuses[status], ("", rest)
         if line.lstrip().startswith("{"):
             return _from_json(msgspec.json.decode(line))
         if common := _COMMON.match(line):
@@ -116,6 +116,7 @@ def _read_midnight(date: tuple[str, str]) -> int:
     return _read_time(f"{year}-{_MONTHS.index(month.lower()) + 1:02}-{day:0>2}T00:00{zone}")
 
 
+_statuses: Memo[str, int] = Memo(int)
 _times: Memo[str, int] = Memo(_read_time)
 _midnights: Memo[tuple[str, str], int] = Memo(_read_midnight)
 

@@ -54,6 +54,8 @@ class Report(msgspec.Struct):
 class _LoggedClients(Clients):
     """A server that looks names up logs them in place of addresses. Each is one client."""
 
+    cached_addresses = 1_000_000
+
     def parse(self, address: str | None) -> Client:
         client = super().parse(address)
         if client.ip or not address or address in ("-", "unix:"):
@@ -100,15 +102,21 @@ class Replay:
         plan = self._plan
         if plan.matcher.heeds_host and not self._has_hosts:
             self._has_hosts = bool(request.host)
+        # No other thread or process knows the table, so it needs no lock.
+        table, demands = self._store.table, self._demands
         try:
             match = plan.match(request)
+            if (limit := match.plain) is not None and not match.watched:
+                key = limit.read_key(request)
+                is_limited = operations.decide_one(table, (limit.rule, key, 1, None), now)[WAIT] > 0
+                self._report.limited += is_limited
+                return demands[limit].add(request, key, 1, now, is_limited)
             if not (charges := plan.charges(match, request)):
                 return
         except (Denied, BadRequest):
             self._report.rejected += 1
             return
-        # No other thread or process knows this table, so it needs no lock.
-        verdicts = operations.decide(self._store.table, charges, now)
+        verdicts = operations.decide(table, charges, now)
         is_refused = not operations.is_admitted(verdicts)
         self._report.limited += is_refused
         true_cost = None
@@ -121,7 +129,7 @@ class Replay:
             _, key, cost, _ = charges[index]
             if true_cost and (true_cost(limit) == 0 or slots(limit) == 0):
                 cost = 0
-            self._demands[limit].add(request, key, cost, now, verdicts[index][WAIT] > 0)
+            demands[limit].add(request, key, cost, now, verdicts[index][WAIT] > 0)
 
     def _totals(self) -> list[tuple[int, int]]:
         counts = (self._outcomes(limit) for limit in self._plan.limits)

@@ -17,7 +17,6 @@ _IPV4 = 1 << 128
 _IPV4_INSIDE = (bytes(10) + b"\xff\xff", b"\x00\x64\xff\x9b" + bytes(8))
 _FORWARDED_FOR = re.compile(r'(?i)(?:^|;)\s*+for="?([^";]*)')
 _LONGEST_ADDRESS = 80
-_CACHED_ADDRESSES = 4096
 
 
 class Networks:
@@ -40,6 +39,8 @@ class Networks:
 
 class Clients:
     """Tells who sent a request, under one set of settings."""
+
+    cached_addresses = 4096
 
     def __init__(self, settings: Settings) -> None:
         self._proxies = Networks(each for each in settings.trusted_proxies if each is not None)
@@ -77,7 +78,7 @@ class Clients:
     def read(self, address: str | None) -> Client:
         """`parse`, and remember the result."""
         client = self.parse(address)
-        if len(self._cache) >= _CACHED_ADDRESSES:
+        if len(self._cache) >= self.cached_addresses:
             self._cache.clear()
         if len(address or "") <= _LONGEST_ADDRESS:
             self._cache[address] = client

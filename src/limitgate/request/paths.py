@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-_UNUSUAL = re.compile(r"[%;\\]|/[/.]")
 _NEVER_EXEMPT = re.compile(r"[%;\\]|//|\.\.")
 _PARAMETERS = re.compile(r";[^/]*")
 _SLASHES = re.compile(r"//+")
@@ -17,7 +16,9 @@ _ENCODED_SLASH = re.compile(r"(?i)%(?=2f|5c)")
 
 def has_one_reading(path: str) -> bool:
     """Whether all servers agree on what a decoded path means, letter case aside."""
-    return path.startswith("/") and not _UNUSUAL.search(path)
+    return path[:1] == "/" and not (
+        "%" in path or ";" in path or "\\" in path or "//" in path or "/." in path
+    )
 
 
 def readings(sent: str, decoded: str) -> set[str]:
