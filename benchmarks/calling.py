@@ -9,6 +9,16 @@ from typing import Any, NamedTuple
 from benchmarks.harness import Batch
 
 SMALL = [("host", "example.test"), ("accept", "*/*")]
+BROWSER = [
+    ("host", "example.test"),
+    ("user-agent", "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/140.0 Safari/537.36"),
+    ("accept", "text/html,application/xhtml+xml,application/xml;q=0.9,image/webp,*/*;q=0.8"),
+    ("accept-encoding", "gzip, deflate, br, zstd"),
+    ("accept-language", "en-US,en;q=0.9"),
+    ("cookie", f"session={'a' * 120}; theme=dark"),
+    ("referer", "https://example.test/"),
+    *((f"sec-fetch-{name}", "same-origin") for name in ("dest", "mode", "site", "user")),
+]
 LOOP = asyncio.new_event_loop()
 
 

@@ -4,12 +4,16 @@ import itertools
 from collections.abc import Iterator
 
 import throttled
+import throttled.asyncio
 
+from benchmarks.calling import LOOP
 from benchmarks.harness import Batch, Row, micros, p99, race
 from limitgate import Limiter
 
 ALGORITHMS = ("fixed-window", "sliding-window", "token-bucket")
 PLENTY = 10**9
+RATE = f"{PLENTY}/minute"
+MANY_KEYS = [f"user-{number * 7919 % 100_000}" for number in range(100_000)]
 
 
 def ours(limiter: Limiter, keys: Iterator[str], allowed: bool = True) -> Batch:
@@ -35,20 +39,82 @@ def theirs(limiter: throttled.Throttled, keys: Iterator[str], allowed: bool = Tr
 def peer(algorithm: str, limit: int, store: object = None) -> throttled.Throttled:
     store = store or throttled.store.MemoryStore(options={"MAX_SIZE": 1_000_000})
     using = algorithm.replace("-", "_")
-    return throttled.Throttled(using=using, quota=throttled.per_min(limit), store=store)
+    return throttled.Throttled(using=using, quota=throttled.per_day(limit), store=store)
+
+
+def row(name: str, first: Batch, second: Batch, *targets: float, at_most: bool = False) -> Row:
+    time = race({"first": first, "second": second})
+    ratio = time["first"] / time["second"] if at_most else time["second"] / time["first"]
+    shown = micros(time["first"], p99(first)), micros(time["second"], p99(second))
+    return Row(name, *shown, ratio, *targets, at_most=at_most)
+
+
+def hits(algorithm: str, keys: list[str], limit: int = PLENTY, **settings: str) -> list[Batch]:
+    limiter, other = (
+        Limiter(f"{limit}/day", algorithm=algorithm, **settings),
+        peer(algorithm, limit),
+    )
+    for key in keys:
+        limiter.hit(key), other.limit(key)
+    return [
+        ours(limiter, itertools.cycle(keys), limit > 1),
+        theirs(other, itertools.cycle(keys), limit > 1),
+    ]
+
+
+def async_hits() -> list[Batch]:
+    limiter = Limiter(RATE)
+    other = throttled.asyncio.Throttled(
+        using="fixed_window", quota=throttled.asyncio.per_min(PLENTY)
+    )
+
+    async def our_calls(size: int) -> None:
+        for _ in range(size):
+            assert (await limiter.ahit("user-42")).remaining
+
+    async def their_calls(size: int) -> None:
+        for _ in range(size):
+            assert (await other.limit("user-42")).state.remaining
+
+    return [
+        lambda size, calls=calls: LOOP.run_until_complete(calls(size))
+        for calls in (our_calls, their_calls)
+    ]
+
+
+def reservations(limiter: Limiter) -> Batch:
+    def batch(size: int) -> None:
+        before = limiter.peek("user-42").remaining
+        for _ in range(size):
+            with limiter.reserve("user-42", cost=100) as hold:
+                hold.settle(1)
+        assert limiter.peek("user-42").remaining == before - size
+
+    return batch
+
+
+def new_keys(capacity: int, already: int) -> Batch:
+    limiter, keys = Limiter("10/day", capacity=capacity), map("flood-{}".format, itertools.count())
+    (batch := ours(limiter, keys))(already)
+    assert limiter.snapshot().evictions == max(0, already - capacity)
+    return batch
 
 
 def run() -> Iterator[Row]:
     for algorithm in ALGORITHMS:
-        limiter = Limiter(f"{PLENTY}/minute", algorithm=algorithm)
-        batches = {
-            "ours": ours(limiter, itertools.repeat("user-42")),
-            "peer": theirs(peer(algorithm, PLENTY), itertools.repeat("user-42")),
-        }
-        time = race(batches)
-        shown = [micros(time[name], p99(batch)) for name, batch in batches.items()]
-        yield Row(f"`hit`, {algorithm}, one key", *shown, time["peer"] / time["ours"], 2, 3)
-
-    table = limiter.store.table
+        yield row(f"`hit`, {algorithm}, one key", *hits(algorithm, ["user-42"]), 2, 3)
+    for algorithm in ALGORITHMS:
+        yield row(
+            f"`hit`, {algorithm}, 100,000 keys",
+            *hits(algorithm, MANY_KEYS, store=f"shm://{algorithm}"),
+        )
+    yield row("`hit`, refused", *hits("fixed-window", ["user-42"], limit=1))
+    yield row("`hit`, `memory://`", *hits("fixed-window", ["user-42"], store="memory://"))
+    yield row("`ahit`", *async_hits())
+    batch = reservations(Limiter(f"{PLENTY}/day"))
+    yield Row("`reserve` and `settle`", micros(race({"": batch})[""]))
+    full, empty = new_keys(250_001, 300_000), new_keys(1_000_000, 1)
+    yield row("A new key on a full table, against an empty one", full, empty, 3, 1.5, at_most=True)
+    table = Limiter(RATE).store.table
     size = len(table.memory) / table.capacity
     yield Row("Memory for a counter", f"{size:.1f} bytes", "64 bytes", size / 64, 1, at_most=True)

@@ -1,6 +1,7 @@
 """Interleaved timing, and the table of ratios."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -9,8 +10,9 @@ from dataclasses import dataclass
 #: Does its operation this many times, and asserts that the answers were right.
 Batch = Callable[[int], object]
 
-ROUNDS = 21
+ROUNDS = 41
 BATCH_S = 0.015
+_SHUFFLER = random.Random(1)
 
 
 @dataclass
@@ -49,9 +51,11 @@ def rounds(batches: dict[str, Batch], least: int = 20) -> dict[str, list[float]]
         sizes[name] = max(least, int(BATCH_S * least / _seconds(batch, least)))
     times: dict[str, list[float]] = {name: [] for name in batches}
     gc.collect()
+    order = list(batches)
     for _ in range(ROUNDS):
-        for name, batch in batches.items():
-            times[name].append(_seconds(batch, sizes[name]) / sizes[name] * 1e6)
+        _SHUFFLER.shuffle(order)  # Some peers leave a timer running, which slows whoever is next.
+        for name in order:
+            times[name].append(_seconds(batches[name], sizes[name]) / sizes[name] * 1e6)
     return times
 
 

@@ -1,4 +1,7 @@
-"""What each middleware adds to a real app, headers on, beside slowapi's and Flask-Limiter."""
+"""What each middleware adds to a real app, headers on, beside slowapi's and Flask-Limiter.
+
+The p99 is that of the whole request.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +17,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from benchmarks import calling
-from benchmarks.harness import Row, added, micros
+from benchmarks.calling import BROWSER, Visit
+from benchmarks.harness import Row, added, micros, p99
 from limitgate import asgi, wsgi
 
 PLENTY = 10**9
@@ -52,7 +56,7 @@ def asgi_apps(make: Any, **options: Any) -> dict[str, Any]:
     limits = [f"{PLENTY}/minute"]
     peer.state.limiter = slowapi.Limiter(get_remote_address, limits, headers_enabled=True)
     peer.add_middleware(SlowAPIASGIMiddleware)
-    ours = asgi.RateLimitMiddleware(bare, **options or {"limit": PLENTY})
+    ours = asgi.RateLimitMiddleware(bare, limit=PLENTY, **options)
     return {"bare": bare, "ours": ours, "peer": peer}
 
 
@@ -65,17 +69,33 @@ def wsgi_apps(make: Any, **options: Any) -> dict[str, Any]:
         headers_enabled=True,
         storage_uri="memory://",
     )
-    ours = wsgi.RateLimitMiddleware(bare.wsgi_app, **options or {"limit": PLENTY})
+    ours = wsgi.RateLimitMiddleware(bare.wsgi_app, limit=PLENTY, **options)
     return {"bare": bare.wsgi_app, "ours": ours, "peer": peer.wsgi_app}
 
 
+def varied() -> Iterator[tuple[str, list[Visit], dict[str, Any]]]:
+    """The peers count by address throughout, which is their cheapest way."""
+    numbers = range(30_000)
+    yield "IPv6 clients that never repeat", [Visit(peer=f"2001:db8:{n:x}::1") for n in numbers], {}
+    chains = [[*BROWSER, ("x-forwarded-for", f"198.18.{n // 256}.{n % 256}")] for n in numbers]
+    visits = [Visit(peer="10.0.0.1", headers=headers) for headers in chains]
+    yield "forwarded browsers that never repeat", visits, {"trusted_proxies": "10.0.0.0/8"}
+    visits = [Visit(headers=[*BROWSER, ("x-api-key", f"key-{n % 1000}")]) for n in numbers]
+    yield "browsers with 1,000 API keys", visits, {"key": "header:X-API-Key"}
+
+
+def row(name: str, apps: dict[str, Any], call: Any, visits: list[Visit], *targets: float) -> Row:
+    batches = {who: call(app, visits, limited=who != "bare") for who, app in apps.items()}
+    cost, tails = added(batches), {who: p99(batches[who]) for who in ("ours", "peer")}
+    shown = (micros(cost[who], tails[who]) for who in ("ours", "peer"))
+    return Row(name, *shown, cost["peer"] / cost["ours"], *targets)
+
+
 def run() -> Iterator[Row]:
-    for name, apps, call, must, aim in [
-        ("ASGI, FastAPI with 20 routes", asgi_apps(fastapi_app), calling.asgi, 10, 15),
-        ("ASGI, Starlette with one route", asgi_apps(starlette_app), calling.asgi, 10, 15),
-        ("WSGI, Flask", wsgi_apps(flask_app), calling.wsgi, 12, 25),
-    ]:
-        cost = added({who: call(app, limited=who != "bare") for who, app in apps.items()})
-        yield Row(
-            name, micros(cost["ours"]), micros(cost["peer"]), cost["peer"] / cost["ours"], must, aim
-        )
+    one = calling.ONE_CLIENT
+    yield row("ASGI, FastAPI with 20 routes", asgi_apps(fastapi_app), calling.asgi, one, 10, 15)
+    yield row("ASGI, Starlette with one route", asgi_apps(starlette_app), calling.asgi, one, 10, 15)
+    yield row("WSGI, Flask", wsgi_apps(flask_app), calling.wsgi, one, 12, 25)
+    for name, visits, options in varied():
+        yield row(f"ASGI, FastAPI, {name}", asgi_apps(fastapi_app, **options), calling.asgi, visits)
+        yield row(f"WSGI, Flask, {name}", wsgi_apps(flask_app, **options), calling.wsgi, visits)

@@ -59,21 +59,21 @@ def fixed_window(
     rule: Rule, cost: int, now: int, start: int, count: int, extra: int, drain: int
 ) -> Verdict:
     limit, window = rule.limit, rule.window_us
-    if drain < limit:
-        drain = limit
     end = start + window
-    if not start <= now < end:
+    if now >= end or now < start:
         passed = max(0, (now - start) // window)
-        count = max(0, count - passed * drain)
+        count = max(0, count - passed * max(drain, limit))
         start = start + passed * window if count and passed else now
         end = start + window
     total = count + cost
     room = rule.size - total
     if room >= 0:
-        reset = end if 0 < total <= limit else start + -(-total // limit) * window
+        reset = end if total and total <= limit else start + -(-total // limit) * window
         return rule, 0, room, reset, now, start, total, 0, limit
+    if drain < limit:
+        drain = limit
     wait = NEVER if cost > rule.size else start - room // drain * window - now
-    reset = start + -(-count // drain) * window
+    reset = end if 0 < count <= drain else start + -(-count // drain) * window
     room += cost
     return rule, wait, room if room > 0 else 0, reset, now, start, count, 0, drain
 
@@ -118,12 +118,11 @@ def token_bucket(
         drain = limit
     if refill >= window:  # A reload shortened the window.
         refill = 0
-    if now > stamp:
-        refill += (now - stamp) * drain
+    if now > stamp and (refill := refill + (now - stamp) * drain) >= window:
         count -= refill // window
         refill %= window
-        if count <= 0:
-            count = refill = 0
+    if count <= 0:
+        count = refill = 0
     total = count + cost
     room = rule.size - total
     if room >= 0:

@@ -97,11 +97,11 @@ class Door(Generic[AnyStr]):
             return None
         if (known := self.shortcuts) is None:
             return None
-        try:
-            limit = known.limits[(method, path) if known.heeds_path else method]
-        except LookupError:
+        route = (method, path) if known.heeds_path else method
+        limit = known.limits.get(route) or known.limit_of(route)
+        if limit is False or TICKET in raw:
             return None
-        if limit is None or (key := known.keys[peer]) is None or TICKET in raw:
+        if (key := known.keys.get(peer) or known.key_of(peer)) is False:
             return None
         charge = limit.rule, key, 1, None
         verdict = self._store.run(decide_one, charge)
@@ -120,7 +120,11 @@ class Door(Generic[AnyStr]):
         match = plan.match(request)
         if not match.limits or (self._skip is not None and request.ask(self._skip)):
             return None
-        ticket = Ticket(self._store, match, plan.charges(match, request, self._tier), [])
+        if (limit := match.plain) is not None:
+            read_key = limit.read_key
+            ticket = Ticket(self._store, match, [(limit.rule, read_key(request), 1, None)], [])
+        else:
+            ticket = Ticket(self._store, match, plan.charges(match, request, self._tier), [])
         if may_wait or not self._store.remote:
             ticket.decide()
         return ticket

@@ -151,7 +151,7 @@ class RouteLimit:
             return None
         own, match = plain
         door = raw[ROUTE_DOOR] = enclosing_door(raw) or own
-        if door.shortcuts is None or (key := door.shortcuts.keys[peer]) is None:
+        if door.shortcuts is None or (key := door.shortcuts.key_of(peer)) is False:
             return None
         ticket = Ticket(own.limiter.store, match, [(match.limits[0].rule, key, 1, None)], [])
         ticket.decide()

@@ -1,42 +1,29 @@
 """Finds the one charge of a request from its peer, method and path alone, where those settle it."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal
 
+from limitgate.memo import remember
 from limitgate.plan import Limit, Plan
 
-Question = TypeVar("Question")
-Answer = TypeVar("Answer")
+#: A method, with a path if the plan heeds it.
+Route = str | tuple[str, str]
 
-_MOST_REMEMBERED = 4096
-_LONGEST_PATH = 256
-
-
-class Memo(dict[Question, Answer]):
-    """Remembers a bounded number of a function's answers."""
-
-    def __init__(self, answer: Callable[[Question], Answer]) -> None:
-        self._answer = answer
-
-    def __missing__(self, question: Question) -> Answer:
-        if len(self) >= _MOST_REMEMBERED:
-            self.clear()
-        answer = self[question] = self._answer(question)
-        return answer
+_LONGEST_ROUTE = 256
 
 
 class Shortcuts:
-    """`None` from either memo means that the whole request must be read.
+    """`False` for a peer or a route means that the whole request must be read.
 
-    They hold what one plan says and no counts, so they cannot go stale.
+    The caches hold what one plan says and no counts, so they cannot go stale.
     """
+
+    __slots__ = ("_plan", "heeds_path", "keys", "limits")
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.heeds_path = plan.matcher.heeds_path
-        self.keys: Memo[str | None, bytes | None] = Memo(self._key_of)
-        #: By method, and by path too if the plan heeds it.
-        self.limits: Memo[str | tuple[str, str], Limit | None] = Memo(self._limit_of)
+        self.keys: dict[str | None, bytes | Literal[False]] = {}
+        self.limits: dict[Route, Limit | Literal[False]] = {}
 
     @staticmethod
     def suit(plan: Plan) -> bool:
@@ -48,15 +35,23 @@ class Shortcuts:
             and not any(each and each.values for each in lists)
         )
 
-    def _key_of(self, peer: str | None) -> bytes | None:
-        client = self._plan.clients.parse(peer)
-        return None if client.trusted or not client.ip or self._plan.lists(client) else client.key
+    def key_of(self, peer: str | None) -> bytes | Literal[False]:
+        if (known := self.keys.get(peer)) is not None:
+            return known
+        plan = self._plan
+        client = plan.clients.parse(peer)
+        if client.trusted or not client.ip or (plan.has_lists and plan.lists(client)):
+            return remember(self.keys, peer, False)
+        return remember(self.keys, peer, client.key)
 
-    def _limit_of(self, route: str | tuple[str, str]) -> Limit | None:
+    def limit_of(self, route: Route) -> Limit | Literal[False]:
+        if (known := self.limits.get(route)) is not None:
+            return known
         method, path = (route, "/") if isinstance(route, str) else route
-        if len(method) + len(path) > _LONGEST_PATH or not path.isascii():
-            raise LookupError  # Too long to remember, or in an encoding that only its door knows.
+        # Only the door knows how the rest of a path is encoded.
+        if len(method) + len(path) > _LONGEST_ROUTE or not path.isascii() or method == "OPTIONS":
+            return False
         match = self._plan.matcher.match_plain(method, path)
-        if match is None or match.watched or method == "OPTIONS":
-            return None
-        return match.plain if match.plain and match.plain.by_address else None
+        if match and match.plain and match.plain.by_address and not match.watched:
+            return remember(self.limits, route, match.plain)
+        return remember(self.limits, route, False)

@@ -176,8 +176,10 @@ class Ticket(msgspec.Struct, eq=False):
             self._show(future.result())
 
     def _show(self, corrected: list[Verdict]) -> None:
-        by_rule = {verdict[RULE]: verdict for verdict in corrected}
-        self.verdicts = [by_rule.get(verdict[RULE], verdict) for verdict in self.verdicts]
+        if len(corrected) < len(self.verdicts):
+            by_rule = {verdict[RULE]: verdict for verdict in corrected}
+            corrected = [by_rule.get(verdict[RULE], verdict) for verdict in self.verdicts]
+        self.verdicts = corrected
         if self.shown is not None:
             self.shown = strictest(self.verdicts)
 

@@ -30,12 +30,13 @@ class AsgiRequest(Request):
         return below(self.raw.get("root_path", ""), sent.partition(b"?")[0].decode("latin-1"))
 
     def lines(self, name: str) -> list[str]:
-        wanted, lines = name.encode(), []
-        size = len(wanted)
-        for found, value in self.raw.get("headers", ()):
-            if len(found) == size and found.lower() == wanted:
-                lines.append(value.decode("latin-1").strip(" \t"))
-        return lines
+        headers, wanted = self.raw.get("headers", ()), name.encode()
+        by_name = dict(headers)
+        if len(by_name) == len(headers) and b"".join(by_name).islower():  # As it nearly always is.
+            return [by_name[wanted].decode("latin-1").strip(" \t")] if wanted in by_name else []
+        return [
+            value.decode("latin-1").strip(" \t") for key, value in headers if key.lower() == wanted
+        ]
 
 
 def read_scope(scope: Scope) -> AsgiRequest:

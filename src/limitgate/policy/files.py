@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +48,8 @@ def _json(document: bytes) -> Any:
 
 
 def _toml(document: bytes) -> Any:
+    import tomllib
+
     if _LONG_DOTTED_KEY.search(document):
         raise RecursionError
     return tomllib.loads(document.decode("utf-8-sig"))

@@ -7,10 +7,10 @@ import math
 import msgspec
 
 from limitgate.algorithms import Rule
+from limitgate.memo import Memo
 from limitgate.plan import Limit
 from limitgate.request import keys, paths
 from limitgate.request.view import Request
-from limitgate.shortcuts import Memo
 
 
 class _Client(msgspec.Struct, gc=False):

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import msgspec
 
+from limitgate.memo import Memo
 from limitgate.request.view import Request
-from limitgate.shortcuts import Memo
 
 #: When in microseconds, the peer, the method, the target, the status, and the rest: for a JSON
 #: line its object, and for another its virtual host and what follows its status.

@@ -20,6 +20,7 @@ MAX_KEY_BYTES = 16_384
 _SURELY_SHORT = MAX_KEY_BYTES // 4
 _STAND_IN = b"\xfe"
 _JOINT = b"\xff"
+_client_key: Callable[[Request], bytes] = attrgetter("client.key")
 _LIKE_IPV6 = re.compile(rb"\[?[0-9A-Fa-f]*+:[0-9A-Fa-f]*+:")
 
 
@@ -73,26 +74,24 @@ def values_of(request: Request, source: Source) -> list[str]:
     return request.lines(source.name) if source.kind == "header" else request.args(source.name)
 
 
-def _only_value(request: Request, source: Source) -> str | None:
-    values = values_of(request, source)
-    if len(values) > 1 and len(set(values)) > 1:
-        raise BadRequest(f"{source} is repeated with different values")
-    return values[0] if values else None
-
-
 def _part_reader(source: Source) -> Callable[[Request], bytes | None]:
-    def sent(request: Request) -> bytes | None:
-        cookie = source.kind == "cookie"
-        value = request.cookie(source.name) if cookie else _only_value(request, source)
-        return encode(value) if value else None
+    """Gives `None` for a request that lacks this part of a key."""
+    kind, name = source
 
-    if source.kind == "ip":
-        return attrgetter("client.key")
-    if source.kind == "path":
-        return lambda request: encode(paths.canonical(request.path))
-    if source.kind == "global":
-        return lambda request: b""
-    return sent if source.name else attrgetter("given_key")
+    def sent(request: Request) -> bytes | None:
+        values = request.lines(name) if kind == "header" else request.args(name)
+        if len(values) > 1 and len(set(values)) > 1:
+            raise BadRequest(f"{source} is repeated with different values")
+        return encode(values[0]) if values and values[0] else None
+
+    readers: dict[str, Callable[[Request], bytes | None]] = {
+        "ip": _client_key,
+        "path": lambda request: encode(paths.canonical(request.path)),
+        "global": lambda request: b"",
+        "manual": attrgetter("given_key"),
+        "cookie": lambda request: encode(value) if (value := request.cookie(name)) else None,
+    }
+    return readers.get(kind, sent)
 
 
 def reader(key: tuple[Source, ...] | Function) -> Callable[[Request], bytes]:
@@ -102,17 +101,15 @@ def reader(key: tuple[Source, ...] | Function) -> Callable[[Request], bytes]:
             stand_in(request.client) if is_missing(found := request.ask(key)) else encode(found)
         )
     if key == (Source("ip"),):
-        return attrgetter("client.key")
+        return _client_key
     readers = [_part_reader(source) for source in key]
 
-    def read(request: Request) -> bytes:
-        parts = []
-        for read_part in readers:
-            if (part := read_part(request)) is not None:
-                parts.append(part)
-        return _JOINT.join(parts) if len(parts) == len(readers) else stand_in(request.client)
+    def combined(request: Request) -> bytes | None:
+        parts = [part for read_part in readers if (part := read_part(request)) is not None]
+        return _JOINT.join(parts) if len(parts) == len(readers) else None
 
-    return read
+    read = combined if len(readers) > 1 else readers[0]
+    return lambda request: stand_in(request.client) if (found := read(request)) is None else found
 
 
 def encoder(key: tuple[Source, ...] | Function, clients: Clients) -> Callable[[object], bytes]:

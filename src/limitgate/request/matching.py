@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from limitgate.memo import remember
 from limitgate.policy.http import COMMON_METHODS
 from limitgate.policy.schema import Policy
 from limitgate.request import paths
@@ -10,7 +11,6 @@ from limitgate.request.view import Request
 
 Match = TypeVar("Match")
 
-_CACHED_PATHS = 4096
 _LONGEST_CACHED_PATH = 256
 
 
@@ -133,7 +133,5 @@ class Matcher(Generic[Match]):
             union.policies = [position for each in found for position in each.inherited()]
             return union
         if len(path) <= _LONGEST_CACHED_PATH:
-            if len(self._cache) >= _CACHED_PATHS:
-                self._cache.clear()
-            self._cache[path] = prefix
+            remember(self._cache, path, prefix)
         return prefix

@@ -54,7 +54,7 @@ class SharedFile(Region):
 
     def _make_lock(self) -> locks.Lock:
         if self._has_mutex:
-            return locks.Mutex(self.memory, MUTEX_AT)
+            return locks.Mutex(self.memory, MUTEX_AT, is_shared=True)
         return locks.FileLock(f"{self.path}.lock")
 
     def is_current(self) -> bool:

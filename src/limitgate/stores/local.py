@@ -40,7 +40,6 @@ class LocalStore:
         self._capacity = capacity
         self._timeout_s = timeout_s
         self._clock = clock
-        self._stalled = False
         self._stand_in: LocalStore | None = None
         self._log_eviction = Notice(
             "The table is full, and %d live counters have been dropped so far, those that had used "
@@ -55,7 +54,7 @@ class LocalStore:
         self._log_no_move = Notice(
             "The counters' file was deleted, and new workers will not find it: %s", every_s=60
         )
-        self.table = self._open(None)
+        self._use(self._open(None))
         if sharing is None:
             _private_stores.add(self)
 
@@ -71,20 +70,17 @@ class LocalStore:
 
     def run(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
         """Do an operation with the table's lock held, at the time read under that lock."""
-        table = self.table
-        lock = table.region.lock
-        acquire, release, clock = lock.acquire, lock.release, self._clock
+        table, acquire, release, clock = self._bound
         try:
             # Taken inside `try`, or a signal handler that raises just then would leave it held.
             if (status := acquire()) and not self._wait(table, status):
                 release = int  # The holder may be this very thread, interrupted by a signal.
                 return self._run_alone(operation, argument)
-            self._stalled = False
             now = clock() // 1000
             if now < table.words[CHECK_AT]:
                 return operation(table, argument, now)
         except BaseException:
-            lock.mend()
+            table.region.lock.mend()
             raise
         finally:
             release()
@@ -94,10 +90,21 @@ class LocalStore:
         self._check_file(table, now)
         return self.run(operation, argument)
 
+    def _use(self, table: Table) -> None:
+        self.table, lock, self._stalled = table, table.region.lock, False
+        self._bound = table, lock.acquire, lock.release, self._clock
+
     def _run_alone(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
         if self._stand_in is None:
             self._stand_in = LocalStore(None, self._capacity, self._timeout_s, self._clock)
         return self._stand_in.run(operation, divert(self._stand_in, argument))
+
+    def _acquire_after_stall(self) -> int:
+        """Until the lock is had again, nobody waits for it."""
+        status = self.table.region.lock.acquire()
+        if status in (0, locks.INHERITED):
+            self._use(self.table)
+        return status
 
     def _wait(self, table: Table, status: int) -> bool:
         lock = table.region.lock
@@ -108,6 +115,7 @@ class LocalStore:
             lock.mend()
         elif status:
             self._stalled = True
+            self._bound = table, self._acquire_after_stall, lock.release, self._clock
             self._log_stall(self._timeout_s)
             return False
         return True
@@ -120,7 +128,7 @@ class LocalStore:
         """
         if not table.region.is_current():
             try:
-                self.table = self._open(table)
+                self._use(self._open(table))
             except StoreUnavailable as error:
                 self._log_no_move(error)
             table = self.table
@@ -154,7 +162,7 @@ def clear_private_stores() -> None:
     """Empty every table that belongs to this process alone."""
     for store in list(_private_stores):
         if store.table.bound:
-            store.table = store._open(None)
+            store._use(store._open(None))
 
 
 def leave_shared_memory() -> None:

@@ -36,6 +36,9 @@ class Lock(Protocol):
     #: Declares that what a dead holder left is in order again.
     mend: Callable[[], object]
 
+    def after_fork(self) -> None:
+        """A child has none of its parent's other threads, and must not share its `flock`."""
+
 
 def wait_for(lock: Lock, timeout_s: float) -> int:
     """Keep trying a busy lock. Gives the last answer of `acquire`."""
@@ -53,14 +56,19 @@ def wait_for(lock: Lock, timeout_s: float) -> int:
 class Mutex:
     """A robust pthread mutex inside a mapping: the kernel frees it when its holder dies."""
 
-    def __init__(self, memory: mmap.mmap, offset: int) -> None:
+    def __init__(self, memory: mmap.mmap, offset: int, *, is_shared: bool = False) -> None:
         assert _libc is not None
+        self._is_shared = is_shared
         self._mutex = ctypes.byref((ctypes.c_char * MUTEX_BYTES).from_buffer(memory, offset))
         # These run no Python code, so no signal handler can raise between a call and its effect.
         self.acquire: Callable[[], int] = partial(_libc.pthread_mutex_trylock, self._mutex)
         _libc.pthread_mutex_unlock.restype = None
         self.release: Callable[[], object] = partial(_libc.pthread_mutex_unlock, self._mutex)
         self.mend: Callable[[], object] = partial(_libc.pthread_mutex_consistent, self._mutex)
+
+    def after_fork(self) -> None:
+        if not self._is_shared:
+            self.renew()
 
     def renew(self) -> bool:
         """Make the mutex new and free. Tells whether this system supports it."""
@@ -88,6 +96,9 @@ class ThreadLock:
         self.acquire: Callable[[], int] = self._acquire
         self.release: Callable[[], object] = self._release
         self.mend: Callable[[], object] = int
+
+    def after_fork(self) -> None:
+        self._lock, self._holder = threading.Lock(), 0
 
     def _acquire(self) -> int:
         thread = threading.get_ident()
@@ -122,8 +133,14 @@ class FileLock(ThreadLock):
         super().__init__()
         assert _libc is not None
         self._flock = _libc.flock
-        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._open = partial(os.open, path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self._fd = self._open()
         weakref.finalize(self, os.close, self._fd).atexit = False
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        os.dup2(own := self._open(), self._fd, inheritable=False)
+        os.close(own)
 
     def _enter(self) -> int:
         if self._flock(self._fd, _FLOCK_TRY):

@@ -32,7 +32,7 @@ def decide(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     *others, last = charges
     verdicts = [decide_one(table, charge, now, False) for charge in others]
     verdicts.append(decide_one(table, last, now, admitted := is_admitted(verdicts)))
-    if admitted and is_admitted(verdicts):
+    if admitted and is_admitted(verdicts[-1:]):
         for index, charge in enumerate(others):
             if not verdicts[index][WAIT]:
                 verdicts[index] = decide_one(table, charge, now)
@@ -56,9 +56,10 @@ def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) ->
     tag = xxh3_64_intdigest(key, seed)
     at = table.heads[tag % table.capacity]
     found, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
-    if found != tag and (at := at and table.find(tag)):
+    if found != tag and at:
+        at = table.find(tag)
         _, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
-    if not at or expires <= now:
+    if expires <= now:
         stamp, count, extra, drain = now, 0, 0, 0
 
     if rule.ban_us:
@@ -66,7 +67,8 @@ def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) ->
         verdict, ban_end = algorithms.step_with_ban(rule, cost, now, state, ban_end)
         if ban_end:
             _put(table, tag ^ _BAN, now, (0, 0, 0, 0), ban_end, BLOCKED)
-            at = table.find(tag)
+            if not (at := table.find(tag)):  # The ban has taken its place.
+                expires = 0
     else:
         step = rule.step
         verdict = step(rule, cost, now, stamp, count, extra, drain)
@@ -74,15 +76,15 @@ def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) ->
     _, wait, remaining, reset, _, new_stamp, count, new_extra, new_drain = verdict
     if wait:
         tally += SHADOW_LIMITED if rule.shadow else LIMITED
-        share = BLOCKED
+        room = BLOCKED
         if reset > NEVER:
             reset = NEVER
     elif charging:
-        share = 1.0 - remaining / rule.size
+        room = remaining / rule.size
     else:
         return verdict
     table.words[tally] += 1
-    if reset == expires and at and new_stamp == stamp and new_drain == drain and new_extra == extra:
+    if reset == expires and new_stamp == stamp and new_drain == drain:  # So only `count` has moved.
         table.counts[at] = count
     elif reset > now:
         at = at or table.insert(tag, now)
@@ -90,7 +92,7 @@ def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) ->
     else:
         table.forget(tag)
         return verdict
-    table.shares[at] = share
+    table.rooms[at] = room
     return verdict
 
 
@@ -113,7 +115,7 @@ def settle(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
         verdict, lifts_ban = algorithms.settle(rule, change, now, _state(table, tag, now), charged)
         remaining, expires = verdict[REMAINING], min(verdict[RESET], NEVER)
         if expires > now:
-            _put(table, tag, now, verdict[STAMP:], expires, 1 - remaining / rule.size)
+            _put(table, tag, now, verdict[STAMP:], expires, remaining / rule.size)
         else:
             table.forget(tag)
         if lifts_ban and rule.ban_us:
@@ -172,15 +174,15 @@ def _tag(table: Table, label: str, key: bytes) -> int:
 def _state(table: Table, tag: int, now: int) -> State:
     at = table.find(tag)
     _, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
-    return (stamp, count, extra, drain) if at and expires > now else (now, 0, 0, 0)
+    return (stamp, count, extra, drain) if expires > now else (now, 0, 0, 0)
 
 
 def _ban_end(table: Table, tag: int) -> int:
     at = table.find(tag ^ _BAN)
-    return at and table.expiries[at]
+    return table.expiries[at]
 
 
-def _put(table: Table, tag: int, now: int, state: State, expires: int, share: float) -> None:
+def _put(table: Table, tag: int, now: int, state: State, expires: int, room: float) -> None:
     at = table.find(tag) or table.insert(tag, now)
     table.write(at, *state, min(expires, NEVER))
-    table.shares[at] = share
+    table.rooms[at] = room

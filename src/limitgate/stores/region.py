@@ -54,9 +54,8 @@ def leave_files() -> None:
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's other threads, and must not share its `flock`."""
     for region in _regions:
-        region.lock = region._make_lock()
+        region.lock.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

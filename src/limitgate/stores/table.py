@@ -31,7 +31,8 @@ EVICTIONS: Final = _FIRST_WORD + 6
 STORE_ERRORS: Final = _FIRST_WORD + 7
 STORE_FAILED_AT: Final = _FIRST_WORD + 8
 
-# An entry: tag, stamp, count, extra, drain and expires, then share and the next in its chain.
+# An entry: tag, stamp, count, extra, drain and expires, then its room and the next in its chain.
+# Position 0 lies in the region's header, and reads as an entry that expired at time 0.
 _ENTRY_WORDS = 7
 #: The first six, at 8 times an entry's position.
 read_entry = struct.Struct("Qqqqqq").unpack_from
@@ -51,8 +52,8 @@ _TALLIES_AT = 320
 _TALLIES = 12_000
 _HEADS_AT = _TALLIES_AT + _TALLIES * 32
 
-#: The share of a counter that is refusing or banned, above that of any other.
-BLOCKED = float("inf")
+#: An entry's room is the share of its limit that is left, or this if it is refusing or banned.
+BLOCKED = -1.0
 _NEAR, _FAR = 16, 1024
 _SEARCH_PAUSE_US = 1000
 
@@ -91,7 +92,7 @@ class Table:
         self._states = self.words[1:]
         self.counts = self.words[2:]
         self.expiries = self.words[5:]
-        self.shares = view[48:].cast("f")[::2]
+        self.rooms = view[48:].cast("f")[::2]
         self._links = view[52:].cast("I")[::2]
 
     def find(self, tag: int) -> int:
@@ -156,7 +157,7 @@ class Table:
                 if not paused:
                     words[SEARCHED_AT] = now
                 at = self._least_used(hand, _NEAR)
-                if self.shares[at] == BLOCKED:
+                if self.rooms[at] == BLOCKED:
                     at = self._least_used(hand, _FAR)
                 if self.expiries[at] > now:
                     words[EVICTIONS] += 1
@@ -177,11 +178,11 @@ class Table:
         return next(compress(positions, map(now.__ge__, expiries)), 0)
 
     def _least_used(self, hand: int, sample_size: int) -> int:
-        """The smallest share in a sample. The hand wins a tie, so that equals leave in turn."""
+        """The most room in a sample. The hand wins a tie, so that equals leave in turn."""
         start, step = self._sample(hand, sample_size)
-        shares = self.shares[start::step].tolist()
-        least = min(shares)
-        return hand if self.shares[hand] == least else start + shares.index(least) * step
+        rooms = self.rooms[start::step].tolist()
+        most = max(rooms)
+        return hand if self.rooms[hand] == most else start + rooms.index(most) * step
 
     def tally(self, tag: int, *, claim: bool) -> int:
         """The position of a policy's first count; 0 if it has none and claims none."""
@@ -212,5 +213,5 @@ class Table:
                 if self.expiries[at] > now:
                     tag, *state = read_entry(self.memory, at * 8)
                     other.write(moved := other.insert(tag, now), *state)
-                    other.shares[moved] = self.shares[at]
+                    other.rooms[moved] = self.rooms[at]
                 at = self._links[at]

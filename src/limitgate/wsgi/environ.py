@@ -1,5 +1,6 @@
 """Reading a WSGI environ, and sending a reply."""
 
+import functools
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any
@@ -14,7 +15,6 @@ App = Callable[[Any, Any], Iterable[bytes]]
 #: Where the app finds the decision.
 DECISION = "limitgate.decision"
 
-_UNPREFIXED = {"content-type": "CONTENT_TYPE", "content-length": "CONTENT_LENGTH"}
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
@@ -31,18 +31,20 @@ class WsgiRequest(Request):
 
     def lines(self, name: str) -> list[str]:
         """Servers join repeated lines with a bare comma, which a single line seldom holds."""
-        value = self._joined(name)
+        value = self.raw.get(_variable_for(name))
         if value is None:
             return []
         return value.split(",") if "," in value and ", " not in value else [value]
 
     def header(self, name: str) -> str | None:
-        return self._joined(name.lower())
-
-    def _joined(self, name: str) -> str | None:
-        key = _UNPREFIXED.get(name) or f"HTTP_{name.upper().replace('-', '_')}"
-        value: str | None = self.raw.get(key)
+        value: str | None = self.raw.get(_variable_for(name))
         return value
+
+
+@functools.lru_cache(1024)
+def _variable_for(header: str) -> str:
+    name = header.upper().replace("-", "_")
+    return name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
 
 
 def read_environ(environ: Environ) -> WsgiRequest:

@@ -1,0 +1,44 @@
+"""The ASGI middleware around an app that does nothing, as the policies grow in number."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks import calling
+from benchmarks.calling import Visit
+from benchmarks.decisions import PLENTY
+from benchmarks.harness import Batch, Row, added, micros
+from limitgate import Limiter, Policy
+from limitgate.asgi import RateLimitMiddleware
+
+
+async def app(scope: Any, receive: Any, send: Any) -> None:
+    await send(
+        {"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"0")]}
+    )
+    await send({"type": "http.response.body"})
+
+
+def batch(count: int, matching: int, repeats: bool) -> Batch:
+    """Requests go to every policy's path in turn. Four of five matching policies cover them all."""
+    paths = [f"/api/v1/kind{number}" for number in range(count - matching + 1)]
+    policies = [Policy(path, PLENTY, 60, path=path) for path in paths]
+    policies += [Policy(f"wide{number}", PLENTY, 60, path="/api") for number in range(matching - 1)]
+    generator = random.Random(1)
+    visits = [
+        Visit(generator.choice(paths) + ("" if repeats else f"/{number}"))
+        for number in range(20_000)
+    ]
+    return calling.asgi(RateLimitMiddleware(app, limiter=Limiter(policies)), visits)
+
+
+def run() -> Iterator[Row]:
+    for repeats, title in ((True, ""), (False, ", paths that never repeat")):
+        shapes = [(1, 1), (10, 1), (1000, 1), (10, 5), (1000, 5)]
+        batches: dict[Any, Batch] = {shape: batch(*shape, repeats) for shape in shapes}
+        cost = added({"bare": calling.asgi(app, [Visit()] * 20_000, limited=False)} | batches)
+        for count, matching in shapes[1:]:
+            time, single = cost[count, matching], cost[1, 1]
+            targets = (1.5, 1.1) if (count, matching) == (1000, 1) else (None, None)
+            name = f"{count:,} policies, {matching} matching{title}; against one policy"
+            yield Row(name, micros(time), micros(single), time / single, *targets, at_most=True)
