@@ -97,3 +97,9 @@ def page():
         )
         yield browser.new_page()
         browser.close()
+
+
+@pytest.fixture
+def kills():
+    """How many processes a test kills."""
+    return 1000 if os.environ.get("HYPOTHESIS_PROFILE") == "soak" else 60

@@ -69,6 +69,19 @@ def test_a_live_counter_takes_a_new_window(follow, clock, algorithm):
     assert limiter.hit("k")
 
 
+def test_a_policy_that_code_applies_outlives_a_reload_that_drops_it(tmp_path, caplog):
+    limiter = Limiter.from_file(
+        file := write_policies(tmp_path / "p.json", {"name": "old", "limit": 3})
+    )
+    limiter.hit("k")
+    for policies in ([{"name": "old", "limit": 5}, {}], [{}, {}]):
+        write_policies(file, *policies)
+        limiter.reload()
+        limiter.hit("k")
+    assert limiter.hit("k", "old").remaining == 1
+    assert 'A reload removed the policy "old"' in caplog.text
+
+
 def test_the_command_reloads_running_middleware(tmp_path):
     file = write_policies(tmp_path / "p.json", {"limit": 2})
     door = WsgiDoor(limiter=Limiter.from_file(file))

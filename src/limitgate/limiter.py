@@ -156,7 +156,9 @@ class Limiter:
         if file is not None and file.is_behind(plan.version):
             version, settings = file.catch_up(plan.version)
             if settings is not None or version != plan.version:
-                self._plan = plan = Plan(settings or plan.settings, "", version=version)
+                plan = Plan(settings or plan.settings, "", version=version)
+                plan.succeed(self._plan)
+                self._plan = plan
                 self.store.configure(plan.settings)
         return plan
 

@@ -60,7 +60,7 @@ def snapshot(plan: Plan, store: Store, now: int, version: int, failed_reloads: i
 def prometheus_text(counts: Snapshot) -> str:
     lines = _heading("requests_total", "Requests by the policy that judged them, and the outcome.")
     for policy, outcomes in counts.requests.items():
-        # A policy's name is printable, so it holds no line end to escape.
+        # A policy's name holds no line end to escape.
         label = policy.replace("\\", "\\\\").replace('"', '\\"')
         lines += [
             f'limitgate_requests_total{{policy="{label}",outcome="{outcome}"}} {count}'

@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from limitgate.algorithms import MAX_COUNT, STEPS, Rule
 from limitgate.errors import PolicyError
+from limitgate.logs import Notice
 from limitgate.policy.durations import microseconds
 from limitgate.policy.form import shown, suggestion
 from limitgate.policy.http import Source
@@ -25,6 +27,8 @@ class Limit:
     """A policy, compiled."""
 
     policy: Policy
+    #: Its place in the file.
+    position: int
     rule: Rule
     tiers: Mapping[str, Rule]
     read_key: Callable[[Request], bytes]
@@ -110,7 +114,16 @@ class Plan:
         self.settings = settings
         self.version = version
         self.clients = clients or Clients(settings)
-        self.limits = tuple(self._compile(policy, scope) for policy in settings.policies)
+        self.limits = tuple(
+            self._compile(n, policy, scope) for n, policy in enumerate(settings.policies)
+        )
+        self._by_name = {limit.policy.name.casefold(): limit for limit in self.limits}
+        self._retired: dict[str, Limit] = {}
+        self._log_retired = Notice(
+            "A reload removed the policy %s, which code still applies. It stays in force here, "
+            "and a new process will not find it: put it back.",
+            every_s=60,
+        )
         #: By the `policy=` argument that selects them.
         self.named: dict[Any, Match] = {each.policy.name: Match.of([each]) for each in self.limits}
         if applies_all or len(self.limits) == 1:
@@ -124,21 +137,33 @@ class Plan:
             settings.policies, settings.exempt, functools.partial(_pick, self.limits)
         )
 
+    def succeed(self, earlier: "Plan") -> None:
+        """Take over from the plan before a reload, so that no name in the app's code fails."""
+        self._retired = earlier._retired | earlier._by_name
+        if None not in self.named and None in earlier.named:
+            name = earlier.named[None].limits[0].policy.name.casefold()
+            self.named[None] = Match.of([self._by_name.get(name) or self._retired[name]])
+
     def select(self, names: Names) -> Match:
         """The limits that code asks for by name."""
         try:
             return self.named[names]
         except (KeyError, TypeError):
             pass
-        by_name = {limit.policy.name.casefold(): limit for limit in self.limits}
+        known = self._by_name
         wanted = [names] if isinstance(names, str) else list(names or ())
         if not wanted:
-            raise PolicyError(f"policy= must say which policy to apply; {suggestion('', by_name)}")
+            raise PolicyError(f"policy= must say which policy to apply; {suggestion('', known)}")
+        chosen = set()
         for name in wanted:
-            if str(name).casefold() not in by_name:
-                raise PolicyError(f"no policy is named {shown(name)}; {suggestion(name, by_name)}")
-        chosen = {str(name).casefold() for name in wanted}
-        return Match.of(limit for name, limit in by_name.items() if name in chosen)
+            if (limit := known.get(folded := str(name).casefold())) is None:
+                if (limit := self._retired.get(folded)) is None:
+                    raise PolicyError(
+                        f"no policy is named {shown(name)}; {suggestion(name, known)}"
+                    )
+                self._log_retired(shown(name))
+            chosen.add(limit)
+        return Match.of(sorted(chosen, key=attrgetter("position")))
 
     def match(self, request: Request) -> Match:
         """The limits on a request. Also finds its client."""
@@ -183,7 +208,7 @@ class Plan:
         cost = limit.policy.cost
         return limit.rule_for(name), checked_cost(request.ask(cost)) if callable(cost) else cost
 
-    def _compile(self, policy: Policy, scope: str) -> Limit:
+    def _compile(self, position: int, policy: Policy, scope: str) -> Limit:
         rule = Rule(
             name=policy.name,
             label="\n".join(
@@ -200,6 +225,7 @@ class Plan:
         numbers = {name: policy.numbers(tier) for name, tier in policy.tiers.items()}
         return Limit(
             policy,
+            position,
             rule,
             {name: replace(rule, limit=n, size=n + burst) for name, (n, burst) in numbers.items()},
             keys.reader(policy.key),

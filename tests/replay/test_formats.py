@@ -31,7 +31,11 @@ JSON_LINES = [
         COMBINED.replace("GET /", "get http://example.test/").replace(" 401", "  401"),
         COMBINED.replace("%20", "\\x20"),
         COMBINED[:-2],
-        "example.test:443 " + COMBINED,
+        *(
+            prefix + COMBINED
+            for prefix in ("a.test:443 ", "web-1  | ", "May 17 10:05:03 box nginx[7]: ")
+        ),
+        COMBINED.replace("203.0.113.7", "\x1b[32m203.0.113.7\x1b[0m").replace(" ", "\xa0", 1),
         *map(json.dumps, JSON_LINES),
     ],
 )

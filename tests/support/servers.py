@@ -97,10 +97,10 @@ class Process(subprocess.Popen):
             print(self.output()[-5000:])
 
 
-def python(code, *arguments, **options):
+def python(code, *arguments, timeout=120, **options):
     """Run code in a new interpreter, which is outside the test run. Gives what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 

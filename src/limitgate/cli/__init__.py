@@ -1,11 +1,14 @@
 """The `limitgate` command. Each subcommand has a module."""
 
+import io
 import sys
 
 _EXTRA = {"click", "httptools", "rich", "uvloop"}
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from limitgate.cli.group import limitgate
 

@@ -118,10 +118,10 @@ def _explained(limiter: Limiter, request: Request) -> _Explanation:
         or _Finding(
             limit.rule.name,
             False,
-            spared or _why_not(limit, request, index in covering),
+            spared or _why_not(limit, request, limit.position in covering),
             limit.rule.shadow,
         )
-        for index, limit in enumerate(plan.limits)
+        for limit in plan.limits
     ]
     return _Explanation(status, outcome, request.ip, _client_from(plan, request), policies)
 

@@ -61,6 +61,7 @@ class ResponseHead(msgspec.Struct, frozen=True, gc=False):
     #: The status line, and the lines that pass on as they are.
     passed: bytes
     framing: Framing
+    has_date: bool
 
     def header(self, name: str) -> str | None:
         return next(iter(fields.values_in(self.sent, self.sent.lower(), name)), None)
@@ -73,7 +74,7 @@ def read_response(head: bytes) -> ResponseHead:
     framing = (_read_short_framing if is_short else _read_framing)(status_line, taken)
     if framing.nominated:
         passed = fields.without(framing.nominated, passed)
-    return ResponseHead(head, framing.status_line + passed, framing)
+    return ResponseHead(head, framing.status_line + passed, framing, b"\ndate:" in passed.lower())
 
 
 def written(reply: Reply[bytes]) -> tuple[bytes, bytes]:

@@ -189,6 +189,8 @@ class Upstream(Connection):
         elif length < 0:
             length_line = fields.framing_line(CHUNKED)
         figures = client.service.figures(framing.figures, client.verdict)
+        if not head.has_date:
+            figures += client.service.date_line
         connection = fields.UPGRADE_LINES if status == 101 else client.connection_lines()
         if len(data) - at == length:
             client.status = status

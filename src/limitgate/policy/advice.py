@@ -1,6 +1,7 @@
 """Settings that are valid, and would not do what their writer meant."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Iterator
 
 from limitgate.errors import Fault
 from limitgate.policy.form import Faults, place_of, shown
@@ -9,16 +10,20 @@ from limitgate.policy.schema import Policy, Settings
 
 def warnings(settings: Settings) -> list[Fault]:
     found = []
-    guards = [policy for policy in settings.policies if _bounds_an_address(policy)]
+    guards: dict[str, list[Policy]] = {}
+    for guard in filter(_bounds_an_address, settings.policies):
+        for prefix in guard.path or ("",):
+            guards.setdefault(prefix.casefold(), []).append(guard)
+    exempt = set(settings.exempt)
     for index, policy in enumerate(settings.policies):
         chosen = [] if callable(policy.key) else [str(part) for part in policy.key if part.name]
-        if chosen and not _is_covered(policy, guards):
+        if chosen and not policy.manual and not _is_covered(policy, guards):
             problem = (
                 f"a client can invent values of {chosen[0]} to escape {shown(policy.name)}, and no "
                 'policy by address covers the same requests; add one with "key": "ip"'
             )
             found.append(Fault(f"policies[{index}].key", problem))
-        if policy.path and all(_is_below(path, settings.exempt) for path in policy.path):
+        if policy.path and all(exempt.intersection(_prefixes(path)) for path in policy.path):
             found.append(Fault(f"policies[{index}].path", "this is exempt, so it never applies"))
     used = {tier for policy in settings.policies for tier in policy.tiers}
     problem = 'no policy has numbers for this tier; add it to a policy\'s "tiers"'
@@ -42,18 +47,20 @@ def _bounds_an_address(policy: Policy) -> bool:
     return by_address and policy.mode == "enforce" and policy.algorithm != "concurrency"
 
 
-def _is_below(path: str, prefixes: tuple[str, ...]) -> bool:
-    return any(f"{path}/".startswith(f"{prefix}/") for prefix in prefixes)
+def _prefixes(path: str) -> Iterator[str]:
+    """A path, and each shorter one down to the root, which is ""."""
+    return itertools.accumulate(path.split("/"), "{}/{}".format)
 
 
-def _is_covered(policy: Policy, guards: list[Policy]) -> bool:
-    def within(field: Callable[[Policy], tuple[str, ...]], guard: Policy) -> bool:
-        return not field(guard) or bool(field(policy) and set(field(policy)) <= set(field(guard)))
+def _is_covered(policy: Policy, guards: dict[str, list[Policy]]) -> bool:
+    def within(own: tuple[str, ...], wider: tuple[str, ...]) -> bool:
+        return not wider or bool(own and set(own) <= set(wider))
 
-    prefixes = tuple(
-        prefix.casefold()
-        for guard in guards
-        if within(lambda each: each.methods, guard) and within(lambda each: each.host, guard)
-        for prefix in guard.path or ("",)
+    return all(
+        any(
+            within(policy.methods, guard.methods) and within(policy.host, guard.host)
+            for prefix in _prefixes(path.casefold())
+            for guard in guards.get(prefix, ())
+        )
+        for path in policy.path or ("",)
     )
-    return all(_is_below(path.casefold(), prefixes) for path in policy.path or ("",))

@@ -37,7 +37,7 @@ def _seconds_in(text: str) -> float:
     """The length of tidy text such as "90", "1.5 hours" or "1h30m"; NaN if it is none."""
     if re.fullmatch(_NUMBER, text):
         return float(text)
-    if not text or _TERM.sub("", text):
+    if not 0 < len(text) < 100 or _TERM.sub("", text):
         return math.nan
     terms = _TERM.findall(text)
     return sum(float(number) * _SECONDS_IN.get(unit, math.nan) for number, unit in terms)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from limitgate.errors import PolicyError
-from limitgate.policy.form import Pairs, Schema, entries
+from limitgate.policy.form import Schema, entries, mapping_of, shown
 from limitgate.policy.schema import Settings
 
 MAX_FILE_BYTES = 8 << 20
@@ -37,14 +37,25 @@ def parse(document: bytes, path: str, overrides: Mapping[str, object] | None = N
         raise PolicyError(f"{path} is nested too deeply; policies need six levels") from None
     except UnicodeDecodeError as error:
         raise PolicyError(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise PolicyError(f"{path} is not valid JSON: {error}{_json_hint(error)}") from None
     except ValueError as error:
         raise PolicyError(f"{path} is not valid {syntax}: {error}") from None
-    fields = Pairs(pair for pair in entries(written, Settings.example) if pair[0] != "$schema")
+    fields = mapping_of(
+        [pair for pair in entries(written, Settings.example) if pair[0] != "$schema"]
+    )
     return Settings.read(fields, overrides)
 
 
 def _json(document: bytes) -> Any:
-    return json.loads(document, object_pairs_hook=Pairs)
+    return json.loads(document, object_pairs_hook=mapping_of)
+
+
+def _json_hint(error: json.JSONDecodeError) -> str:
+    before, found = error.doc[: error.pos].rstrip()[-1:], error.doc[error.pos : error.pos + 1]
+    if found in ("/", "#") or (before == "," and found in ("]", "}")):
+        return ". JSON allows no comment and no trailing comma; a .toml file does"
+    return f", at {shown(found)}" if found else ", where the file ends"
 
 
 def _toml(document: bytes) -> Any:

@@ -17,23 +17,30 @@ Given = TypeVar("Given")
 Value = TypeVar("Value")
 Schema = dict[str, Any]
 
+MAX_FAULTS = 200
 _REQUIRED: Any = object()
 _SHOWN_CHARACTERS = 80
 
 
-class Pairs(dict[str, Any]):
-    """A JSON object that remembers the names that were repeated in it."""
+class _Repeating(dict[str, Any]):
+    """An object in which a name is repeated, and which remembers that."""
 
-    def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
-        self.written = list(pairs)
-        super().__init__(self.written)
+    written: list[tuple[str, Any]]
+
+
+def mapping_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        mapping = _Repeating(mapping)
+        mapping.written = pairs
+    return mapping
 
 
 def entries(mapping: object, example: str) -> list[tuple[Any, Any]]:
     """The pairs of a mapping as they were written, repeats included."""
     if not isinstance(mapping, Mapping):
         raise PolicyError(f"this is not an object; write it like {example}")
-    return mapping.written if isinstance(mapping, Pairs) else list(mapping.items())
+    return mapping.written if isinstance(mapping, _Repeating) else list(mapping.items())
 
 
 def shown(value: object) -> str:
@@ -63,10 +70,11 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
 
 
 class Faults(list[Fault]):
-    """Collects the faults of a container's parts."""
+    """Collects the faults of a container's parts, and gives up once there are too many to read."""
 
     def add(self, place: str, problem: str) -> None:
         self.append(Fault(place, problem))
+        self._check_count()
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
@@ -74,10 +82,17 @@ class Faults(list[Fault]):
             yield
         except PolicyError as error:
             self.extend(fault.inside(place) for fault in error.faults)
+            self._check_count()
 
     def check(self) -> None:
         if self:
             raise PolicyError(self)
+
+    def _check_count(self) -> None:
+        if len(self) > MAX_FAULTS:
+            raise PolicyError(
+                [*self[:MAX_FAULTS], Fault("", "and more; fix these first")]
+            ) from None
 
 
 class Kind(Generic[Value]):

@@ -9,7 +9,8 @@ from limitgate.policy.form import Faults, Kind, entries, kind, place_of, shown, 
 
 T = TypeVar("T")
 
-MAX_NAME_LENGTH = 256
+MAX_NAME_LENGTH, MAX_TEXT_LENGTH = 256, 2048
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _WHOLE = re.compile(r"\s*[-+]?[0-9]{1,15}(\.0)?\s*")
 
 
@@ -29,9 +30,11 @@ def whole_number(least: int, most: int) -> Kind[int]:
 
 
 def text(value: object, example: str) -> str:
-    """Printable text, without the spaces around it."""
-    if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
+    """One line of text, without the spaces around it."""
+    if not isinstance(value, str) or not value.strip() or _CONTROL.search(value.strip()):
         raise PolicyError(f"{shown(value)} is not a line of text; write it like {shown(example)}")
+    if len(value) > MAX_TEXT_LENGTH:
+        raise PolicyError(f"{shown(value)} is too long; keep to {MAX_TEXT_LENGTH} characters")
     return value.strip()
 
 

@@ -15,11 +15,14 @@ from limitgate.request.view import Request
 Entry = tuple[int, str, str, str, int, Any]
 
 _QUOTED = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)'
-_COMMON = re.compile(
-    r"\s*+(?:(\S+:[0-9]+) ++(?=\S+ \S+ \S+ \[))?(\S++)\s[^\[]*+\[([^\]]++)\]\s++"
-    r'"([A-Za-z_-]++) ++([^ "\\]*+(?:\\.[^ "\\]*+)*+)[^"]*+"\s++([0-9]{3})(.*)'
+_USUAL = re.compile(
+    r'([\w.:]++) - - \[([^\]]++)\] "([A-Z]++) (/[^ "\\]*+) HTTP/..." ([0-9]{3})(.*)'
 )
-_USUAL = re.compile(r'(\S++) - - \[([^\]]++)\] "([A-Z]++) (/[^ "\\]*+) HTTP/..." ([0-9]{3})(.*)')
+_FROM_THE_TIME_ON = re.compile(
+    r'\[([^\[\]]++)\]\s++"([A-Za-z_-]++)\s++([^\s"\\]*+(?:\\.[^\s"\\]*+)*+)[^"]*+"\s++([0-9]{3})(.*)'
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
+_VIRTUAL_HOST = re.compile(r"[\w.-]++:[0-9]++")
 _FIELDS_AFTER_STATUS = ("referer", "user-agent", "x-forwarded-for")
 _CLOCK = re.compile(
     r"(.{10,11}):([01][0-9]|2[0-3]):([0-5][0-9]):([0-5][0-9]|60)((?:\.[0-9]+)?)(.*)"
@@ -43,13 +46,21 @@ def read_entry(line: str) -> Entry | None:
             return _times[when], peer, method, target, _statuses[status], ("", rest)
         if line.lstrip().startswith("{"):
             return _from_json(msgspec.json.decode(line))
-        if common := _COMMON.match(line):
-            host, peer, when, method, target, status, rest = common.groups()
-            target = _path_of(_ESCAPE.sub(lambda m: f"%{m[1]}" if m[1] else m[2], target))
-            return _times[when], peer, method.upper(), target, int(status), (host or "", rest)
+        return _from_text(_COLOUR.sub("", line))
     except (ValueError, TypeError, OverflowError, RecursionError):
-        pass
-    return None
+        return None
+
+
+def _from_text(line: str) -> Entry | None:
+    """The client stands before the first "-", after whatever a log collector put in front."""
+    if not (match := _FROM_THE_TIME_ON.search(line)):
+        return None
+    when, method, target, status, rest = match.groups()
+    words = line[: match.start()].split()
+    *before, peer = words[:1] if len(words) == 3 else words[: words.index("-", 1)]
+    host = before[-1] if before and _VIRTUAL_HOST.fullmatch(before[-1]) else ""
+    target = _path_of(_ESCAPE.sub(lambda found: f"%{found[1]}" if found[1] else found[2], target))
+    return _times[when], peer, method.upper(), target, int(status), (host, rest)
 
 
 def _from_json(fields: dict[str, Any]) -> Entry:

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ CAN_SHARE = importlib.util.find_spec("fcntl") is not None
 #: Set by the pytest plugin. Parallel test workers look like siblings.
 in_test_run = False
 
+_redis_stores: "weakref.WeakValueDictionary[object, RedisStore]" = weakref.WeakValueDictionary()
 _log_no_sharing = Notice(
     "This system has no lock that processes can share, so each process counts on its own. "
     "With more than one worker, use a Redis store."
@@ -73,11 +75,15 @@ def open_store(
     elif url.startswith("shm://"):
         store = local(url, capacity, lasting=True)
     else:
-        redis_store = _redis_store()
         is_alone = in_test_run or clock is not None
-        stand_in = local(None if is_alone else f"outage {url}", capacity)
-        tallies = local(None if is_alone else f"tallies {users} {url}", 1)
-        return redis_store(url, settings, stand_in, tallies, clock and clock_ns)
+        # Limiters that can agree, as an app's route limits do, share connections and a breaker.
+        terms = url, capacity, settings.on_store_error, settings.store_timeout
+        if is_alone or path or (remote := _redis_stores.get(terms)) is None:
+            redis_store = _redis_store()
+            stand_in = local(None if is_alone else f"outage {url}", capacity)
+            tallies = local(None if is_alone else f"tallies {users} {url}", 1)
+            remote = redis_store(url, settings, stand_in, tallies, clock and clock_ns)
+        return remote if is_alone or path else _redis_stores.setdefault(terms, remote)
     if settings.capacity not in (None, store.table.capacity):
         _log_capacity(capacity, store.table.capacity)
     return store

@@ -59,9 +59,24 @@ class SharedFile(Region):
 
     def is_current(self) -> bool:
         try:
-            return self._presence.alive and os.lstat(self.path).st_ino == self._inode
+            is_there = self._presence.alive and os.lstat(self.path).st_ino == self._inode
         except OSError:
             return False
+        return is_there and self.is_whole()
+
+    def is_whole(self) -> bool:
+        """To touch a part of the mapping that was truncated away is fatal, so that is zeroed."""
+        if self.memory.size() < len(self.memory):
+            with contextlib.suppress(OSError):
+                os.ftruncate(self.fd, 0)
+                os.ftruncate(self.fd, len(self.memory))
+        return self.memory[: len(MAGIC)] == MAGIC
+
+    def after_fork(self) -> None:
+        """A worker that replaces one which a truncation killed must not die of it too."""
+        super().after_fork()
+        if self._presence.alive:
+            self.is_whole()
 
     def leave(self) -> None:
         self._presence()

@@ -12,7 +12,7 @@ from limitgate.stores import locks
 from limitgate.stores.base import Argument, Clock, ListOperation, Operation, Result, divert
 from limitgate.stores.operations import Charge
 from limitgate.stores.region import Region, leave_files
-from limitgate.stores.table import CHECK_AT, EVICTIONS, Table, format_table, size_for
+from limitgate.stores.table import CAPACITY, CHECK_AT, EVICTIONS, Table, format_table, size_for
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -71,24 +71,26 @@ class LocalStore:
     def run(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
         """Do an operation with the table's lock held, at the time read under that lock."""
         table, acquire, release, clock = self._bound
+        # A signal handler may raise at any call, so both ends of the lock lie inside `try`.
         try:
-            # Taken inside `try`, or a signal handler that raises just then would leave it held.
             if (status := acquire()) and not self._wait(table, status):
                 release = int  # The holder may be this very thread, interrupted by a signal.
                 return self._run_alone(operation, argument)
             now = clock() // 1000
-            if now < table.words[CHECK_AT]:
-                return operation(table, argument, now)
+            if now >= table.words[CHECK_AT]:
+                release()
+                self._check_file(table, now)
+                return self.run(operation, argument)
+            result = operation(table, argument, now)
+            release()
         except BaseException:
             table.region.lock.mend()
-            raise
-        finally:
             release()
-            if table.evicted:
-                table.evicted = False
-                self._log_eviction(table.words[EVICTIONS], table.capacity)
-        self._check_file(table, now)
-        return self.run(operation, argument)
+            raise
+        if table.evicted:
+            table.evicted = False
+            self._log_eviction(table.words[EVICTIONS], table.capacity)
+        return result
 
     def _use(self, table: Table) -> None:
         self.table, lock, self._stalled = table, table.region.lock, False
@@ -137,7 +139,8 @@ class LocalStore:
     def _open(self, previous: Table | None) -> Table:
         def fill(region: Region, old: Region | None) -> None:
             format_table(region.memory, self._capacity)
-            if source := Table(old) if old else previous:
+            source = Table(old) if old else previous
+            if source and source.words[CAPACITY]:  # Otherwise it was wiped.
                 source.copy_to(Table(region), self._clock() // 1000)
 
         size = size_for(self._capacity)

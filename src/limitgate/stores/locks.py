@@ -31,7 +31,7 @@ _libc = ctypes.PyDLL(None) if os.name == "posix" else None
 class Lock(Protocol):
     #: 0 or INHERITED once the lock is taken; anything else if it is busy.
     acquire: Callable[[], int]
-    #: Does nothing if this thread does not hold the lock.
+    #: Does nothing if this thread does not hold the lock. If interrupted, it may be called again.
     release: Callable[[], object]
     #: Declares that what a dead holder left is in order again.
     mend: Callable[[], object]
@@ -113,11 +113,9 @@ class ThreadLock:
 
     def _release(self) -> None:
         if self._holder == threading.get_ident():
-            try:
-                self._leave()
-            finally:
-                self._holder = 0
-                self._lock.release()
+            self._leave()
+            self._holder = 0
+            self._lock.release()
 
     def _enter(self) -> int:
         return 0

@@ -44,6 +44,9 @@ class Region:
         """Whether a process that started now would find this same memory."""
         return True
 
+    def after_fork(self) -> None:
+        self.lock.after_fork()
+
     def leave(self) -> None:
         """Stop counting as one of this memory's users."""
 
@@ -55,7 +58,7 @@ def leave_files() -> None:
 
 def _after_fork() -> None:
     for region in _regions:
-        region.lock.after_fork()
+        region.after_fork()
 
 
 if hasattr(os, "register_at_fork"):
