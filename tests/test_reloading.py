@@ -124,3 +124,12 @@ def test_with_an_invalid_file_only_a_sibling_may_start(tmp_path):
     assert python(code, file).split() == ["7", "True"]
     with pytest.raises(PolicyError, match="not valid JSON"):
         Limiter.from_file(file)
+
+
+def test_a_start_that_fails_publishes_nothing(tmp_path):
+    file = write_policies(tmp_path / "p.json", {"limit": 9})
+    running = Limiter.from_file(file)
+    write_policies(file, {}, store=f"rediss://localhost?ssl_ca_certs={tmp_path}/missing")
+    with pytest.raises(PolicyError, match="certificates"):
+        Limiter.from_file(file)
+    assert running.hit("k").limit == 9

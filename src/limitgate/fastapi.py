@@ -22,7 +22,9 @@ from limitgate.door import ANSWERABLE
 from limitgate.headers import LOWER_BYTES
 from limitgate.limiter import Limiter
 from limitgate.plan import Names
+from limitgate.responses import is_preflight
 from limitgate.routes import RouteLimit, arefuse, door_for
+from limitgate.terms import Terms, awaited
 from limitgate.ticket import Ticket
 
 __all__ = ["RateLimit"]
@@ -71,7 +73,7 @@ class RateLimit(params.Depends):
     ) -> None:
         _hook_into_fastapi()
         super().__init__(self)  # So it also works where `Depends(...)` was left out.
-        self._limit = RouteLimit(rate, limiter, policy, (key, cost, tier), options)
+        self._limit = RouteLimit(rate, limiter, policy, Terms(key, cost, tier), options)
         self._route = ""
         named = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
         solved = [
@@ -97,21 +99,23 @@ class RateLimit(params.Depends):
             await arefuse(ticket, scope)
         decision = scope.setdefault("state", {})["rate_limit"] = ticket.join(scope)
         if watch := scope.get(_WATCH):
-            watch.add(ticket, door_for(scope, LOWER_BYTES).rate_headers)
+            preflight = scope.get("method") == "OPTIONS" and is_preflight(read_scope(scope))
+            watch.add(ticket, door_for(scope, LOWER_BYTES).rate_headers, preflight)
         return decision
 
     async def _admit(self, connection: HTTPConnection, solved: dict[str, Any]) -> Ticket | None:
-        scope, terms = connection.scope, self._limit.terms_for(connection)
-        values = [solved.get(name, term) for name, term in zip(_TERMS, terms, strict=True)]
-        key, cost, tier = [await each if hasattr(each, "__await__") else each for each in values]
+        scope, own = connection.scope, self._limit.terms.of(connection)
+        values = await awaited(map(solved.get, _TERMS, own))
         self._route = self._route or self._first_route(scope)
-        return await self._limit.aadmit(self._route, read_scope(scope), scope, (key, cost, tier))
+        return await self._limit.aadmit(self._route, read_scope(scope), scope, values)
 
     def _first_route(self, scope: Scope) -> str:
         """The same name in every worker, whichever of this limit's routes it meets first."""
         for path, route in _routes_in(scope["router"].routes, ""):
-            if self in _limits_in(route.dependant):
-                return " ".join([*sorted(getattr(route, "methods", None) or ()), path])
+            limits = [each._limit for each in dict.fromkeys(_limits_in(route.dependant))]
+            if self._limit in limits:
+                name = " ".join([*sorted(getattr(route, "methods", None) or ()), path])
+                return self._limit.name_on(name, limits[: limits.index(self._limit)])
         return str(getattr(scope.get("route"), "path", "/"))
 
 

@@ -2,7 +2,10 @@
 
 import functools
 import inspect
+import sys
+import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, TypeVar
 
 import flask
@@ -13,7 +16,9 @@ from limitgate.door import ANSWERABLE, ANSWERED
 from limitgate.headers import TEXT
 from limitgate.limiter import Limiter
 from limitgate.plan import Names
+from limitgate.responses import is_preflight
 from limitgate.routes import RouteLimit, door_for
+from limitgate.terms import Terms, awaited, need_awaiting
 from limitgate.ticket import Ticket, by_failure, by_response, slots, tickets_in
 from limitgate.wsgi.environ import DECISION, App, read_environ
 from limitgate.wsgi.middleware import answer
@@ -24,7 +29,10 @@ __all__ = ["rate_limit"]
 Target = TypeVar("Target")
 ViewFunction = Callable[..., Any]
 
-_WRAPPERS = "_limitgate_wrappers"
+_DECORATED = "_limitgate_decorated"
+_TICKETS = "limitgate.flask_tickets"
+
+_preparing = threading.Lock()
 
 
 def rate_limit(
@@ -42,21 +50,34 @@ def rate_limit(
     Give a rate string, or `limiter` and `policy`. Each of `key`, `cost` and `tier` may be a
     function of the request. A blueprint's views share their counters.
     """
-    limit = RouteLimit(rate, limiter, policy, (key, cost, tier), options)
+    limit = RouteLimit(rate, limiter, policy, Terms(key, cost, tier), options)
 
     def decorate(target: Any) -> Any:
         if isinstance(target, flask.Blueprint | flask.Flask):
-            target.before_request(functools.partial(_admit, limit, f"{target.name}.*"))
+            target.before_request(lambda: _admit(limit, _name_of(target)))
         elif isinstance(target, type) and issubclass(target, View):
-            target.decorators = [*target.decorators, functools.partial(_limited, limit)]
+            target.dispatch_request = _limited(limit, target.dispatch_request)  # type: ignore[method-assign]
         else:
-            limited = _limited(limit, target)
-            if inspect.isfunction(innermost := inspect.unwrap(target)):
-                vars(innermost).setdefault(_WRAPPERS, []).append((limit, limited))
-            return limited
+            if _is_being_defined(innermost := inspect.unwrap(target), sys._getframe(1)):
+                vars(innermost).setdefault(_DECORATED, []).append((limit, target))
+            return _limited(limit, target)
         return target
 
     return decorate
+
+
+def _is_being_defined(view: Any, caller: FrameType) -> bool:
+    """Whether the caller is the view's own list of decorators."""
+    code = getattr(view, "__code__", None)
+    if code is None or code.co_name == "<lambda>" or code.co_filename != caller.f_code.co_filename:
+        return False
+    return bool(code.co_firstlineno <= caller.f_lineno <= max(n or 0 for *_, n in code.co_lines()))
+
+
+def _name_of(target: flask.Blueprint | flask.Flask) -> str:
+    """A blueprint's name as it is registered, which tells nested ones with equal names apart."""
+    registered = flask.current_app.blueprints
+    return next((f"{n}.*" for n in flask.request.blueprints if registered[n] is target), "*")
 
 
 def _limited(limit: RouteLimit, view: ViewFunction) -> ViewFunction:
@@ -78,29 +99,28 @@ def _admit(limit: RouteLimit, route: str | None, method: str = "") -> None:
         request.url_rule, "provide_automatic_options", False
     ):
         return  # Flask answers this itself, and no view runs.
-    environ, terms = request.environ, limit.terms_for(request)
-    if limit.has_callables:
-        key, cost, tier = (_awaited(each) for each in terms)
-        terms = key, cost, tier
-    ticket = limit.admit(
-        route or f"{request.endpoint}{method}", read_environ(environ), environ, terms
-    )
-    if ticket is not None:
+    environ, values = request.environ, limit.terms.of(request)
+    if limit.terms.have_functions and need_awaiting(values):
+        values = flask.current_app.ensure_sync(awaited)(values)
+    route = route or f"{request.endpoint}{method}"
+    if (ticket := limit.admit(route, read_environ(environ), environ, values)) is not None:
         environ[DECISION] = ticket.join(environ)
-        flask.after_this_request(functools.partial(_finish, ticket, environ))
+        environ.setdefault(_TICKETS, []).append(ticket)
 
 
-def _awaited(value: Any) -> Any:
-    async def wait() -> Any:
-        return await value
+def _finish_all(response: flask.Response) -> flask.Response:
+    """Runs after every other `after_request` function, as one may replace the response."""
+    environ = flask.request.environ
+    for ticket in environ.pop(_TICKETS, ()):
+        _finish(ticket, environ, response)
+    return response
 
-    return flask.current_app.ensure_sync(wait)() if inspect.isawaitable(value) else value
 
-
-def _finish(ticket: Ticket, environ: dict[str, Any], response: flask.Response) -> flask.Response:
+def _finish(ticket: Ticket, environ: dict[str, Any], response: flask.Response) -> None:
     lines = response.headers.to_wsgi_list()
-    if ticket.match.watched:
-        ticket.settle(by_response(response.status_code, response.headers.get, False))
+    preflight = environ["REQUEST_METHOD"] == "OPTIONS" and is_preflight(read_environ(environ))
+    if preflight or ticket.match.watched:
+        ticket.settle(by_response(response.status_code, response.headers.get, preflight))
         if ticket.match.holds and response.is_streamed:
             response.response = ReleasingBody(
                 ticket, response.response, headers.content_length(lines)
@@ -115,17 +135,25 @@ def _finish(ticket: Ticket, environ: dict[str, Any], response: flask.Response) -
             response.headers.clear()
         for name, value in counted:
             response.headers.add(name, value)
-    return response
 
 
 @flask.request_started.connect
 def _prepare(app: flask.Flask, **_: Any) -> None:
     """Before an app's first request, when all its views are known."""
-    if __name__ not in app.extensions:
-        for kind in ANSWERABLE:
-            app.error_handler_spec[None][None].setdefault(kind, _answer)
-        app.view_functions.update(_with_missed_limits(app.view_functions))
-        app.extensions[__name__] = True
+    if __name__ in app.extensions:
+        return
+    with _preparing:
+        if __name__ not in app.extensions:
+            handlers = app.error_handler_spec
+            for kind in ANSWERABLE:
+                handler = handlers[None][None].setdefault(kind, _answer)
+                for by_status in handlers.values():  # Or a blueprint's catch-all would come first.
+                    by_status[None].setdefault(kind, handler)
+            app.after_request_funcs[None].insert(0, _finish_all)
+            app.view_functions.update(
+                {e: _with_missed_limits(v) for e, v in app.view_functions.items()}
+            )
+            app.extensions[__name__] = True
 
 
 def _answer(raised: Exception) -> App:
@@ -142,14 +170,12 @@ def _settle_after_failure(app: flask.Flask, exception: Exception, **_: Any) -> N
         ticket.settle(slots)
 
 
-def _with_missed_limits(views: dict[str, ViewFunction]) -> dict[str, ViewFunction]:
+def _with_missed_limits(view: ViewFunction) -> ViewFunction:
     """A `@rate_limit` above `@app.route` wraps a view too late for Flask to see. Apply those."""
-    routed = {id(layer) for view in views.values() for layer in _layers(view)}
-    limited: dict[str, ViewFunction] = {}
-    for endpoint, view in views.items():
-        for limit, wrapper in getattr(inspect.unwrap(view), _WRAPPERS, ()):
-            if id(wrapper) not in routed and any(layer is view for layer in _layers(wrapper)):
-                limited[endpoint] = _limited(limit, limited.get(endpoint, view))
+    limited = view
+    for limit, decorated in getattr(inspect.unwrap(view), _DECORATED, ()):
+        if any(layer is view for layer in _layers(decorated)):
+            limited = _limited(limit, limited)
     return limited
 
 

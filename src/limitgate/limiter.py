@@ -54,9 +54,10 @@ class Limiter:
     ) -> Self:
         """A limiter that follows a JSON or TOML file. Keyword arguments override its settings."""
         file = PolicyFile(path, settings)
-        limiter = cls.following(file, file.start(), clock, settings.get("store") is not None)
+        limiter = cls.following(file, file.read(), clock, settings.get("store") is not None)
+        limiter._plan.version = file.start()
         if clock is None or settings.get("store"):
-            file.announce(limiter.home)
+            file.announce(Home(limiter.store_url, settings.get("namespace")))
         return limiter
 
     @classmethod
@@ -82,7 +83,7 @@ class Limiter:
     ) -> None:
         self._plan = plan
         self.file = file
-        self.home = Home(url, plan.settings.namespace)
+        self.store_url = url
         self._clock = clock
         self.store = choice.open_store(url, plan.settings, file.path if file else None, clock)
 
@@ -119,9 +120,8 @@ class Limiter:
     async def apeek(
         self, key: Key, policy: Names = None, cost: int = 1, tier: object = None
     ) -> Decision:
-        return decision_of(
-            strictest(await self._arun(operations.peek, self._charges(key, policy, cost, tier)))
-        )
+        charges = self._charges(key, policy, cost, tier)
+        return decision_of(strictest(await self._arun(operations.peek, charges)))
 
     async def areset(self, key: Key, policy: Names = None) -> None:
         await self._arun(operations.reset, self._charges(key, policy, 0, None))
@@ -166,21 +166,16 @@ class Limiter:
         """What a route limit under this limiter's middleware takes over: where it counts."""
         settings = self.plan().settings
         names = ("namespace", "on_store_error", "store_timeout", "ipv6_prefix")
-        return {name: getattr(settings, name) or None for name in names} | {
-            "store": self.home.store,
-            "clock": self._clock,
-        }
+        inherited = {name: getattr(settings, name) or None for name in names}
+        return inherited | {"store": self.store_url, "clock": self._clock}
 
     def _charges(self, key: Key, policy: Names, cost: int, tier: object) -> list[Charge]:
         return self.plan().select(policy).charges(key, cost, tier)
 
     async def _arun(self, operation: ListOperation, charges: list[Charge]) -> list[Verdict]:
-        store = self.store
-        return (
-            await store.submit(operation, charges)
-            if store.remote
-            else store.run(operation, charges)
-        )
+        if self.store.remote:
+            return await self.store.submit(operation, charges)
+        return self.store.run(operation, charges)
 
     def __repr__(self) -> str:
         return f"<Limiter {[policy.name for policy in self._plan.settings.policies]}>"

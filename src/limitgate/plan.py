@@ -190,9 +190,14 @@ class Plan:
         charges: list[Charge] = []
         for limit in match.limits:
             rule, cost = limit.rule, limit.plain_cost
-            if cost is None:
-                rule, cost = self.terms(limit, request, tier)
-            charges.append((rule, limit.read_key(request), cost, None))
+            try:
+                if cost is None:
+                    rule, cost = self.terms(limit, request, tier)
+                charges.append((rule, limit.read_key(request), cost, None))
+            except BadRequest:
+                if not rule.shadow:
+                    raise
+                charges.append((rule, keys.stand_in(request.client), 1, None))
         return charges
 
     def terms(self, limit: Limit, request: Request, tier: Function | None) -> tuple[Rule, int]:
@@ -206,7 +211,9 @@ class Plan:
                     (n for n, listed in self._tiers if listed.surely_include(request)), None
                 )
         cost = limit.policy.cost
-        return limit.rule_for(name), checked_cost(request.ask(cost)) if callable(cost) else cost
+        if callable(cost):
+            cost = 1 if (answer := request.ask(cost)) is None else checked_cost(answer)
+        return limit.rule_for(name), cost
 
     def _compile(self, position: int, policy: Policy, scope: str) -> Limit:
         rule = Rule(

@@ -25,7 +25,8 @@ class Home(msgspec.Struct, frozen=True):
     """Where a file's users count, which code or the environment may have chosen over the file."""
 
     store: str | None
-    namespace: str
+    #: Set only if code has overridden the file's.
+    namespace: str | None = None
     #: False for a gate that only decides.
     sees_responses: bool = True
 
@@ -55,21 +56,26 @@ class PolicyFile:
     def is_in_use(self) -> bool:
         return self._published_version[0] > 0
 
-    def start(self) -> Settings:
-        """Read and publish the file. If it is invalid, a worker falls in with its siblings."""
+    def read(self) -> Settings:
+        """The settings to start with. If the file is invalid, a worker takes its siblings'."""
         try:
-            text = files.read_file(self.path)
-            settings = self._parse(text)
+            settings = self._parse(text := files.read_file(self.path))
         except PolicyError as error:
             joins = self._board and self._board.has_sibling(siblings.server_identity())
             if not joins or (running := self.published()) is None:
                 raise
             log.error("%s is invalid, so the running policies are kept:\n%s", self.path, error)
             return running
-        self._text, self.version = text, self._publish(text, if_changed=True)
-        if self._board:
-            self._board.note_start(siblings.server_identity())
+        self._text = text
         return settings
+
+    def start(self) -> int:
+        """Publish what `read` found, now that it has proved usable. Gives its version."""
+        if not self.version:
+            self.version = self._publish(self._text, if_changed=True)
+            if self._board:
+                self._board.note_start(siblings.server_identity())
+        return self.version
 
     def published(self) -> Settings | None:
         """The settings that the file's running users have; `None` if there are none."""

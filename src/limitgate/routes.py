@@ -1,32 +1,29 @@
 """A limit on one route: what the FastAPI, Flask and Django layers share."""
 
 import functools
-import inspect
 import threading
-from collections.abc import MutableMapping
+from collections.abc import Iterable, MutableMapping
 from typing import Any, AnyStr, NoReturn
 
-from limitgate.algorithms import RULE
 from limitgate.decision import RateLimited, decision_of
 from limitgate.door import Door, enclosing_door
 from limitgate.errors import PolicyError
 from limitgate.headers import TEXT, Style
 from limitgate.limiter import Limiter
-from limitgate.logs import Notice
-from limitgate.plan import Match, Names, checked_cost
+from limitgate.plan import Match, Names
 from limitgate.policy import unnamed
-from limitgate.policy.schema import Policy, Settings
-from limitgate.request import keys
+from limitgate.policy.durations import Rate, read_rates
+from limitgate.policy.schema import Settings
+from limitgate.request.matching import covers_method
 from limitgate.request.view import Pending, Request
 from limitgate.stores.operations import Charge
+from limitgate.terms import Terms, Values
 from limitgate.ticket import Ticket, everything, tickets_in
 
 Raw = MutableMapping[str, Any]
-#: A route limit's key, cost and tier for one request; `FROM_POLICY` where it has none of its own.
-Terms = tuple[Any, Any, Any]
 
-FROM_POLICY: Any = object()
-ROUTE_DOOR = "limitgate.route_door"
+_ROUTE_DOOR = "limitgate.route_door"
+_MET = "limitgate.route_limits"
 
 
 class RouteLimit:
@@ -40,92 +37,56 @@ class RouteLimit:
         terms: Terms,
         options: dict[str, Any],
     ) -> None:
-        self._rate, self._policy, self._options = rate, policy, options
+        self._rate, self._policy, self._options, self.terms = rate, policy, options, terms
+        self._rates: set[Rate] = set()
         if limiter is None:
             if not isinstance(rate, str) or policy is not None:
-                raise PolicyError(
-                    'give a rate, as in rate_limit("5/minute"), or limiter= and policy='
-                )
+                raise PolicyError('give a rate, as in "5/minute", or limiter= and policy=')
+            if options.keys() & {"path", "host"}:
+                raise PolicyError("a route limit covers its route; leave path and host out")
             fields, settings = unnamed.split_options(options)
             Settings.read({**settings, "policies": unnamed.from_rates(rate, fields)})
+            self._rates = set(read_rates(rate))
         elif rate is not None or options:
             given = ", ".join(options) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
             limiter.plan().select(policy)
         self._door = limiter and Door(limiter, TEXT)
-        self._is_bare = not options and all(term is None for term in terms)
-        key, cost, tier = terms
-        self._read_key = None
-        if isinstance(key, str | list | tuple):
-            self._read_key, key = keys.reader(Policy("route", 1, 1, key=key).key), None
-        if isinstance(cost, int | float | str):
-            checked_cost(cost)
-        #: Each is a value, a function of the framework's request, or `FROM_POLICY`.
-        self.terms: Terms = (_taking_request(key), _taking_request(cost), _taking_request(tier))
-        self.has_callables = any(map(callable, self.terms))
         self._by_route: dict[str, Door[str]] = {}
         self._plain: dict[str, tuple[Door[str], Match]] = {}
-        self._log_failure = Notice(
-            "A route limit's %s function failed with %s, so the request was counted as one without "
-            "it. If it needs a login, apply the limit after the login check.",
-            every_s=60,
-        )
         self._binding = threading.Lock()
 
-    def terms_for(self, request: object) -> Terms:
-        """The terms for a framework's request. Those of async functions are yet to be awaited."""
-        if not self.has_callables:
-            return self.terms
-        key, cost, tier = self.terms
-        cost = cost(request) if callable(cost) else cost
-        return self._lenient("key", key, request), cost, self._lenient("tier", tier, request)
+    def name_on(self, route: str, earlier: Iterable["RouteLimit"]) -> str:
+        """Equal rates on one route, as by address and by user, are told apart by their order."""
+        equals = sum(not self._rates.isdisjoint(each._rates) for each in earlier)
+        return f"{route} #{equals + 1}" if equals else route
 
-    def _lenient(self, name: str, term: Any, request: object) -> Any:
-        """A key or tier that a request lacks, such as the user before any login, is missing."""
-        try:
-            return term(request) if callable(term) else term
-        except (AttributeError, LookupError) as error:
-            self._log_failure(name, type(error).__name__)
-            return None
-
-    def ticket(self, route: str, request: Request, raw: Raw, terms: Terms) -> Ticket | None:
+    def _ticket(self, route: str, request: Request, raw: Raw, values: Values) -> Ticket | None:
         """The charges for a request, yet to be decided; `None` if it is not counted."""
         door = enclosing_door(raw)
         own = self._door or self._by_route.get(route) or self._bind(route, raw, door)
+        raw.setdefault(_MET, []).append((route, self))
+        raw.setdefault(_ROUTE_DOOR, door or own)
         plan = own.limiter.plan()
         outer = plan if door is None else door.limiter.plan()
-        request.client = (plan if plan.settings.trusted_proxies else outer).clients.identify(
-            request
-        )
-        raw.setdefault(ROUTE_DOOR, door or own)
+        clients = plan.clients if plan.settings.trusted_proxies else outer.clients
+        request.client = clients.identify(request)
         if (plan.has_lists and plan.spares(request)) or (outer.has_lists and outer.spares(request)):
             return None
-        match, (key, cost, tier) = plan.select(self._policy), terms
-        charges: list[Charge] = []
-        for limit in match.limits:
-            rule, amount = limit.rule, limit.plain_cost
-            if amount is None:
-                rule, amount = plan.terms(limit, request, None)
-            if tier is not FROM_POLICY and tier is not None:
-                rule = limit.rule_for(tier)
-            if key is FROM_POLICY:
-                data = (self._read_key or limit.read_key)(request)
-            elif keys.is_missing(key):
-                data = keys.stand_in(request.client)
-            elif limit.policy.manual:
-                request.given_key = keys.encode(key)
-                data = limit.read_key(request)
-            else:
-                data = limit.encode_key(key)
-            if cost is not FROM_POLICY and cost is not None:
-                amount = checked_cost(cost)
-            charges.append((rule, data, amount, None))
-        return Ticket(own.limiter.store, match, charges, [])
+        if plan.settings.exempt and plan.matcher.exemptions.cover(request.path):
+            return None
+        match = plan.select(self._policy)
+        if "methods" in self._options and not covers_method(match.limits[0].policy, request.method):
+            return None
+        charges = [self.terms.charge(plan, limit, request, values) for limit in match.limits]
+        if door is not None and outer is plan:
+            match, charges = _not_yet_charged(match, charges, raw)
+        return Ticket(own.limiter.store, match, charges, []) if charges else None
 
-    def admit(self, route: str, request: Request, raw: Raw, terms: Terms) -> Ticket | None:
+    def admit(self, route: str, request: Request, raw: Raw, values: Values) -> Ticket | None:
         """Charge a request. On a refusal, refund its earlier charges and raise `RateLimited`."""
-        if (ticket := self.ticket(route, request, raw, terms)) is not None:
+        if (ticket := self._ticket(route, request, raw, values)) is not None:
             verdict = ticket.decide()
             if ticket.refused:
                 for earlier in tickets_in(raw):
@@ -133,12 +94,12 @@ class RouteLimit:
                 raise RateLimited(decision_of(verdict), verdict)
         return ticket
 
-    async def aadmit(self, route: str, request: Request, raw: Raw, terms: Terms) -> Ticket | None:
+    async def aadmit(self, route: str, request: Request, raw: Raw, values: Values) -> Ticket | None:
         try:
-            ticket = self.ticket(route, request, raw, terms)
+            ticket = self._ticket(route, request, raw, values)
         except Pending as pending:
             await pending.resolve()
-            return await self.aadmit(route, request, raw, terms)
+            return await self.aadmit(route, request, raw, values)
         if ticket is not None:
             await ticket.adecide()
             if ticket.refused:
@@ -150,7 +111,7 @@ class RouteLimit:
         if (plain := self._plain.get(route)) is None:
             return None
         own, match = plain
-        door = raw[ROUTE_DOOR] = enclosing_door(raw) or own
+        door = raw[_ROUTE_DOOR] = enclosing_door(raw) or own
         if door.shortcuts is None or (key := door.shortcuts.key_of(peer)) is False:
             return None
         ticket = Ticket(own.limiter.store, match, [(match.limits[0].rule, key, 1, None)], [])
@@ -160,11 +121,7 @@ class RouteLimit:
     def _bind(self, route: str, raw: Raw, door: Door[Any] | None) -> Door[str]:
         """Make a rate string's limiter, now that its route and its middleware are known."""
         assert self._rate is not None
-        # Equal rates on one route, as by address and by user, are told apart by their order.
-        names = {verdict[RULE].name for each in tickets_in(raw) for verdict in each.verdicts}
-        name, nth = route, 1
-        while any(each.name in names for each in unnamed.from_rates(self._rate, {}, name)):
-            name = f"{route} #{(nth := nth + 1)}"
+        name = self.name_on(route, (limit for met, limit in raw.get(_MET, ()) if met == route))
         options = (door.limiter.inheritance() if door else {}) | self._options
         with self._binding:
             if route not in self._by_route:
@@ -172,7 +129,7 @@ class RouteLimit:
                     Limiter(self._rate, _made_for=name, **options), TEXT
                 )
                 match = own.plan.select(None)
-                if self._is_bare and match.plain and own.shortcuts:
+                if self.terms.are_absent and not self._options and match.plain and own.shortcuts:
                     self._plain[route] = own, match
         return self._by_route[route]
 
@@ -185,7 +142,7 @@ async def arefuse(ticket: Ticket, raw: Raw) -> NoReturn:
 
 def door_for(raw: Raw, style: Style[AnyStr]) -> Door[AnyStr]:
     """The door that words a route limit's figures and refusals, by its middleware's settings."""
-    source = raw.get(ROUTE_DOOR) or enclosing_door(raw) or _without_policies()
+    source = raw.get(_ROUTE_DOOR) or enclosing_door(raw) or _without_policies()
     return source.for_routes(style)
 
 
@@ -194,10 +151,10 @@ def _without_policies() -> Door[str]:
     return Door(Limiter([], store="memory://", capacity=1), TEXT)
 
 
-def _taking_request(term: Any) -> Any:
-    """Lets a function take no argument, as one that reads Flask's globals does."""
-    if term is None:
-        return FROM_POLICY
-    if inspect.isfunction(term) and not inspect.signature(term).parameters:
-        return lambda request: term()
-    return term
+def _not_yet_charged(match: Match, charges: list[Charge], raw: Raw) -> tuple[Match, list[Charge]]:
+    """A policy that the middleware has applied to this request does not apply a second time."""
+    made = {(rule.label, key) for ticket in tickets_in(raw) for rule, key, _, _ in ticket.charges}
+    new = [n for n, (rule, key, _, _) in enumerate(charges) if (rule.label, key) not in made]
+    if len(new) == len(charges):
+        return match, charges
+    return Match.of(match.limits[n] for n in new), [charges[n] for n in new]

@@ -197,6 +197,25 @@ def test_a_stream_keeps_its_slot_until_it_ends(site, make):
     assert statuses(get, "/") == [200]
 
 
+def test_a_stream_that_a_middleware_replaces_frees_its_slot(site):
+    limit = rate_limit("1/minute", algorithm="concurrency")
+    views = {"": limit(lambda request: FileResponse(io.BytesIO(b"ab"), headers={"ETag": '"1"'}))}
+    get = site(views, MIDDLEWARE=["django.middleware.http.ConditionalGetMiddleware"])
+    assert [get("/", headers={"If-None-Match": '"1"'}).status_code for _ in "ab"] == [304, 304]
+
+
+def test_a_method_that_takes_no_request(site):
+    class Form(View):
+        def get(self, request):
+            return self.form_valid("form")
+
+        @rate_limit("1/minute")
+        def form_valid(self, form):
+            return HttpResponse(form)
+
+    assert statuses(site({"": Form.as_view()}), "/", "/") == [200, 429]
+
+
 @pytest.mark.parametrize(
     ("extra", "found"),
     [

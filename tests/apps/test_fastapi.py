@@ -1,8 +1,10 @@
+import re
 from typing import Annotated
 
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, WebSocket
 from fastapi.responses import PlainTextResponse, StreamingResponse
+from starlette.applications import Starlette
 from starlette.testclient import TestClient, WebSocketDenialResponse
 
 from limitgate import Decision, Limiter, Policy, PolicyError
@@ -69,6 +71,27 @@ def test_equal_rates_on_one_route_are_apart(app):
     assert statuses(app, "/", "/") == [200, 429]
 
 
+def test_equal_limits_that_share_their_first_route_are_apart(app):
+    first, second = (Depends(RateLimit("1/minute", store="shm://one")) for _ in range(2))
+    for path, limits in {"/a": [first, second], "/b": [first], "/c": [second]}.items():
+        app.get(path, dependencies=limits)(lambda: 1)
+    assert statuses(app, "/c", "/b", "/b") == [200, 200, 429]
+
+
+@pytest.mark.filterwarnings("ignore:The `root_path` parameter")
+def test_the_apps_own_root_path_is_heeded_from_outside_it():
+    app = RateLimitMiddleware(FastAPI(root_path="/api"), limit=1, path="/login")
+    assert statuses(app, "/login", "/api/login") == [404, 429]
+
+
+def test_a_refusal_raised_in_a_mounted_app(app):
+    mounted, budget = Starlette(), Limiter("1/hour")
+    mounted.add_route("/", lambda request: PlainTextResponse(str(budget.reserve("k").__enter__())))
+    app.mount("/inner", mounted)
+    app.add_middleware(RateLimitMiddleware)
+    assert statuses(app, "/inner/", "/inner/") == [200, 429]
+
+
 def test_the_key_and_the_tier_come_from_the_apps_own_dependencies(app):
     logins = []
 
@@ -114,7 +137,7 @@ def test_functions_get_the_frameworks_request_and_a_missing_key_is_the_address(a
     )
     assert statuses(app, "/3", "/3", "/2", "/-1") == [200, 429, 200, 400]
     assert statuses(app, "/5", peer=B) == [200]
-    assert "key function failed with AttributeError" in caplog.text
+    assert re.search(r"test_fastapi.py:\d+ failed with AttributeError", caplog.text)
 
 
 @pytest.mark.parametrize(("wide", "shown"), [(9, ["2", "1"]), (1, ["1", "0"])])

@@ -1,9 +1,11 @@
 import functools
 import io
+from types import SimpleNamespace
 
 import pytest
 from flask import Blueprint, Flask, abort, g, send_file
 from flask.views import MethodView
+from werkzeug.local import LocalProxy
 
 from limitgate import Limiter, PolicyError
 from limitgate.flask import rate_limit
@@ -54,13 +56,19 @@ def test_every_kind_of_answer_is_limited_and_has_the_headers(app, view):
 @pytest.mark.parametrize("order", ["rlk", "rkl", "lrk", "lkr"])
 def test_no_order_of_decorators_switches_the_limit_off(app, order):
     """From the top: r is the route, l the limit, and k the login that sets the key."""
-    decorators = {
-        "r": app.get("/"),
-        "l": rate_limit("2/minute", key=lambda: g.user),
-        "k": logged_in,
-    }
-    functools.reduce(lambda view, letter: decorators[letter](view), order[::-1], lambda: "a")
+    names = {"r": app.get("/"), "l": rate_limit("2/minute", key=lambda: g.user), "k": logged_in}
+    exec("".join(f"@{letter}\n" for letter in order) + "def view(): return 'a'", names)
     assert statuses(app, *"///") == [200, 200, 429]
+
+
+def test_a_limit_between_two_routes_covers_both(app):
+    @app.get("/a")
+    @rate_limit("2/minute")
+    @app.get("/b", endpoint="b")
+    def view():
+        return "a"
+
+    assert statuses(app, "/a", "/a", "/a", "/b", "/b", "/b") == [200, 200, 429] * 2
 
 
 def test_a_view_may_also_be_routed_without_its_limit(app):
@@ -93,7 +101,10 @@ def test_a_class_and_its_methods(app):
         async def post(self):
             return "a"
 
-    app.add_url_rule("/", view_func=Items.as_view("items"))
+    class Subclass(Items):
+        decorators = ()
+
+    app.add_url_rule("/", view_func=Subclass.as_view("items"))
     assert statuses(app, "/", "/", method="POST") + statuses(app, *"///") == [
         200,
         429,
@@ -159,3 +170,59 @@ def test_a_refusal_raised_in_a_view_is_the_standard_429(app):
 def test_a_decorator_without_a_rate_is_refused():
     with pytest.raises(PolicyError, match="give a rate"):
         rate_limit(lambda: "a")
+
+
+def test_nested_blueprints_of_one_name_are_apart_and_a_catch_all_gets_no_refusal(app, store):
+    for version in "12":
+        parent, child = Blueprint(f"v{version}", __name__), Blueprint("users", __name__)
+        rate_limit("1/minute", **store)(child)
+        child.add_url_rule("/", "all", lambda: "a")
+        child.register_error_handler(Exception, lambda error: ("failed", 500))
+        parent.register_blueprint(child)
+        app.register_blueprint(parent, url_prefix=f"/{version}")
+    assert statuses(app, "/1/", "/2/", "/1/") == [200, 200, 429]
+
+
+def test_methods_exempt_and_preflights(app):
+    for path, options in {"/m": {"methods": "POST"}, "/e": {"exempt": "/e"}, "/p": {}}.items():
+        view = rate_limit("1/minute", **options)(
+            lambda: ("a", {"Access-Control-Allow-Methods": "*"})
+        )
+        app.add_url_rule(path, path, view, methods=["GET", "POST", "OPTIONS"])
+    assert statuses(app, "/m", "/m", "/e", "/e") == [200] * 4
+    assert statuses(app, "/m", "/m", method="POST") == [200, 429]
+    preflight = {"Origin": "https://app.example", "Access-Control-Request-Method": "POST"}
+    app.test_client().options("/p", headers=preflight)
+    assert statuses(app, "/p", "/p") == [200, 429]
+
+
+async def fails():
+    raise KeyError("user")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda: None + 1,
+        lambda: LocalProxy(object),
+        lambda: SimpleNamespace(is_authenticated=False),
+        fails,
+    ],
+)
+def test_what_is_no_key_is_counted_by_address(app, key):
+    app.get("/")(rate_limit("1/minute", key=key)(lambda: "a"))
+    assert statuses(app, "/", "/") == [200, 429]
+    assert app.test_client().get("/", environ_base={"REMOTE_ADDR": "::1"}).status_code == 200
+
+
+def test_a_stream_that_is_replaced_frees_its_slot(app):
+    app.get("/")(rate_limit("1/minute", algorithm="concurrency")(lambda: iter("ab")))
+    app.after_request(lambda response: app.response_class("b", response.status))
+    assert statuses(app, "/", "/") == [200, 200]
+
+
+def test_a_policy_that_the_middleware_applied_is_not_charged_again(app):
+    limiter = Limiter("2/minute")
+    app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limiter=limiter)
+    app.get("/")(rate_limit(limiter=limiter)(lambda: "a"))
+    assert statuses(app, *"///") == [200, 200, 429]

@@ -144,3 +144,14 @@ def test_a_cut_gzip_is_read_as_far_as_it_goes(file, tmp_path):
     report = replay(file, log)
     assert 2000 < report["requests"] < 3000
     assert "is damaged" in report["notes"][0]
+
+
+def test_an_unreadable_line_is_shown_without_its_query(tmp_path):
+    file = write_policies(tmp_path / "p.json", {})
+    done = cli("replay", file, "-", input="GET /a?key=secret-one 200\n")
+    assert "GET /a?… 200" in done.stderr
+
+
+def test_a_closed_standard_input_is_a_plain_error(tmp_path):
+    file = write_policies(tmp_path / "p.json", {})
+    assert "cannot read" in cli("replay", file, "-", preexec_fn=lambda: os.close(0)).stderr

@@ -106,7 +106,14 @@ def test_a_repeated_header(door):
     ]
     assert [response.status for response in sent] == [200, 429, 400]
     assert sent[2].json()["detail"] == "header:x-key is repeated with different values"
-    assert gate.send(headers={"X-Key": "Acme, Inc"}).status == 200
+    for one_line in ("Acme, Inc", 'OAuth key="a",token="b"'):
+        assert gate.send(headers={"X-Key": one_line}).status == 200
+
+
+def test_no_spelling_of_a_cookie_earns_another_counter(door):
+    gate = door({"key": "cookie:id"})
+    cookies = ["id=abc", "id=%61bc", 'id="\\141bc"', 'id="a\\142c"']
+    assert [gate.send(headers={"Cookie": each}).status for each in cookies] == [200, 429, 200, 429]
 
 
 def test_a_repeated_cookie_counts_as_absent(door):
@@ -159,3 +166,11 @@ def test_callables_see_the_same_request_at_every_door(door):
     assert seen == [("PUT", "/café", "api.example", A), ("1", None, "a é", "2")]
     assert response["X-RateLimit-Remaining"] == "3"
     assert gate.limiter.peek(7).remaining == 3
+
+
+def test_a_key_beyond_ascii_is_the_same_in_a_request_and_in_code(door):
+    sent = "clé-日本".encode().decode("latin-1")
+    for key, headers in {"header:k": {"K": sent}, "cookie:k": {"Cookie": f"k={sent}"}}.items():
+        gate = door({"key": key, "name": key[:6]})
+        assert gate.send(headers=headers).status == 200
+        assert not gate.limiter.peek("clé-日本")

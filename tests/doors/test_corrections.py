@@ -46,8 +46,8 @@ def test_tiers_by_list_and_by_function(door):
 
 
 def test_a_shadow_policy_never_shows(door, store):
-    gate = door({"mode": "shadow", "ban": 5}, **store)
-    for response in (gate.send(), gate.send()):
+    gate = door({"mode": "shadow", "ban": 5, "key": "arg:k"}, **store)
+    for response in (gate.send(), gate.send("/?k=a&k=b")):
         assert response.status == 200
         assert "X-RateLimit-Limit" not in response
     assert gate.limiter.snapshot().requests["p0"]["shadow_limited"] == 1

@@ -41,6 +41,13 @@ def test_short_forms_on_two_paths_are_apart_on_one_store(middleware):
     assert first.statuses("/a") + second.statuses("/b", "/b") == [200, 200, 429]
 
 
+def test_short_forms_with_two_keys_are_apart_on_one_store(middleware):
+    by_key, by_address = (
+        middleware(limit=1, key=key, store="shm://one") for key in ("arg:k", "ip")
+    )
+    assert by_key.statuses("/?k=203.0.113.7", peer=B) + by_address.statuses("/") == [200, 200]
+
+
 def test_skip(middleware):
     gate = middleware(limit=1, skip=lambda request: request.arg("free"))
     assert gate.statuses("/", "/?free=1", "/") == [200, 200, 429]

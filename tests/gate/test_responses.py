@@ -208,7 +208,35 @@ class TestTimeouts:
         client.unsent = 100_000
         client.protocol.pause_writing()
         client.unsent = 90_000
-        gate.wait(61)
+        gate.wait(76)
         assert not client.closed
         gate.wait(76)
         assert (client.closed, backend.closed) == (True, True)
+
+
+def test_interim_responses_show_that_the_backend_is_alive(gate):
+    client, backend = exchange(gate, GET)
+    for _ in range(3):
+        gate.wait(50)
+        backend.send(b"HTTP/1.1 102 Processing\r\n\r\n")
+    backend.send(OK)
+    assert status_of(client) == 200
+
+
+@pytest.mark.parametrize(("answer", "status"), [(b"", 504), (b"HTTP/1.1 100 Go\r\n\r\n", 408)])
+def test_a_timeout_after_expect_blames_the_side_that_is_silent(gate, answer, status):
+    request = b"PUT / HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n"
+    client, _ = exchange(gate, request, answer)
+    gate.wait(61)
+    assert status_of(client) == status
+
+
+def test_a_client_that_half_closes_may_read_slowly(gate):
+    client, _ = exchange(gate, GET, CHUNKED)
+    client.act(client.protocol.eof_received)
+    client.unsent = 100_000
+    client.act(client.protocol.pause_writing)
+    gate.wait(70)
+    assert not client.closed
+    gate.wait(10)
+    assert client.closed

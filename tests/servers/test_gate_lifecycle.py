@@ -95,6 +95,8 @@ def test_a_gate_with_nothing_live_leaves_no_file(start_gate, runtime_dir):
         ({}, ["--listen", "somewhere"], 2, "write 127.0.0.1:8080 or unix:/path"),
         ({}, ["--upstream", "localhost:80"], 2, "write http://HOST:PORT"),
         ({}, ["--upstream", "http://localhost/api"], 2, "give only scheme, host and port"),
+        ({}, ["--upstream", "http://a..b"], 2, "is not a host name"),
+        ({}, ["--listen", "a..b:80"], 2, "is not a host name"),
         ({}, ["--idle-timeout", "long"], 2, '"long" is not a duration'),
     ],
 )

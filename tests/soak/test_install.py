@@ -15,7 +15,7 @@ def run(*command, **options):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_base_package_runs_the_middleware_and_the_extra_the_gate(tmp_path, source):
-    url = f"git+file://{ROOT}"
+    url = f"git+file://localhost{ROOT}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, check=True)
         url = next(tmp_path.glob("*.whl")).as_uri()

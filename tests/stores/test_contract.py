@@ -138,6 +138,8 @@ def test_keys_are_told_apart_however_they_are_joined(make):
         ("ab",),
         ("a", "", "b"),
         "a:b",
+        "12::34",
+        "12::35",
         "a\0b",
         "é",
         "\udcff",

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from limitgate.algorithms import WAIT, Verdict
@@ -51,14 +51,19 @@ class RateLimitMiddleware:
         self.app = app
         self._door = Door.around(app, LOWER_BYTES, limiter, skip, tier, on_limited, options=options)
         self.limiter = self._door.limiter
-        for layer in layers(app):
-            # Starlette would answer 500 itself before the exception came this far.
-            if hasattr(layer, "add_exception_handler") and hasattr(layer, "middleware_stack"):
-                for kind in ANSWERABLE:
-                    layer.exception_handlers.setdefault(kind, self._starlette_handler)
+        # FastAPI's own `root_path` reaches the scope only inside it.
+        self._root_path = next(
+            (getattr(each, "root_path", "") for each in layers(app) if hasattr(each, "openapi")), ""
+        )
+        for starlette in _starlette_apps(app):
+            # It would answer 500 itself before the exception came this far.
+            for kind in ANSWERABLE:
+                starlette.exception_handlers.setdefault(kind, self._starlette_handler)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         door, app, verdict = self._door, self.app, None
+        if self._root_path:
+            scope["root_path"] = self._root_path
         if scope["type"] == "http":
             client, path = scope.get("client"), scope["path"]
             if scope.get("root_path"):
@@ -152,6 +157,17 @@ async def _refuse(
         await send(message)
 
     await custom(scope, receive, send_customized)
+
+
+def _starlette_apps(app: object) -> Iterator[Any]:
+    """The Starlette and FastAPI apps inside `app`, mounted ones included."""
+    for layer in layers(app):
+        if hasattr(layer, "exception_handlers") and hasattr(layer, "middleware_stack"):
+            yield layer
+        if isinstance(routes := getattr(layer, "routes", None), list):
+            for mount in (route for route in routes if hasattr(route, "routes")):
+                yield from _starlette_apps(getattr(mount, "app", None))
+            return
 
 
 async def _take_handshake(scope: Scope, receive: Receive) -> None:

@@ -36,7 +36,9 @@ def open_live(path: str) -> Limiter:
     # An answer from this host's stand-in would pass for Redis's own.
     settings = settings.changed(on_store_error="deny", store_timeout=max(settings.store_timeout, 5))
     if home is not None:
-        settings = settings.changed(store=home.store, namespace=home.namespace)
+        settings = settings.changed(
+            store=home.store, namespace=home.namespace or settings.namespace
+        )
     return Limiter.following(file, settings, store_in_code=home is not None)
 
 

@@ -41,7 +41,11 @@ def replay(file: str, log: tuple[str, ...], as_json: bool) -> None:
     with Progress(console=console, transient=True, disable=is_quiet) as progress:
         task = progress.add_task("Replaying", total=size)
         logs = Logs(log, lambda done: progress.update(task, completed=done))
-        report = Replay(settings).run(logs)
+        try:
+            report = Replay(settings).run(logs)
+        except OSError as error:
+            name = error.filename or "a log"
+            raise click.ClickException(f"cannot read {name}: {error.strerror}") from None
     report.skipped, report.notes = logs.skipped, logs.notes + report.notes
     if logs.first_skipped:
         report.first_skipped = "{} line {}: {}".format(*logs.first_skipped)

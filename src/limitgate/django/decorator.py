@@ -1,8 +1,7 @@
 """`rate_limit`, which limits a Django view."""
 
 import functools
-import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
@@ -17,7 +16,8 @@ from limitgate.door import ANSWERABLE, DOOR, enclosing_door
 from limitgate.headers import TEXT
 from limitgate.limiter import Limiter
 from limitgate.plan import Names
-from limitgate.routes import Raw, RouteLimit, Terms, door_for
+from limitgate.routes import Raw, RouteLimit, door_for
+from limitgate.terms import Terms, awaited, need_awaiting
 
 Target = TypeVar("Target")
 ViewFunction = Callable[..., Any]
@@ -38,7 +38,7 @@ def rate_limit(
     Give a rate string, or `limiter` and `policy`. Each of `key`, `cost` and `tier` may be a
     function of the request.
     """
-    limit = RouteLimit(rate, limiter, policy, (key, cost, tier), options)
+    limit = RouteLimit(rate, limiter, policy, Terms(key, cost, tier), options)
 
     def decorate(target: Any) -> Any:
         if isinstance(target, type):
@@ -57,11 +57,12 @@ def _limited(limit: RouteLimit, view: ViewFunction) -> ViewFunction:
     async def limited_async(*args: Any, **kwargs: Any) -> Any:
         request, raw = _request_in(args)
         try:
-            terms = limit.terms
-            if limit.has_callables:  # In a thread, as `request.user` may query the database.
-                terms = await _awaited(await sync_to_async(limit.terms_for)(request))
+            if limit.terms.have_functions:  # In a thread, as `request.user` may use the database.
+                values = await awaited(await sync_to_async(limit.terms.of)(request))
+            else:
+                values = limit.terms.of(request)
             route = _route_of(request, view) + method
-            if (ticket := await limit.aadmit(route, view_of(request), raw, terms)) is None:
+            if (ticket := await limit.aadmit(route, view_of(request), raw, values)) is None:
                 return await view(*args, **kwargs)
             async with Counted(request, ticket, door_for(raw, TEXT)) as counted:
                 counted.response = await view(*args, **kwargs)
@@ -75,11 +76,11 @@ def _limited(limit: RouteLimit, view: ViewFunction) -> ViewFunction:
         if name == "dispatch" and _is_async_class(request, args[0]):
             return limited_async(*args, **kwargs)
         try:
-            terms = limit.terms_for(request)
-            if limit.has_callables and any(map(inspect.isawaitable, terms)):
-                terms = async_to_sync(_awaited)(terms)
+            values = limit.terms.of(request)
+            if limit.terms.have_functions and need_awaiting(values):
+                values = async_to_sync(awaited)(values)
             route = _route_of(request, view) + method
-            if (ticket := limit.admit(route, view_of(request), raw, terms)) is None:
+            if (ticket := limit.admit(route, view_of(request), raw, values)) is None:
                 return view(*args, **kwargs)
             with Counted(request, ticket, door_for(raw, TEXT)) as counted:
                 counted.response = view(*args, **kwargs)
@@ -91,7 +92,7 @@ def _limited(limit: RouteLimit, view: ViewFunction) -> ViewFunction:
 
 
 def _request_in(args: tuple[Any, ...]) -> tuple[Any, Raw]:
-    request = args[0] if hasattr(args[0], "META") else args[1]
+    request = next((each for each in args[:2] if hasattr(each, "META")), None) or args[0].request
     raw = raw_of(request)
     if enclosing_door(raw) is None and (door := configured_door()) is not None:
         raw[DOOR] = door
@@ -103,11 +104,6 @@ def _is_async_class(request: Any, first: Any) -> bool:
     if first is request:  # `method_decorator` hides the instance.
         first = getattr(getattr(request.resolver_match, "func", None), "view_class", None)
     return bool(getattr(first, "view_is_async", False))
-
-
-async def _awaited(terms: Terms) -> Terms:
-    key, cost, tier = [await each if isinstance(each, Awaitable) else each for each in terms]
-    return key, cost, tier
 
 
 def _route_of(request: Any, view: ViewFunction) -> str:

@@ -9,6 +9,7 @@ from django.http import Http404, HttpResponse
 from limitgate.decision import RateLimited, decision_of
 from limitgate.door import ANSWERED, Door
 from limitgate.headers import FIELD_NAMES, TEXT
+from limitgate.responses import is_preflight
 from limitgate.routes import Raw, door_for
 from limitgate.ticket import Ticket, TrueCost, by_response, slots
 from limitgate.wsgi.environ import DECISION, WsgiRequest
@@ -68,11 +69,12 @@ def add_figures(request: Any, response: Any, ticket: Ticket, door: Door[str]) ->
             headers[name] = f"{headers[name]}, {value}" if is_list else value
 
 
-def keeps_slots(response: Any, ticket: Ticket) -> bool:
+def keeps_slots(request: Any, response: Any, ticket: Ticket) -> bool:
     """Have a streamed response release the slots when it ends. Tells whether it is one."""
     if not getattr(response, "streaming", False):
         return False
-    content, close = response.streaming_content, response.close
+    request = getattr(request, "_request", request)  # Inside a REST framework's own.
+    content, close = response.streaming_content, request.close
 
     def chunks() -> Iterator[bytes]:
         try:
@@ -93,7 +95,8 @@ def keeps_slots(response: Any, ticket: Ticket) -> bool:
 
     file = getattr(response, "file_to_stream", None)
     response.streaming_content = async_chunks() if response.is_async else chunks()
-    response.file_to_stream, response.close = file, close_and_release
+    # Django closes the request with whichever response it sends: a middleware may replace this one.
+    response.file_to_stream, request.close = file, close_and_release
     return True
 
 
@@ -102,10 +105,9 @@ class Counted:
 
     __slots__ = ("_door", "_preflight", "_request", "_ticket", "response")
 
-    def __init__(
-        self, request: Any, ticket: Ticket, door: Door[str], preflight: bool = False
-    ) -> None:
-        self._request, self._ticket, self._door, self._preflight = request, ticket, door, preflight
+    def __init__(self, request: Any, ticket: Ticket, door: Door[str]) -> None:
+        self._request, self._ticket, self._door = request, ticket, door
+        self._preflight = request.method == "OPTIONS" and is_preflight(view_of(request))
         self.response: Any = None
         join(request, ticket)
 
@@ -131,7 +133,7 @@ class Counted:
         if self._preflight or ticket.match.watched:
             if error is not None or hasattr(self.response, "status_code"):
                 corrections.append(by_outcome(error or self.response, self._preflight))
-            if ticket.match.holds and not keeps_slots(self.response, ticket):
+            if ticket.match.holds and not keeps_slots(self._request, self.response, ticket):
                 corrections.append(slots)
         return corrections
 

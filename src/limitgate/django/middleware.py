@@ -9,7 +9,6 @@ from limitgate.decision import RateLimited, decision_of
 from limitgate.django.conf import required_door
 from limitgate.django.exchange import Counted, answer, raw_of, view_of
 from limitgate.door import ANSWERABLE, DOOR
-from limitgate.responses import is_preflight
 from limitgate.ticket import Ticket
 
 
@@ -35,7 +34,7 @@ class RateLimitMiddleware:
             return answer(request, fault, self._door)
         if ticket is None or ticket.refused:
             return self._refuse(request, ticket) if ticket else self.get_response(request)
-        with self._counted(request, ticket) as counted:
+        with Counted(request, ticket, self._door) as counted:
             counted.response = self.get_response(request)
         return counted.response
 
@@ -46,15 +45,12 @@ class RateLimitMiddleware:
             return answer(request, fault, self._door)
         if ticket is None or ticket.refused:
             return self._refuse(request, ticket) if ticket else await self.get_response(request)
-        async with self._counted(request, ticket) as counted:
+        async with Counted(request, ticket, self._door) as counted:
             counted.response = await self.get_response(request)
         return counted.response
 
     def process_exception(self, request: Any, raised: Exception) -> Any:
         return answer(request, raised) if isinstance(raised, ANSWERABLE) else None
-
-    def _counted(self, request: Any, ticket: Ticket) -> Counted:
-        return Counted(request, ticket, self._door, is_preflight(view_of(request)))
 
     def _refuse(self, request: Any, ticket: Ticket) -> Any:
         return answer(

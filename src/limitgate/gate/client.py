@@ -59,6 +59,7 @@ class ClientConnection(Connection):
         self.forwarding: tuple[object, object, bytes] = (None, None, b"")
         #: What is left of the request's body.
         self.body: Body | None = None
+        self.awaits_continue = False
         self._progress = 0
         self._unread, self._at = b"", 0
         self._head_began = self._half_closed = self._closing = False
@@ -86,7 +87,7 @@ class ClientConnection(Connection):
         if self._closing or self.service.options.tls or (self.ticket and self.ticket.match.holds):
             return False
         self.advance()
-        if self.busy:
+        if self.busy and not self.write_paused:
             self.deadline = min(self.deadline, self.service.now + _HALF_CLOSED_S)
         return True
 
@@ -100,6 +101,7 @@ class ClientConnection(Connection):
     def pause_writing(self) -> None:
         self.write_paused = True
         self._unsent = self.transport.get_write_buffer_size()
+        self.expect_backend()
         if self.upstream is not None:
             self.upstream.pause_reading()
 
@@ -166,6 +168,7 @@ class ClientConnection(Connection):
         self.keep_alive, length = head.routing.keep_alive, head.routing.length
         if length > 0 or length == CHUNKED:
             self.body = body_of(length, send_chunks=True)
+            self.awaits_continue = head.routing.expects_continue
         if self.service.access_log is not None:
             self.began = time.time()
         self.service.serve(self)
@@ -173,6 +176,7 @@ class ClientConnection(Connection):
     def _pass_body(self, body: Body, data: bytes, at: int) -> int:
         content, end = body.take(data, at)
         self._progress += end - at
+        self.awaits_continue = False
         if body.done:
             self.body = None
         if self.upstream is not None:
@@ -195,7 +199,9 @@ class ClientConnection(Connection):
         """Something moved, so the wait for the next thing starts anew."""
         options = self.service.options
         wait_s = options.upstream_timeout_s if self.busy else options.idle_timeout_s
-        if self._half_closed:
+        if self.write_paused:
+            wait_s = options.idle_timeout_s
+        elif self._half_closed:
             wait_s = _HALF_CLOSED_S
         self.deadline = self.service.now + wait_s
 
@@ -238,6 +244,8 @@ class ClientConnection(Connection):
         self.deadline = self.service.now + self.service.options.idle_timeout_s
         if not self.keep_alive or self.service.draining:
             self.close()
+            if self.service.options.tls:  # A TLS transport does not tell all that is unsent.
+                self.deadline = self.service.now + self.service.options.idle_timeout_s
         elif not self._advancing and (self._unread or self._half_closed):
             self.advance()
 
@@ -286,7 +294,7 @@ class ClientConnection(Connection):
             transport.close()
 
     def on_deadline(self) -> None:
-        upstream = self.upstream
+        upstream, owes_body = self.upstream, self.body is not None and not self.awaits_continue
         if (unsent := self.transport.get_write_buffer_size()) and (
             self.write_paused or self._closing
         ):
@@ -301,7 +309,7 @@ class ClientConnection(Connection):
             self.transport.close()
         elif upstream is not None and upstream.is_endless:
             self.expect_backend()
-        elif not self.busy or (self.body is not None and upstream and not upstream.is_blocked):
+        elif not self.busy or (owes_body and upstream and not upstream.is_blocked):
             self.fail(408, keep_alive=False)
         elif upstream is not None:
             upstream.fail("it was silent for too long", 504)

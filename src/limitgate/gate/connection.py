@@ -39,6 +39,8 @@ class Batch:
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
+    #: The transport under TLS. uvloop drops what a paused TLS transport holds when the peer closes.
+    wire: asyncio.Transport | None = None
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -62,4 +64,5 @@ class Connection(asyncio.Protocol):
     def pause_reading(self, paused: bool = True) -> None:
         if self.read_paused != paused and not self.transport.is_closing():
             self.read_paused = paused
-            self.transport.pause_reading() if paused else self.transport.resume_reading()
+            source = self.wire or self.transport
+            source.pause_reading() if paused else source.resume_reading()

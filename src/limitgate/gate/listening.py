@@ -30,12 +30,14 @@ def listening(address: Address, option: str, *, mode: int) -> Iterator[socket.so
         raise StartError(
             f"cannot listen on {address}: {problem or error}; change {option}"
         ) from None
+    made = os.stat(address.host) if address.port is None else None
     try:
         yield listener
     finally:
         listener.close()
-        if address.port is None:
-            with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError):
+            # While this gate drained, its successor may have taken the path.
+            if made and os.stat(address.host).st_ctime_ns == made.st_ctime_ns:
                 os.unlink(address.host)
 
 

@@ -10,6 +10,14 @@ class StartError(Exception):
     """The gate cannot start. The message names the cause and the remedy."""
 
 
+def _checked(host: str) -> str:
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        raise ValueError(f"{host!r} is not a host name: a part is empty or too long") from None
+    return host
+
+
 class Address(NamedTuple):
     """A host and a port, or the path of a Unix socket and no port."""
 
@@ -23,7 +31,7 @@ class Address(NamedTuple):
         host, _, port = text.rpartition(":")
         if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
             raise ValueError(f"{text!r} is not an address; write 127.0.0.1:8080 or unix:/path")
-        return cls(host.strip("[]") or "127.0.0.1", int(port))
+        return cls(_checked(host.strip("[]") or "127.0.0.1"), int(port))
 
     def __str__(self) -> str:
         if self.port is None:
@@ -44,10 +52,11 @@ class Backend(NamedTuple):
             raise ValueError("write http://HOST:PORT, https://HOST:PORT or unix:/path")
         if parts.path.strip("/") or parts.query or parts.username or parts.password:
             raise ValueError("requests are passed on unchanged, so give only scheme, host and port")
+        host = _checked(parts.hostname)
         if parts.scheme == "http":
-            return cls(Address(parts.hostname, parts.port or 80))
+            return cls(Address(host, parts.port or 80))
         tls = ssl.create_default_context(cafile=ca_file)
-        return cls(Address(parts.hostname, parts.port or 443), tls)
+        return cls(Address(host, parts.port or 443), tls)
 
 
 @dataclass(frozen=True, slots=True)

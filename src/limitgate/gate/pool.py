@@ -50,8 +50,16 @@ class Pool:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 if port is None:
                     await loop.create_unix_connection(lambda: upstream, host)
+                elif tls is None:
+                    await loop.create_connection(lambda: upstream, host, port)
                 else:
-                    await loop.create_connection(lambda: upstream, host, port, ssl=tls)
+                    wire, waiting = await loop.create_connection(asyncio.Protocol, host, port)
+                    secured = await loop.start_tls(wire, waiting, tls, server_hostname=host)
+                    if secured is None or wire.is_closing():
+                        raise ConnectionResetError("it closed after the TLS handshake")
+                    upstream.wire = wire
+                    secured.set_protocol(upstream)
+                    upstream.connection_made(secured)
         except TimeoutError:
             upstream.fail("it did not accept the connection in time", 504)
         except OSError as error:

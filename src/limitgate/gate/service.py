@@ -15,6 +15,7 @@ from limitgate.gate.pool import Pool
 from limitgate.gate.requests import GateRequest, forwarding_lines, hops_left
 from limitgate.headers import BYTES, seconds_up
 from limitgate.limiter import Limiter
+from limitgate.logs import log
 from limitgate.responses import Reply, is_preflight
 from limitgate.ticket import Ticket, by_response
 
@@ -127,6 +128,9 @@ class Service:
             ticket.decided(future.result())
         except ANSWERABLE as fault:
             self.reply(client, self.door.responder.fault(request, fault))
+        except Exception:
+            log.exception("A decision failed.")
+            client.fail(500)
         else:
             self._act_on(client, request, ticket)
 

@@ -11,8 +11,6 @@ import time
 import traceback
 from typing import NoReturn
 
-from msgspec.structs import replace
-
 from limitgate.gate import admin
 from limitgate.gate.access_log import open_log
 from limitgate.gate.admin_server import AdminServer
@@ -22,6 +20,7 @@ from limitgate.gate.worker import run_worker
 from limitgate.limiter import Limiter
 from limitgate.logs import log
 from limitgate.policy import advice, files
+from limitgate.reloading import Home
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 _WAKE_S = 0.25
@@ -56,7 +55,7 @@ def _limiter(path: str, options: Options) -> Limiter:
         advice.check_without_responses(settings)
     limiter = Limiter.from_file(path)
     if limiter.file is not None and options.backend is None:
-        limiter.file.announce(replace(limiter.home, sees_responses=False))
+        limiter.file.announce(Home(limiter.store_url, sees_responses=False))
     return limiter
 
 

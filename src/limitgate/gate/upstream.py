@@ -1,6 +1,8 @@
 """A connection to the backend, which serves one client's request at a time."""
 
 import asyncio
+import contextlib
+import os
 from typing import TYPE_CHECKING, cast
 
 from limitgate.gate import fields
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from limitgate.gate.pool import Pool
 
 _IDEMPOTENT = frozenset(("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"))
+_MOST_LAST_BYTES = 1 << 20
 _NO_HEAD = read_response(b"HTTP/1.1 204")
 
 
@@ -111,6 +114,8 @@ class Upstream(Connection):
             self.fail(f"its response is faulty: {error}")
 
     def connection_lost(self, error: Exception | None) -> None:
+        if error is not None and self._connected and self.wire is None:
+            self._read_the_rest()
         self._connected = False
         self._advance()
         self._pool.discard(self)
@@ -125,6 +130,12 @@ class Upstream(Connection):
             self._pool.connect().begin(client, self._request)
         else:
             self.fail(f"the connection ended early: {error or 'closed by the backend'}")
+
+    def _read_the_rest(self) -> None:
+        """A backend that answers an upload early and closes makes our write fail before we read."""
+        if (raw := self.transport.get_extra_info("socket")) is not None:
+            with contextlib.suppress(OSError):
+                self._unread += os.read(raw.fileno(), _MOST_LAST_BYTES)
 
     def fail(self, cause: str, status: int = 502) -> None:
         if (client := self._client) is not None:
@@ -147,6 +158,8 @@ class Upstream(Connection):
                     break
                 self._unread = b""
                 return self._respond(client, head, data, end + 4)
+            client.expect_backend()
+            client.awaits_continue &= head.framing.status != 100
             if not client.line.is_old:
                 client.write(head.passed + b"\r\n\r\n")
             at = end + 4

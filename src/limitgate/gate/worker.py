@@ -37,6 +37,7 @@ async def _serve(
         backlog=BACKLOG,
         ssl=options.tls,
         ssl_handshake_timeout=options.head_timeout_s if options.tls else None,
+        ssl_shutdown_timeout=options.idle_timeout_s if options.tls else None,
     )
     while not stopping.is_set():
         await asyncio.sleep(_TICK_S)

@@ -85,7 +85,10 @@ class RedisUrl:
 def _address(text: str, default_port: int) -> Address:
     if not (match := _HOST.fullmatch(text.strip())) or int(match[3] or 0) > 65535:
         raise ValueError
-    return match[1] or match[2], int(match[3] or default_port)
+    (host := match[1] or match[2]).encode(
+        "idna"
+    )  # As the resolver will, which is no OSError there.
+    return host, int(match[3] or default_port)
 
 
 @kind(type="string", examples=["shm://NAME", "memory://", "redis://localhost:6379"])

@@ -38,12 +38,14 @@ def _or_60(value: object) -> object:
 
 
 def _named(fields: Mapping[str, Any], route: str) -> Policy:
-    """Name a policy after its rate and what it covers, so that equal limits stay apart."""
+    """Name a policy after its rate, what it covers and its key, so that equal limits stay apart."""
     policy = Policy.read({"name": "unnamed", **fields})
     if "name" in fields:
         return policy
     covered = (",".join(sorted(part)) for part in (policy.methods, policy.host, policy.path))
-    name = " ".join(filter(None, (str(Rate(policy.limit, policy.window)), *covered, route)))
+    key = "a function" if callable(policy.key) else " + ".join(map(str, policy.key))
+    by = "" if key == "ip" else f"by {key}"
+    name = " ".join(filter(None, (str(Rate(policy.limit, policy.window)), *covered, route, by)))
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
         name = f"{Rate(policy.limit, policy.window)} {digest}"

@@ -6,7 +6,7 @@ import gzip
 import heapq
 import io
 import itertools
-import sys
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
@@ -18,6 +18,7 @@ MAX_LINE_CHARACTERS = 1 << 17
 REORDERED_LINES = 100_000
 
 _GZIP = b"\x1f\x8b"
+_QUERY = re.compile(r'\?[^\s"]+')
 _time = itemgetter(0)
 
 
@@ -50,9 +51,7 @@ class Logs:
     def _read(self, index: int, batch_size: int) -> Iterator[list[Entry]]:
         path, number = self._paths[index], 0
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(
-                open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-")
-            )
+            file = stack.enter_context(open(0 if path == "-" else path, "rb", closefd=path != "-"))
             content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
             text = io.TextIOWrapper(content, "utf-8-sig", "replace")
             lines = self._lines(text, path)
@@ -85,4 +84,6 @@ class Logs:
         for number, (line, entry) in enumerate(zip(lines, entries, strict=True), before + 1):
             if entry is None and line.strip():
                 self.skipped += 1
-                self.first_skipped = self.first_skipped or (path, number, line.rstrip("\n")[:200])
+                if self.first_skipped is None:
+                    shown = _QUERY.sub("?…", line.rstrip("\n")[:200])  # It may hold a secret.
+                    self.first_skipped = path, number, shown

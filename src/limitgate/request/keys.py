@@ -7,6 +7,7 @@ stands in for a missing key, and join the parts of a key, and no key's value can
 import re
 from collections.abc import Callable
 from operator import attrgetter
+from urllib.parse import unquote
 
 from limitgate.policy.http import ClientList, Source
 from limitgate.policy.schema import Function
@@ -21,7 +22,8 @@ _SURELY_SHORT = MAX_KEY_BYTES // 4
 _STAND_IN = b"\xfe"
 _JOINT = b"\xff"
 _client_key: Callable[[Request], bytes] = attrgetter("client.key")
-_LIKE_IPV6 = re.compile(rb"\[?[0-9A-Fa-f]*+:[0-9A-Fa-f]*+:")
+# Only the ranges that clients come from: other keys, such as hardware ids, can parse as IPv6 too.
+_LIKE_IPV6 = re.compile(rb"(?i)\[?(?:[23f][0-9a-f]{3}:|::|0+:0+:|0*64:ff9b:)")
 
 
 class KeyTooLong(BadRequest, ValueError):
@@ -42,10 +44,10 @@ def encode(key: object) -> bytes:
         data = _JOINT.join(map(encode, key))
     elif isinstance(key, bytes):
         data = key.decode("latin-1").encode()
-    elif type(key).__str__ is not object.__str__:  # A UUID, an address, an enum.
+    elif key.__class__.__str__ is not object.__str__:  # A UUID, an address, an enum.
         data = encode(str(key))
     else:
-        raise TypeError(f"a key is a string, an integer or a tuple of them, not {type(key)}")
+        raise TypeError(f"a key is a string, an integer or a tuple of them, not {key.__class__}")
     if len(data) > MAX_KEY_BYTES:
         raise KeyTooLong
     return data
@@ -66,12 +68,26 @@ def parts_of(key: bytes) -> list[str]:
 
 def is_missing(key: object) -> bool:
     """Whether a callable's answer means that the request has no key."""
-    return key is None or key == "" or (isinstance(key, tuple) and None in key)
+    if isinstance(key, str):
+        return not key
+    if isinstance(key, tuple):
+        return None in key
+    return key is None or getattr(key, "is_authenticated", True) is False
 
 
 def values_of(request: Request, source: Source) -> list[str]:
     """The values of a header or an argument."""
-    return request.lines(source.name) if source.kind == "header" else request.args(source.name)
+    if source.kind == "header":
+        return [_as_text(line) for line in request.lines(source.name)]
+    return request.args(source.name)
+
+
+def _as_text(value: str) -> str:
+    """Servers read headers as Latin-1, and the same key in code or in a file is UTF-8."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
 
 
 def _part_reader(source: Source) -> Callable[[Request], bytes | None]:
@@ -82,14 +98,18 @@ def _part_reader(source: Source) -> Callable[[Request], bytes | None]:
         values = request.lines(name) if kind == "header" else request.args(name)
         if len(values) > 1 and len(set(values)) > 1:
             raise BadRequest(f"{source} is repeated with different values")
-        return encode(values[0]) if values and values[0] else None
+        if not values or not (value := values[0]):
+            return None
+        return encode(value if value.isascii() or kind != "header" else _as_text(value))
 
     readers: dict[str, Callable[[Request], bytes | None]] = {
         "ip": _client_key,
         "path": lambda request: encode(paths.canonical(request.path)),
         "global": lambda request: b"",
         "manual": attrgetter("given_key"),
-        "cookie": lambda request: encode(value) if (value := request.cookie(name)) else None,
+        "cookie": lambda request: (
+            encode(unquote(_as_text(value))) if (value := request.cookie(name)) else None
+        ),
     }
     return readers.get(kind, sent)
 

@@ -97,10 +97,11 @@ class Request(msgspec.Struct, eq=False):
         return next(iter(self.args(name)), None)
 
     def cookie(self, name: str) -> str | None:
-        """A cookie's value; `None` if it is missing, or repeated with different values."""
+        """A cookie's value; `None` if it is missing, escaped, or repeated with other values."""
         pairs = [pair.partition("=") for line in self.lines("cookie") for pair in line.split(";")]
         values = {value.strip().strip('"') for key, _, value in pairs if key.strip() == name}
-        return values.pop() if len(values) == 1 else None
+        # Frameworks undo escapes, each in its own way, so one value could have many spellings.
+        return value if len(values) == 1 and "\\" not in (value := values.pop()) else None
 
     def ask(self, function: Callable[[Any], Any]) -> Any:
         """What a user's callable says of this request. Each is called at most once."""

@@ -1,6 +1,7 @@
 """Reading a WSGI environ, and sending a reply."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any
@@ -15,6 +16,8 @@ App = Callable[[Any, Any], Iterable[bytes]]
 #: Where the app finds the decision.
 DECISION = "limitgate.decision"
 
+# A comma with a space, a quote or a parameter: the marks of a value such as an OAuth header.
+_ONE_LINE = re.compile(r', |"|=[^=,]')
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
@@ -34,7 +37,7 @@ class WsgiRequest(Request):
         value = self.raw.get(_variable_for(name))
         if value is None:
             return []
-        return value.split(",") if "," in value and ", " not in value else [value]
+        return value.split(",") if "," in value and not _ONE_LINE.search(value) else [value]
 
     def header(self, name: str) -> str | None:
         value: str | None = self.raw.get(_variable_for(name))

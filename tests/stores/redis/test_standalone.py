@@ -165,7 +165,26 @@ def test_a_frozen_redis_costs_one_timeout_blocks_no_loop_and_recovers_unaided(se
     assert sum(map(bool, decisions)) == 49
     server.send_signal(signal.SIGCONT)
     wait_until(lambda: is_back(limiter), 5)
-    assert remaining(limiter) == 47  # The command that was under way ran, and nothing was replayed.
+    assert remaining(limiter) == 48  # The command under way came too late, and none was replayed.
+
+
+def test_a_stall_leaks_no_slot(server):
+    limiter = Limiter("5/hour", algorithm="concurrency", store=server.url, store_timeout=0.3)
+    with limiter.reserve("k"):
+        server.send_signal(signal.SIGSTOP)
+        with limiter.reserve("k"):
+            pass
+    time.sleep(0.05)
+    server.send_signal(signal.SIGCONT)
+    wait_until(lambda: is_back(limiter) and limiter.peek("k").remaining == 5, 5)
+
+
+def test_a_server_whose_clock_jumps_ahead_loses_no_count(server):
+    limiter = Limiter("9/hour", store=server.url, **STRICT)
+    limiter.hit("k")
+    node = limiter.store._servers._node
+    node._clock = node._clock[0] - 3600 * 10**6, node._clock[1]
+    assert [remaining(limiter), remaining(limiter)] == [7, 6]
 
 
 def test_without_a_watcher_requests_try_again_by_themselves(monkeypatch):
@@ -226,6 +245,7 @@ def test_a_password_a_database_a_unix_socket_and_tls(tmp_path):
         *["redis://:hunter2/x@db", "redis://:hunter2?x@db", "redis://:hunter2@db:port"],
         *["redis://a,b", "redis://db?hunter2=1", "redis+sentinel://:hunter2@db", "hunter2"],
         *["redis+cluster://db/1", "redis://db?ssl_ca_certs=x", "redis+unix://db/x"],
+        "redis://a..b",
     ],
 )
 def test_a_malformed_url_is_refused_and_not_shown(url):

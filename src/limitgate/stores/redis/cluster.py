@@ -3,6 +3,7 @@
 import binascii
 import contextlib
 import functools
+import time
 from typing import Any
 
 import redis
@@ -11,7 +12,7 @@ from redis.exceptions import AskError, MovedError, NoScriptError, TryAgainError
 from limitgate.policy.store_urls import Address
 from limitgate.stores.redis import script
 from limitgate.stores.redis.connecting import FAILURES, Connector
-from limitgate.stores.redis.node import Node
+from limitgate.stores.redis.node import Down, Node
 from limitgate.stores.redis.script import Job
 from limitgate.stores.redis.servers import Report, name_of
 
@@ -71,15 +72,17 @@ class Cluster:
                 by_node.setdefault(node, []).append(call)
             else:
                 self._report("cluster", redis.ConnectionError("no known node serves a slot"))
-        sent, again = [], []
+        sent, again, asked_at = [], [], time.monotonic()
         for node, its_calls in by_node.items():
-            commands = []
+            commands, timing = [], now or -node.last_moment(deadline)
             for call in its_calls:
                 commands += [_ASKING] if call.asking else []
-                commands.append(script.command(call.jobs, now, with_source=call.with_source))
+                commands.append(script.command(call.jobs, timing, with_source=call.with_source))
             try:
                 sent.append((node, node.send(b"".join(commands), deadline), len(commands)))
             except FAILURES as error:
+                for job in (job for call in its_calls for job in call.jobs):
+                    job.held_back = isinstance(error, Down)
                 self._report(node.name, error)
         for node, connection, count in sent:
             try:
@@ -90,13 +93,13 @@ class Cluster:
             for call in by_node[node]:
                 if call.asking:
                     next(replies)
-                again += self._follow(call, node, next(replies))
+                again += self._follow(call, node, next(replies), asked_at)
         return again
 
-    def _follow(self, call: _Call, node: Node, reply: Any) -> list[_Call]:
+    def _follow(self, call: _Call, node: Node, reply: Any, asked_at: float) -> list[_Call]:
         if isinstance(reply, bytes):
-            script.take_reply(call.jobs, reply)
-            return []
+            call.jobs = node.take_reply(call.jobs, reply, asked_at)
+            return [call] if call.jobs else []
         if isinstance(reply, NoScriptError):
             call.with_source = True
         elif isinstance(reply, AskError):

@@ -18,7 +18,7 @@ _Future = asyncio.Future[list[Verdict]]
 _Batch = tuple[asyncio.AbstractEventLoop, list[Job], list[_Future]]
 
 # A script holds all of Redis up while it runs.
-_MOST_JOBS_A_CALL = 500
+MOST_JOBS_A_CALL = 500
 _IDLE_S = 10.0
 
 
@@ -51,8 +51,8 @@ class Courier:
         while batches := self._next_batches():
             jobs = [job for _, its_jobs, _ in batches for job in its_jobs]
             outcomes: list[Outcome] = []
-            for start in range(0, len(jobs), _MOST_JOBS_A_CALL):
-                some = jobs[start : start + _MOST_JOBS_A_CALL]
+            for start in range(0, len(jobs), MOST_JOBS_A_CALL):
+                some = jobs[start : start + MOST_JOBS_A_CALL]
                 try:
                     outcomes += self._perform(some)
                 except Exception as error:

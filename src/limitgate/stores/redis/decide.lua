@@ -12,9 +12,11 @@ local CHARGE, ENTRY, VERDICT = '<BBddddBBdddd', '<dddddd', '<i8i8i8i8i8i8i8i8'
 
 local input = ARGV[1]
 local now, at = struct.unpack('<i8', input)
-if now == 0 then
-  local time = redis.call('TIME')
+local is_late = false
+if now <= 0 then
+  local time, not_after = redis.call('TIME'), -now
   now = time[1] * 1e6 + time[2]
+  is_late = not_after > 0 and now > not_after
 end
 
 -- The quotient and remainder of a * b / c.
@@ -165,6 +167,7 @@ for index = 1, #KEYS do
   algorithm, shadow, limit, size, window, ban, operation, is_last, amount, stamp, count, extra, at =
     struct.unpack(CHARGE, input, at)
   local rule, verdict = { algorithm, limit, size, window, ban }, nil
+  if is_late and operation == DECIDE then operation = PEEK end
   if operation == DECIDE then
     local ban_end = ban > 0 and entry[6] or 0
     if ban_end <= now then
@@ -209,4 +212,5 @@ for key, entry in pairs(changed) do
     redis.call('SET', key, value, 'PX', ceil((lives_until - now) / 1000) + 1000)
   end
 end
+if is_late then output[#output + 1] = '!' end
 return table.concat(output)

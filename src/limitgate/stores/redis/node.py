@@ -6,7 +6,10 @@ from typing import Any
 
 import redis
 
+from limitgate.algorithms import NOW
+from limitgate.stores.redis import script
 from limitgate.stores.redis.connecting import FAILURES, Connection, by_deadline
+from limitgate.stores.redis.script import Job
 
 # The watcher finds out sooner when a node is back. This is for when no watcher can run.
 _RETRY_AFTER_S = 5.0
@@ -14,6 +17,8 @@ _RETRY_AFTER_S = 5.0
 _TRUSTED_FOR_S = 0.002
 # Not worth the system calls that would shorten a socket's timeout by less than this.
 _SLACK_S = 0.01
+# With room for a clock that runs fast.
+_SERVER_US_A_SECOND = 1_001_000
 
 
 class Down(redis.ConnectionError):
@@ -26,6 +31,26 @@ class Node:
         self.down_until = 0.0
         self._connect = connect
         self._idle: list[tuple[Connection, float]] = []
+        #: A reading of the server's clock, and our time just before it.
+        self._clock: tuple[int, float] | None = None
+
+    def last_moment(self, deadline: float) -> int:
+        """The deadline on the server's clock, erring late; 0 if unknown.
+
+        A server that stalls runs its backlog when it wakes. Nobody would release or refund what
+        those decisions charged, so the script is told to make none after this time.
+        """
+        if (clock := self._clock) is None:
+            return 0
+        return clock[0] + int((deadline - clock[1]) * _SERVER_US_A_SECOND)
+
+    def take_reply(self, jobs: list[Job], reply: bytes, asked_at: float) -> list[Job]:
+        """Gives the jobs to send again, if we misjudged the server's clock or were slow."""
+        if undone := script.take_reply(jobs, reply):
+            self._clock = None
+        elif verdicts := jobs[0].verdicts:
+            self._clock = verdicts[0][NOW], asked_at
+        return undone
 
     def call(self, command: bytes, deadline: float) -> Any:
         return self.receive(self.send(command, deadline), 1, deadline)[0]

@@ -61,7 +61,7 @@ class Outage:
         """The verdicts for a job that Redis did not do, or may not have done."""
         self._tallies.run(operations.note_failures, job.charges)
         if job.operation is operations.settle:
-            return []  # The charge is on Redis, and stands.
+            return []  # The charge is on Redis, and only there can it be corrected.
         if self.on_store_error == "deny":
             raise StoreUnavailable(self._cause)
         store = self._local if self.on_store_error == "local" else _Uncounted()

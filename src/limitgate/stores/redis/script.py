@@ -35,13 +35,13 @@ _CODES: dict[ListOperation, int] = {
     )
 }
 
-# The input is the time (0 for the server's), and then for each key its rule and its charge.
+# The input is the time, and then for each key its rule and its charge. A time of 0 means the
+# server's. So does a negative one, which is also the time after which nobody waits for the reply.
 _NOW = struct.Struct("<q")
-_SERVER_TIME = _NOW.pack(0)
 # algorithm, shadow, limit, size, window, ban;
 # operation, whether it is the last of its job, amount, and the state that `settle` corrects.
 _CHARGE = struct.Struct("<BB4dBB4d")
-# The output is, for each key, a verdict without its rule.
+# The output is, for each key, a verdict without its rule; and one more byte if it came too late.
 _VERDICT = struct.Struct("<8q")
 
 
@@ -53,6 +53,8 @@ class Job(msgspec.Struct, eq=False):
     verdicts: list[Verdict] | None = None
     #: What it was split into because no one server could do it, with each part's positions in it.
     parts: "list[tuple[list[int], Job]] | None" = None
+    #: Whether it was kept from a server that is down, and so surely has not run.
+    held_back: bool = False
 
     def split(self, groups: list[list[int]]) -> "list[Job]":
         self.parts = [(at, Job(self.operation, [self.charges[n] for n in at])) for at in groups]
@@ -92,7 +94,7 @@ _encoded = functools.lru_cache(4096)(_encode)
 
 def command(jobs: list[Job], now: int, with_source: bool = False) -> bytes:
     words: list[bytes | int] = [b"EVAL", _SOURCE, 0] if with_source else [b"EVALSHA", _SHA, 0]
-    data = [_NOW.pack(now) if now else _SERVER_TIME]
+    data = [_NOW.pack(now)]
     for job in jobs:
         code, last = _CODES[job.operation], job.charges[-1]
         for charge in job.charges:
@@ -108,9 +110,16 @@ def command(jobs: list[Job], now: int, with_source: bool = False) -> bytes:
     return pack_command((*words, b"".join(data)))
 
 
-def take_reply(jobs: list[Job], reply: bytes) -> None:
-    rows = _VERDICT.iter_unpack(reply)
+def take_reply(jobs: list[Job], reply: bytes) -> list[Job]:
+    """Gives the decisions that were not made, as the script took them to be too late."""
+    is_late = len(reply) % _VERDICT.size
+    rows = _VERDICT.iter_unpack(reply[:-1] if is_late else reply)
+    undone = []
     for job in jobs:
         job.verdicts = verdicts = []
         for charge in job.charges:
             verdicts.append(charge[:1] + next(rows))
+        if is_late and job.operation is operations.decide:
+            job.verdicts = None
+            undone.append(job)
+    return undone

@@ -1,6 +1,7 @@
 """Running jobs on one primary, which is at a fixed address or wherever Sentinel says."""
 
 import functools
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,7 +10,7 @@ import redis
 from limitgate.policy.store_urls import Address
 from limitgate.stores.redis import script
 from limitgate.stores.redis.connecting import FAILURES, Connection, Connector
-from limitgate.stores.redis.node import Node
+from limitgate.stores.redis.node import Down, Node
 from limitgate.stores.redis.script import Job
 
 #: Is told of each failure, with the name of the server.
@@ -42,15 +43,18 @@ class Standalone:
         )
 
     def perform(self, jobs: list[Job], now: int, deadline: float) -> None:
-        node = self._node
+        node, asked_at = self._node, time.monotonic()
         try:
-            reply = node.call(script.command(jobs, now), deadline)
-            if not isinstance(reply, bytes):
-                reply = self._try_again(
-                    reply, script.command(jobs, now, with_source=True), deadline
-                )
-            script.take_reply(jobs, reply)
+            while jobs:
+                timing = now or -node.last_moment(deadline)
+                reply = node.call(script.command(jobs, timing), deadline)
+                if not isinstance(reply, bytes):
+                    command = script.command(jobs, timing, with_source=True)
+                    reply = self._try_again(reply, command, deadline)
+                jobs = node.take_reply(jobs, reply, asked_at)
         except FAILURES as error:
+            for job in jobs:
+                job.held_back = isinstance(error, Down)
             self._report(node.name, error)
 
     def watch(self) -> bool:

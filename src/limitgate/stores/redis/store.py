@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from asyncio import Future
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from limitgate.stores.local import LocalStore
 from limitgate.stores.operations import Charge
 from limitgate.stores.redis.cluster import Cluster
 from limitgate.stores.redis.connecting import Connector
-from limitgate.stores.redis.courier import Courier, Outcome
+from limitgate.stores.redis.courier import MOST_JOBS_A_CALL, Courier, Outcome
 from limitgate.stores.redis.outage import Outage
 from limitgate.stores.redis.script import Job
 from limitgate.stores.redis.servers import Report, Sentinel, Servers, Standalone
@@ -29,6 +30,7 @@ _LAYOUTS: dict[str, Callable[[Connector, Report], Servers]] = {
     "sentinel": Sentinel,
 }
 _WATCH_EVERY_S = 0.5
+_MOST_OWED = 10_000
 
 _stores: "weakref.WeakSet[RedisStore]" = weakref.WeakSet()
 
@@ -59,6 +61,8 @@ class RedisStore:
         self._servers: Servers = layout(self._connector, self._outage.report)
         self._courier = Courier(self._perform)
         self._watching = threading.Lock()
+        #: Refunds and releases that wait for their server to come back.
+        self._owed: deque[list[Charge]] = deque(maxlen=_MOST_OWED)
 
     @property
     def table(self) -> Table:
@@ -115,6 +119,8 @@ class RedisStore:
         try:
             for positions, part in _leaves(job, list(range(len(job.charges)))):
                 if (verdicts := part.verdicts) is None:
+                    if part.held_back and part.operation is operations.settle:
+                        self._owed.append(part.charges)
                     self._watch()
                     verdicts = self._outage.stand_in_for(part)
                 by_position.update(zip(positions, verdicts, strict=False))
@@ -133,6 +139,11 @@ class RedisStore:
                     rule.store.run(operations.settle, [refund])
                 else:
                     refunds.append(Job(operations.settle, [refund]))
+
+    def _pay_what_is_owed(self) -> None:
+        jobs = [Job(operations.settle, self._owed.popleft()) for _ in range(len(self._owed))]
+        for start in range(0, len(jobs), MOST_JOBS_A_CALL):
+            self._perform(jobs[start : start + MOST_JOBS_A_CALL])
 
     def _watch(self) -> None:
         if self._watching.acquire(blocking=False):
@@ -156,8 +167,10 @@ def _watch(store: "weakref.ref[RedisStore]", servers: Servers, watching: threadi
     try:
         was_well = False
         while store() is not None:
-            is_well = not servers.watch() and not servers.always_watched
-            if is_well and was_well:
+            if (is_well := not servers.watch()) and (alive := store()):
+                alive._pay_what_is_owed()
+                del alive
+            if is_well and was_well and not servers.always_watched:
                 return
             was_well = is_well
             time.sleep(_WATCH_EVERY_S)
