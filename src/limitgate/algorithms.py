@@ -182,7 +182,7 @@ def step_with_ban(
         verdict = rule.step(rule, cost, now, *state)
         if not verdict[WAIT]:
             return verdict, 0
-        ban_end = now + max(rule.ban_us, 0 if verdict[WAIT] >= NEVER else verdict[WAIT])
+        ban_end = min(now + max(rule.ban_us, 0 if verdict[WAIT] >= NEVER else verdict[WAIT]), NEVER)
     return peek(rule, cost, now, state, ban_end)
 
 

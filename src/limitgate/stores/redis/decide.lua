@@ -119,7 +119,7 @@ local function peek(rule, cost, entry, ban_end)
   if rule[5] == 0 or ban_end <= now then return verdict end
   ban_end = min(ban_end, max(now + rule[5], verdict[3]))
   verdict[1], verdict[2], verdict[3] = max(verdict[1], ban_end - now), 0, max(verdict[3], ban_end)
-  return verdict, min(ban_end, NEVER)
+  return verdict, ban_end
 end
 
 local function settle(rule, change, entry, charged_stamp, charged_count, charged_extra)
@@ -173,7 +173,7 @@ for index = 1, #KEYS do
     if ban_end <= now then
       verdict = { step(rule, amount, entry[1], entry[2], entry[3], entry[4]) }
       local wait = verdict[1]
-      if ban > 0 and wait > 0 then ban_end = now + max(ban, wait < NEVER and wait or 0) end
+      if ban > 0 and wait > 0 then ban_end = min(now + max(ban, wait < NEVER and wait or 0), NEVER) end
     end
     if ban_end > now then verdict, entry[6] = peek(rule, amount, entry, ban_end) end
     if verdict[1] > 0 and shadow == 0 then admitted = false end
