@@ -1,0 +1,102 @@
+"""Every example in the README and the docs runs, and every link leads somewhere."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from limitgate.policy.files import parse
+from tests.support.gates import LIMITGATE, Gate, cli
+from tests.support.servers import ROOT, Process, fetch, free_port, python, wait_until
+
+PAGES = [ROOT / "README.md", ROOT / "DESIGN.md", *sorted((ROOT / "docs").glob("*.md"))]
+LOG_LINE = '203.0.113.7 - - [17/May/2015:10:05:03 +0000] "GET / HTTP/1.1" 200 2\n'
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    return [shlex.split(line)[1:] for line in lines if line.startswith("limitgate ")]
+
+
+def having(find):
+    return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "access.log").write_text(LOG_LINE)
+    (file := tmp_path / "policies.json").write_text(blocks(PAGES[0], "json")[0])
+    return file
+
+
+@having(lambda page: blocks(page, "python"))
+def test_python_examples(page, file):
+    code = "\n".join(blocks(page, "python"))
+    assert python(f"{code}\nprint('done')", cwd=file.parent).endswith("done")
+
+
+def test_the_readmes_apps_do_what_it_says():
+    fastapi, flask = blocks(PAGES[0], "python")
+    count = "print([client.get('/search').status_code for _ in range(101)].count(429))"
+    client = "from starlette.testclient import TestClient\nclient = TestClient(app)\n"
+    assert python(fastapi + client + count) == "96"
+    assert python(f"{flask}client = app.test_client()\n{count}") == "1"
+
+
+@having(lambda page: blocks(page, "(?:json|toml)"))
+def test_policy_files(page):
+    for syntax in ("json", "toml"):
+        for block in blocks(page, syntax):
+            assert parse(block.encode(), f"example.{syntax}").policies
+
+
+@having(commands)
+def test_commands(page, file):
+    with Gate(file, "--forward-auth", workers=1):
+        for command in commands(page):
+            if command[0] != "serve":
+                done = cli(*command, cwd=file.parent)
+                assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+                continue
+            ports = ("--listen", f":{free_port()}", "--admin", "off")
+            with Process(*LIMITGATE, *command, *ports, cwd=file.parent) as gate:
+                wait_until(lambda: "Listening" in gate.output())
+
+
+def test_the_readmes_support_task(file):
+    explain, show, reset, _, reload = [each for each in commands(PAGES[0]) if each[0] != "serve"]
+    asked = {"Method": "GET", "Uri": "/api/items", "For": "203.0.113.7"}
+    headers = {f"X-Forwarded-{name}": value for name, value in asked.items()} | {
+        "X-API-Key": "their-key"
+    }
+
+    def run(command):
+        return cli(*command, cwd=file.parent).stdout
+
+    with Gate(file, "--forward-auth") as gate:
+        assert gate.statuses(*"/" * 101, headers=headers)[-2:] == [200, 429]
+        assert "Refused with 429 by api" in run(explain)
+        assert ["api", "100", "100", "0"] in [line.split()[:4] for line in run(show).splitlines()]
+        assert run(reset) == "Cleared api: 100 used.\n"
+        edited = json.loads(file.read_text())
+        edited["policies"][1]["limit"] = 200
+        file.write_text(json.dumps(edited))
+        run(reload)
+        assert fetch(gate.port, headers=headers)["X-RateLimit-Remaining"] == "199"
+
+
+@having(bool)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ]
