@@ -1,10 +1,12 @@
 """Nothing is lost when one side closes while the other is still busy."""
 
 import contextlib
+import functools
 import socket
 import ssl
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.gates import certificate
 from tests.support.servers import fetch
@@ -33,25 +35,44 @@ def hasty_backend(tls=None):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_a_reader_that_pauses_gets_the_whole_response_over_tls(start_gate, tmp_path):
+def read_slowly(port, sizes, wrap=lambda plain: plain, first_wait_s=0, wait_s=0):
+    """Asks for each size at once, and gives the sizes that arrive."""
+
+    def read(size):
+        with wrap(socket.socket()) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
+            client.connect(("127.0.0.1", port))
+            client.sendall(b"GET /%d HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n" % size)
+            time.sleep(first_wait_s)
+            got = 0
+            while piece := client.recv(65_536):
+                got += piece.count(0)
+                time.sleep(wait_s)
+        return got
+
+    with ThreadPoolExecutor(len(sizes)) as pool:
+        return list(pool.map(read, sizes))
+
+
+def test_a_slow_reader_gets_all_that_an_https_backend_sent_before_it_closed(start_gate, tmp_path):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem := certificate(tmp_path))
-    trust = ssl.create_default_context(cafile=pem)
-    with hasty_backend(tls) as port, contextlib.ExitStack() as stack:
-        options = ["--upstream-ca", pem, "--tls-cert", pem]
-        gate = start_gate(OPEN, upstream=f"https://localhost:{port}", options=options, workers=1)
-        readers = {}
-        for size in range(2_000_000, 6_000_000, 200_000):  # Some end inside the gate's buffers.
-            client = stack.enter_context(
-                trust.wrap_socket(socket.socket(), False, True, True, "localhost")
-            )
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
-            client.connect(("127.0.0.1", gate.port))
-            client.sendall(b"GET /%d HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n" % size)
-            readers[size] = stack.enter_context(client.makefile("rb"))
-        time.sleep(6.5)  # Longer than the gate lingers on a connection that it has finished with.
-        got = [len(reader.read().partition(b"\r\n\r\n")[2]) for reader in readers.values()]
-        assert got == list(readers)
+    sizes = list(range(4_200_000, 7_000_000, 250_000))
+    with hasty_backend(tls) as port:
+        upstream = f"https://localhost:{port}"
+        gate = start_gate(OPEN, upstream=upstream, options=["--upstream-ca", pem], workers=1)
+        assert read_slowly(gate.port, sizes, wait_s=0.01) == sizes
+
+
+def test_a_reader_that_pauses_gets_the_whole_response_over_tls(start_gate, tmp_path):
+    """The pause outlasts the gate's linger. Some sizes just overflow Linux's 4 MiB send buffer."""
+    trust = ssl.create_default_context(cafile=(pem := certificate(tmp_path)))
+    wrap = functools.partial(trust.wrap_socket, server_hostname="localhost")
+    sizes = list(range(3_700_000, 4_300_000, 20_000))
+    with hasty_backend() as port:
+        upstream = f"http://127.0.0.1:{port}"
+        gate = start_gate(OPEN, upstream=upstream, options=["--tls-cert", pem], workers=1)
+        assert read_slowly(gate.port, sizes, wrap, first_wait_s=7) == sizes
 
 
 def test_an_early_answer_to_an_upload_arrives(start_gate):
