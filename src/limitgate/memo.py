@@ -9,9 +9,11 @@ Answer = TypeVar("Answer")
 MOST_REMEMBERED = 4096
 
 
-def remember(cache: dict[Question, Answer], question: Question, answer: Answer) -> Answer:
+def remember(
+    cache: dict[Question, Answer], question: Question, answer: Answer, most: int = MOST_REMEMBERED
+) -> Answer:
     """Starting afresh when full costs far less, on every hit, than tracking the order of use."""
-    if len(cache) >= MOST_REMEMBERED:
+    if len(cache) >= most:
         cache.clear()
     cache[question] = answer
     return answer

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterable, MutableMapping
 from typing import Any, AnyStr, NoReturn
 
-from limitgate.decision import RateLimited, decision_of
 from limitgate.door import Door, enclosing_door
 from limitgate.errors import PolicyError
 from limitgate.headers import TEXT, Style
@@ -87,11 +86,11 @@ class RouteLimit:
     def admit(self, route: str, request: Request, raw: Raw, values: Values) -> Ticket | None:
         """Charge a request. On a refusal, refund its earlier charges and raise `RateLimited`."""
         if (ticket := self._ticket(route, request, raw, values)) is not None:
-            verdict = ticket.decide()
+            ticket.decide()
             if ticket.refused:
                 for earlier in tickets_in(raw):
                     earlier.settle(everything)
-                raise RateLimited(decision_of(verdict), verdict)
+                raise ticket.refusal()
         return ticket
 
     async def aadmit(self, route: str, request: Request, raw: Raw, values: Values) -> Ticket | None:
@@ -137,7 +136,7 @@ class RouteLimit:
 async def arefuse(ticket: Ticket, raw: Raw) -> NoReturn:
     for earlier in tickets_in(raw):
         await earlier.asettle(everything)
-    raise RateLimited(decision_of(ticket.strictest), ticket.strictest)
+    raise ticket.refusal()
 
 
 def door_for(raw: Raw, style: Style[AnyStr]) -> Door[AnyStr]:

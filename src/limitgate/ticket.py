@@ -62,9 +62,14 @@ def by_response(status: int, header: Callable[[str], str | None], preflight: boo
     return true_cost
 
 
+def by_status(status: int) -> TrueCost:
+    """Settles by a response whose headers are not known."""
+    return by_response(status, lambda name: None, False)
+
+
 def by_failure(error: Exception) -> TrueCost:
     """Settles by the status that an exception from the app will turn into."""
-    return by_response(429 if isinstance(error, RateLimited) else 500, lambda name: None, False)
+    return by_status(429 if isinstance(error, RateLimited) else 500)
 
 
 class Ticket(msgspec.Struct, eq=False):
@@ -92,6 +97,9 @@ class Ticket(msgspec.Struct, eq=False):
             self.shown = verdict
             self.refused = verdict[WAIT] > 0
         return verdict
+
+    def refusal(self) -> RateLimited:
+        return RateLimited(decision_of(self.strictest), self.strictest)
 
     def join(self, raw: MutableMapping[str, Any]) -> Decision:
         """Put this ticket in a request's scope or environ. Gives the strictest decision so far."""

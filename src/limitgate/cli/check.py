@@ -13,7 +13,7 @@ from limitgate.policy import advice, files
 def check(file: str, as_json: bool) -> None:
     """Validate FILE. Exits 1 with the place, value and remedy of every fault."""
     try:
-        settings = files.parse(files.read_file(file), file)
+        settings = files.load(file)
     except PolicyError as error:
         if not as_json:
             raise

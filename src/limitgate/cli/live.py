@@ -28,7 +28,7 @@ def open_live(path: str) -> Limiter:
     """A limiter on the policies and the store that are in use. It publishes nothing."""
     file = PolicyFile(path, {})
     running, home = file.published(), file.home()
-    settings = running or files.parse(files.read_file(path), path)
+    settings = running or files.load(path)
     if running is not None and _read(path) != running:
         click.echo(f"note: {path} has changed since it was loaded; reload to apply it.", err=True)
     if (home.store if home else settings.store) == "memory://":
@@ -44,7 +44,7 @@ def open_live(path: str) -> Limiter:
 
 def _read(path: str) -> Settings | None:
     try:
-        return files.parse(files.read_file(path), path)
+        return files.load(path)
     except PolicyError:
         return None
 

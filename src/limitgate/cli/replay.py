@@ -34,7 +34,7 @@ def replay(file: str, log: tuple[str, ...], as_json: bool) -> None:
     Example:
       limitgate replay policies.json /var/log/nginx/access.log*
     """
-    settings = files.parse(files.read_file(file), file)
+    settings = files.load(file)
     size, console = sum(os.path.getsize(path) for path in log if path != "-"), Console(stderr=True)
     is_quiet = size < _LONG_BYTES or not console.is_terminal
     gc.disable()  # Entries form no cycles, and it would scan the waiting ones again and again.

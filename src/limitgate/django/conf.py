@@ -63,7 +63,7 @@ def checked_settings() -> Settings | None:
         return limiter.plan().settings
     if "file" in options:
         path = os.fspath(options.pop("file"))
-        return files.parse(files.read_file(path), path, options)
+        return files.load(path, options)
     if "policies" not in options:
         fields, options = unnamed.split_options(options)
         options["policies"] = [unnamed.short_form(fields)]

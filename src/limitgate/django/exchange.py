@@ -11,7 +11,7 @@ from limitgate.door import ANSWERED, Door
 from limitgate.headers import FIELD_NAMES, TEXT
 from limitgate.responses import is_preflight
 from limitgate.routes import Raw, door_for
-from limitgate.ticket import Ticket, TrueCost, by_response, slots
+from limitgate.ticket import Ticket, TrueCost, by_response, by_status, slots
 from limitgate.wsgi.environ import DECISION, WsgiRequest
 
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
@@ -57,7 +57,7 @@ def by_outcome(outcome: Any, preflight: bool) -> TrueCost:
     status = 429 if isinstance(outcome, RateLimited) else getattr(outcome, "status_code", None)
     if (status := next(known, status)) is None:
         return lambda limit: None
-    return by_response(status, lambda name: None, False)
+    return by_status(status)
 
 
 def add_figures(request: Any, response: Any, ticket: Ticket, door: Door[str]) -> None:

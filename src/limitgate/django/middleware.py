@@ -5,7 +5,6 @@ from typing import Any
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
-from limitgate.decision import RateLimited, decision_of
 from limitgate.django.conf import required_door
 from limitgate.django.exchange import Counted, answer, raw_of, view_of
 from limitgate.door import ANSWERABLE, DOOR
@@ -53,6 +52,4 @@ class RateLimitMiddleware:
         return answer(request, raised) if isinstance(raised, ANSWERABLE) else None
 
     def _refuse(self, request: Any, ticket: Ticket) -> Any:
-        return answer(
-            request, RateLimited(decision_of(ticket.strictest), ticket.strictest), self._door
-        )
+        return answer(request, ticket.refusal(), self._door)

@@ -101,13 +101,13 @@ class ClientConnection(Connection):
     def pause_writing(self) -> None:
         self.write_paused = True
         self._unsent = self.transport.get_write_buffer_size()
-        self.expect_backend()
+        self.renew_deadline()
         if self.upstream is not None:
             self.upstream.pause_reading()
 
     def resume_writing(self) -> None:
         self.write_paused = False
-        self.expect_backend()
+        self.renew_deadline()
         if self.upstream is not None:
             self.upstream.pause_reading(False)
         self.batch.add(self.advance)
@@ -183,7 +183,7 @@ class ClientConnection(Connection):
             self.upstream.send(content)
         if body.done or self._progress >= _LEAST_PROGRESS_BYTES:
             self._progress = 0
-            self.expect_backend()
+            self.renew_deadline()
         return end
 
     def request(self) -> GateRequest:
@@ -195,14 +195,15 @@ class ClientConnection(Connection):
         self.keep_alive = False
         self.body = body_of(UNDECLARED, send_chunks=False)
 
-    def expect_backend(self) -> None:
+    def renew_deadline(self) -> None:
         """Something moved, so the wait for the next thing starts anew."""
         options = self.service.options
-        wait_s = options.upstream_timeout_s if self.busy else options.idle_timeout_s
         if self.write_paused:
             wait_s = options.idle_timeout_s
         elif self._half_closed:
             wait_s = _HALF_CLOSED_S
+        else:
+            wait_s = options.upstream_timeout_s if self.busy else options.idle_timeout_s
         self.deadline = self.service.now + wait_s
 
     def connection_lines(self) -> bytes:
@@ -308,7 +309,7 @@ class ClientConnection(Connection):
             self.close()
             self.transport.close()
         elif upstream is not None and upstream.is_endless:
-            self.expect_backend()
+            self.renew_deadline()
         elif not self.busy or (owes_body and upstream and not upstream.is_blocked):
             self.fail(408, keep_alive=False)
         elif upstream is not None:

@@ -75,6 +75,10 @@ def tokens(taken: Taken, name: bytes) -> list[bytes]:
     return [token.strip(b" \t") for token in b",".join(taken[name]).lower().split(b",")]
 
 
+def keeps_alive(connection: list[bytes], old_version: bool) -> bool:
+    return b"close" not in connection and (not old_version or b"keep-alive" in connection)
+
+
 def nominated(connection: list[bytes]) -> frozenset[bytes]:
     """The further fields that a Connection header makes hop-by-hop."""
     return frozenset(connection).difference(_NO_FIELDS)

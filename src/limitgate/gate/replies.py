@@ -46,7 +46,7 @@ def _read_framing(status_line: bytes, lines: tuple[bytes, ...]) -> Framing:
         length,
         b"" if status < 200 or status == 204 else fields.framing_line(length),
         fields.nominated(connection),
-        b"close" not in connection and (not is_old or b"keep-alive" in connection),
+        fields.keeps_alive(connection, is_old),
         status == 101 and fields.tokens(taken, b"upgrade") == [b"websocket"],
     )
 

@@ -83,7 +83,7 @@ def _read_routing(variant: bytes, lines: tuple[bytes, ...]) -> Routing:
     if host is not None and not _HOST.fullmatch(host):
         raise BadMessage("the host is malformed")
     length, connection = fields.body_length(taken, is_old), fields.tokens(taken, b"connection")
-    keep_alive = b"close" not in connection and (not is_old or b"keep-alive" in connection)
+    keep_alive = fields.keeps_alive(connection, is_old)
     # Any other protocol, h2c above all, could carry requests past the limits.
     websocket = b"upgrade" in connection and b"websocket" in fields.tokens(taken, b"upgrade")
     websocket = websocket and not is_old and length in (0, UNDECLARED)

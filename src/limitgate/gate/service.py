@@ -17,7 +17,7 @@ from limitgate.headers import BYTES, seconds_up
 from limitgate.limiter import Limiter
 from limitgate.logs import log
 from limitgate.responses import Reply, is_preflight
-from limitgate.ticket import Ticket, by_response
+from limitgate.ticket import Ticket, by_status
 
 
 class Service:
@@ -96,7 +96,7 @@ class Service:
     def error(self, client: ClientConnection, status: int, detail: str) -> Reply[bytes]:
         """The gate's own answer to a request that failed, which may have been counted."""
         if client.ticket is not None:
-            client.ticket.start_settling(by_response(status, lambda name: None, False))
+            client.ticket.start_settling(by_status(status))
             client.verdict = client.ticket.shown
         figures = self.door.rate_headers.of(client.verdict) if client.verdict else []
         return self.door.responder.error(client.request(), status, detail, figures)
@@ -173,5 +173,5 @@ class Proxy(Service):
                 status = 200 if line.method == "OPTIONS" else 405
                 return self.reply(client, Reply(status, [(b"Content-Length", b"0")], b""))
             lines += b"\r\nMax-Forwards: %d" % hops
-        client.expect_backend()
+        client.renew_deadline()
         self.pool.take().begin(client, b"".join((line.forwarded, lines, head.passed, b"\r\n\r\n")))

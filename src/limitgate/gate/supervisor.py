@@ -50,7 +50,7 @@ def serve(path: str, options: Options) -> None:
 
 
 def _limiter(path: str, options: Options) -> Limiter:
-    settings = files.parse(files.read_file(path), path)
+    settings = files.load(path)  # Unlike a worker, a gate never starts on an invalid file.
     if options.backend is None:
         advice.check_without_responses(settings)
     limiter = Limiter.from_file(path)

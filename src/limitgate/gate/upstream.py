@@ -158,7 +158,7 @@ class Upstream(Connection):
                     break
                 self._unread = b""
                 return self._respond(client, head, data, end + 4)
-            client.expect_backend()
+            client.renew_deadline()
             client.awaits_continue &= head.framing.status != 100
             if not client.line.is_old:
                 client.write(head.passed + b"\r\n\r\n")
@@ -226,7 +226,7 @@ class Upstream(Connection):
                 client, start + content, reusable=self._head.framing.keep_alive and at == len(data)
             )
         else:
-            client.expect_backend()
+            client.renew_deadline()
             client.write(start + content)
             if client.write_paused:
                 self.pause_reading()

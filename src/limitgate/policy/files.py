@@ -28,6 +28,10 @@ def read_file(path: str) -> bytes:
     return document
 
 
+def load(path: str, overrides: Mapping[str, object] | None = None) -> Settings:
+    return parse(read_file(path), path, overrides)
+
+
 def parse(document: bytes, path: str, overrides: Mapping[str, object] | None = None) -> Settings:
     """The settings in the text of the file at `path`, whose ending picks the syntax."""
     syntax = "TOML" if path.lower().endswith(".toml") else "JSON"

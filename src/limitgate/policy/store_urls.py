@@ -85,9 +85,8 @@ class RedisUrl:
 def _address(text: str, default_port: int) -> Address:
     if not (match := _HOST.fullmatch(text.strip())) or int(match[3] or 0) > 65535:
         raise ValueError
-    (host := match[1] or match[2]).encode(
-        "idna"
-    )  # As the resolver will, which is no OSError there.
+    host = match[1] or match[2]
+    host.encode("idna")  # The resolver would too, and raise this ValueError in mid-request.
     return host, int(match[3] or default_port)
 
 

@@ -15,7 +15,7 @@ from limitgate.request.view import BadRequest, Client
 from limitgate.stores import operations
 from limitgate.stores.local import LocalStore
 from limitgate.stores.table import EVICTIONS
-from limitgate.ticket import Ticket, by_response, slots
+from limitgate.ticket import Ticket, by_status, slots
 
 COLUMNS = 60
 _MOST_SAMPLES = 1000
@@ -121,7 +121,7 @@ class Replay:
         self._report.limited += is_refused
         true_cost = None
         if match.watched:
-            true_cost = by_response(request.raw[4], lambda name: None, False)
+            true_cost = by_status(request.raw[4])
             ticket = Ticket(self._store, match, charges, verdicts, refused=is_refused)
             ticket.settle(true_cost)
             ticket.settle(slots)

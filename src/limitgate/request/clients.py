@@ -7,6 +7,7 @@ from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from msgspec.structs import replace
 
 from limitgate.logs import Notice
+from limitgate.memo import MOST_REMEMBERED, remember
 from limitgate.policy.http import Network
 from limitgate.policy.schema import Settings
 from limitgate.request.view import Client, Request
@@ -40,7 +41,7 @@ class Networks:
 class Clients:
     """Tells who sent a request, under one set of settings."""
 
-    cached_addresses = 4096
+    cached_addresses = MOST_REMEMBERED
 
     def __init__(self, settings: Settings) -> None:
         self._proxies = Networks(each for each in settings.trusted_proxies if each is not None)
@@ -78,10 +79,8 @@ class Clients:
     def read(self, address: str | None) -> Client:
         """`parse`, and remember the result."""
         client = self.parse(address)
-        if len(self._cache) >= self.cached_addresses:
-            self._cache.clear()
         if len(address or "") <= _LONGEST_ADDRESS:
-            self._cache[address] = client
+            remember(self._cache, address, client, self.cached_addresses)
         return client
 
     def parse(self, address: str | None) -> Client:
