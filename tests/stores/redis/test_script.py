@@ -1,7 +1,6 @@
 """The script gives exactly what the Python algorithms give."""
 
 import itertools
-import time
 
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -13,6 +12,8 @@ from limitgate.stores.local import LocalStore
 from limitgate.stores.redis.store import RedisStore
 
 YEAR_US = 366 * 86_400 * 10**6
+# Keys expire by Redis's own clock, which the test's clock does not stop.
+KEEP_ALL = "for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('PERSIST', key) end"
 labels = itertools.count()
 
 
@@ -37,7 +38,8 @@ def comparable(verdicts):
 @settings(max_examples=settings.default.max_examples * 3, phases=[Phase.generate])
 @given(st.data())
 def test_the_script_equals_the_python_algorithms(shared_redis, data):
-    now, began = 1_800_000_000_000_000, time.monotonic()
+    now = 1_800_000_000_000_000
+    shared_redis.do("FLUSHALL")
     table = LocalStore(None, 100, 1, lambda: now * 1000)
     strict = Settings([], on_store_error="deny", store_timeout=10)
     script = RedisStore(shared_redis.url, strict, table, LocalStore(None, 1, 1), lambda: now * 1000)
@@ -75,8 +77,8 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
             ]
         expected = table.run(getattr(operations, action), charges)
         found = script.run(getattr(operations, action), charges)
-        if time.monotonic() - began < 1:  # After a longer pause, Redis's own clock expires keys.
-            assert comparable(found) == comparable(expected)
+        shared_redis.do("EVAL", KEEP_ALL, 0)
+        assert comparable(found) == comparable(expected)
         if action == "decide" and operations.is_admitted(expected):
             pairs = zip(charges, expected, strict=True)
             held += [(v[RULE], key, cost, v) for (_, key, cost, _), v in pairs if not v[WAIT]]
