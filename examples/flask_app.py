@@ -2,11 +2,14 @@
 
 from flask import Flask, request
 
+from limitgate import Limiter, Policy
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
 
 app = Flask(__name__)
 app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limit=100, window="1m")
+# By address and user name together, so that a stranger cannot lock a user out.
+logins = Limiter([Policy("login", 3, "15m", key=["ip", "manual"], count=[401])])
 
 
 @app.get("/search")
@@ -16,6 +19,6 @@ def search():
 
 
 @app.post("/login")
-@rate_limit("3 per 15 minutes", key=lambda request: request.form["user"], count=[401])
+@rate_limit(limiter=logins, key=lambda request: request.form["user"])
 def log_in():
     return ("Welcome", 200) if request.form["password"] == "correct horse" else ("No", 401)

@@ -1,6 +1,7 @@
 """The example apps, on four real workers with parallel clients."""
 
 import json
+import runpy
 import shutil
 import socket
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from limitgate import Limiter
+from tests.support.doors import A, B
 from tests.support.redis import Redis
 from tests.support.servers import ROOT, Process, fetch, free_port, in_parallel, tally, wait_until
 
@@ -88,7 +90,6 @@ def test_two_exports_at_a_time_until_they_end_or_their_clients_leave(saas):
     def start_endless():
         stream = socket.create_connection(("127.0.0.1", saas.port))
         lines = b"Host: x\r\nX-API-Key: pro-key\r\n\r\n"
-        lines = b"Host: x\r\nX-API-Key: pro-key\r\n\r\n"
         stream.sendall(b"GET /api/export?rows=99999 HTTP/1.1\r\n" + lines)
         return stream, int(stream.recv(9999).split()[1])
 
@@ -131,3 +132,13 @@ def test_the_short_examples(module):
     with Process(*command, port=port, cwd=ROOT / "examples"):
         assert tally(in_parallel(60, lambda: fetch(port, "/search"))) == {200: 5, 429: 55}
         assert tally(in_parallel(150, lambda: fetch(port, "/absent"))) == {404: 95, 429: 55}
+
+
+def test_a_stranger_cannot_lock_a_user_out_of_the_flask_example():
+    client = runpy.run_path(str(ROOT / "examples/flask_app.py"))["app"].test_client()
+
+    def guess(peer):
+        form = {"user": "ann", "password": "wrong"}
+        return client.post("/login", data=form, environ_base={"REMOTE_ADDR": peer}).status_code
+
+    assert [guess(peer) for peer in (A, A, A, A, B)] == [401, 401, 401, 429, 401]
