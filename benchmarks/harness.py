@@ -10,7 +10,7 @@ from dataclasses import dataclass
 #: Does its operation this many times, and asserts that the answers were right.
 Batch = Callable[[int], object]
 
-ROUNDS = 41
+ROUNDS = 31
 BATCH_S = 0.015
 _SHUFFLER = random.Random(1)
 
@@ -53,8 +53,9 @@ def rounds(batches: dict[str, Batch], least: int = 20) -> dict[str, list[float]]
     gc.collect()
     order = list(batches)
     for _ in range(ROUNDS):
-        _SHUFFLER.shuffle(order)  # Some peers leave a timer running, which slows whoever is next.
+        _SHUFFLER.shuffle(order)
         for name in order:
+            batches[name](sizes[name])  # Untimed: some peers leave a timer to slow whoever is next.
             times[name].append(_seconds(batches[name], sizes[name]) / sizes[name] * 1e6)
     return times
 

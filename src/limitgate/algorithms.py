@@ -15,7 +15,7 @@ many windows of debt. A counter that does not exist is `(now, 0, 0, 0)`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 #: rule, wait (0 when admitted), remaining, reset, now, and then the state. Once admitted, the
@@ -40,7 +40,7 @@ MAX_COUNT = 10**15
 CONCURRENCY_RETRY_US = 1_000_000
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Rule:
     """A policy's numbers for one tier. Rules with one `label` share their counters."""
 
@@ -53,6 +53,14 @@ class Rule:
     window_us: int
     ban_us: int = 0
     shadow: bool = False
+    #: `limit`, for a fixed window with no burst and no ban; otherwise what no counter drains at.
+    plain_limit: int = field(init=False)
+    #: For `stores.operations`: the table that last counted under this rule, and what it bound.
+    bound: tuple[object, int, int] = field(init=False, default=(None, 0, 0), repr=False)
+
+    def __post_init__(self) -> None:
+        is_plain = self.step is fixed_window and self.size == self.limit and not self.ban_us
+        self.plain_limit = self.limit if is_plain else -1
 
 
 def fixed_window(

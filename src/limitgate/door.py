@@ -93,15 +93,20 @@ class Door(Generic[AnyStr]):
 
         This way builds neither a `Request` nor a `Ticket`.
         """
-        if self._reloads and self.limiter.plan() is not self.plan:
+        known = self.shortcuts
+        if (
+            known is None
+            or TICKET in raw
+            or (self._reloads and self.limiter.plan() is not self.plan)
+        ):
             return None
-        if (known := self.shortcuts) is None:
-            return None
-        route = (method, path) if known.heeds_path else method
-        limit = known.limits.get(route) or known.limit_of(route)
-        if limit is False or TICKET in raw:
-            return None
-        if (key := known.keys.get(peer) or known.key_of(peer)) is False:
+        if not known.heeds_path:
+            path = "/"
+        try:
+            limit = known.limits[method][path]
+        except KeyError:
+            limit = known.limit_of(method, path)
+        if limit is False or (key := known.keys.get(peer) or known.key_of(peer)) is False:
             return None
         charge = limit.rule, key, 1, None
         verdict = self._store.run(decide_one, charge)

@@ -64,22 +64,16 @@ class RateHeaders(Generic[AnyStr]):
             self.exposure.append((style.name("Access-Control-Expose-Headers"), readable))
         self._style: Style[AnyStr] = style
         is_plain = "x-ratelimit" in dialects
-        limit, remaining, reset = (style.name(name) for name in _DIALECTS["x-ratelimit"])
         self._drafts = set(dialects) - {"x-ratelimit"}
         self._has_more = bool(self._drafts) or exposed
         #: If the lines are just limit, remaining and reset: all three as HTTP/1.1 has them.
         self.template: AnyStr = style.value("")
         if is_plain and not self._has_more:
             self.template = style.value("".join(f"\r\n{n}: %d" for n in _DIALECTS["x-ratelimit"]))
-        #: The last lines written. Of the three figures, only one changes with every request.
-        self._last: tuple[Any, ...] = (
-            None,
-            -1,
-            (limit,),
-            (reset,),
-            is_plain and remaining,
-            style.value("%d"),
-        )
+        self._plain_names: tuple[AnyStr, ...] = ()
+        if is_plain:
+            self._plain_names = tuple(style.name(name) for name in _DIALECTS["x-ratelimit"])
+        self._in_bytes = style is not TEXT
         self._known: set[AnyStr] = {style.value(name.lower()) for name in FIELD_NAMES}
 
     def of(self, verdict: Verdict) -> list[tuple[AnyStr, AnyStr]]:
@@ -93,15 +87,14 @@ class RateHeaders(Generic[AnyStr]):
         for name, _ in headers:
             if len(name) in _NAME_LENGTHS and name.lower() in self._known:
                 return self._merged(headers, verdict)
-        rule, _, remaining, reset, _, _, _, _, _ = verdict
-        last_rule, last_reset, limit_line, reset_line, name, number = self._last
-        if rule is not last_rule or reset != last_reset:
-            if rule is not last_rule:
-                limit_line = limit_line[0], number % rule.size
-            reset_line = reset_line[0], number % ((reset + 999_999) // 1_000_000)
-            self._last = rule, reset, limit_line, reset_line, name, number
-        if name:
-            headers += limit_line, (name, number % remaining), reset_line
+        if names := self._plain_names:
+            rule, _, remaining, reset, _, _, _, _, _ = verdict
+            size: Any = f"{rule.size}"
+            left: Any = f"{remaining}"
+            second: Any = f"{(reset + 999_999) // 1_000_000}"
+            if self._in_bytes:
+                size, left, second = size.encode(), left.encode(), second.encode()
+            headers += (names[0], size), (names[1], left), (names[2], second)
         if self._has_more:
             spell_name, spell_value = self._style
             for field, value in self._draft_fields(verdict).items() if self._drafts else ():

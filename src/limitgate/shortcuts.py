@@ -4,11 +4,9 @@ from typing import Literal
 
 from limitgate.memo import remember
 from limitgate.plan import Limit, Plan
+from limitgate.policy.http import COMMON_METHODS
 
-#: A method, with a path if the plan heeds it.
-Route = str | tuple[str, str]
-
-_LONGEST_ROUTE = 256
+_LONGEST_PATH = 256
 
 
 class Shortcuts:
@@ -23,7 +21,12 @@ class Shortcuts:
         self._plan = plan
         self.heeds_path = plan.matcher.heeds_path
         self.keys: dict[str | None, bytes | Literal[False]] = {}
-        self.limits: dict[Route, Limit | Literal[False]] = {}
+        self.limits: dict[str, dict[str, Limit | Literal[False]]] = {
+            # An OPTIONS request may be a preflight, which only its headers tell.
+            method: {}
+            for method in COMMON_METHODS
+            if method != "OPTIONS"
+        }
 
     @staticmethod
     def suit(plan: Plan) -> bool:
@@ -44,14 +47,12 @@ class Shortcuts:
             return remember(self.keys, peer, False)
         return remember(self.keys, peer, client.key)
 
-    def limit_of(self, route: Route) -> Limit | Literal[False]:
-        if (known := self.limits.get(route)) is not None:
-            return known
-        method, path = (route, "/") if isinstance(route, str) else route
+    def limit_of(self, method: str, path: str) -> Limit | Literal[False]:
+        by_path = self.limits.get(method)
         # Only the door knows how the rest of a path is encoded.
-        if len(method) + len(path) > _LONGEST_ROUTE or not path.isascii() or method == "OPTIONS":
+        if by_path is None or len(path) > _LONGEST_PATH or not path.isascii():
             return False
         match = self._plan.matcher.match_plain(method, path)
         if match and match.plain and match.plain.by_address and not match.watched:
-            return remember(self.limits, route, match.plain)
-        return remember(self.limits, route, False)
+            return remember(by_path, path, match.plain)
+        return remember(by_path, path, False)

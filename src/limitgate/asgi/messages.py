@@ -1,7 +1,10 @@
 """Reading an ASGI scope, and sending a reply."""
 
+import asyncio
+import inspect
+import sys
 from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from typing import Any, TypeVar
 
 from limitgate.request.view import Request
 from limitgate.responses import Reply
@@ -11,6 +14,7 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Any, Any, Any], Awaitable[None]]
+Sender = TypeVar("Sender", bound=Callable[..., Awaitable[None]])
 
 #: The messages that carry a response's headers.
 STARTS = frozenset(("http.response.start", "websocket.accept", "websocket.http.response.start"))
@@ -49,6 +53,15 @@ def read_scope(scope: Scope) -> AsgiRequest:
 def below(root: str, path: str) -> str:
     root = root.rstrip("/")
     return (path[len(root) :] or "/") if f"{path}/".startswith(f"{root}/") else path
+
+
+def as_coroutine_function(function: Sender) -> Sender:
+    """Mark a function that hands on another's awaitable. asgiref, for one, looks for this."""
+    if sys.version_info >= (3, 12):
+        inspect.markcoroutinefunction(function)
+    else:
+        vars(function)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
+    return function
 
 
 async def send_reply(reply: Reply[bytes], scope: Scope, send: Send) -> None:

@@ -1,11 +1,10 @@
 """The ASGI middleware."""
 
-# Or the annotations of each inner function would be evaluated on every request.
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
+
+import msgspec
 
 from limitgate.algorithms import WAIT, Verdict
 from limitgate.asgi.messages import (
@@ -15,6 +14,7 @@ from limitgate.asgi.messages import (
     Receive,
     Scope,
     Send,
+    as_coroutine_function,
     below,
     read_scope,
     send_reply,
@@ -78,21 +78,11 @@ class RateLimitMiddleware:
         else:
             # In place: middleware further out reads the route and the state from this same scope.
             scope.setdefault("state", {})["rate_limit"] = decision_of(verdict)
-        started = False
-
-        async def send_counted(message: Message) -> None:
-            nonlocal started
-            if not started and message["type"] in STARTS:
-                started = True
-                if verdict is not None and ANSWERED not in scope:
-                    headers = door.rate_headers.added_to(message.get("headers", ()), verdict)
-                    message = {**message, "headers": headers}
-            await send(message)
-
+        counted = _Counted(send, scope, door, verdict, False)
         try:
-            await app(scope, receive, send_counted)
+            await app(scope, receive, counted.send)
         except ANSWERABLE as raised:
-            if started:
+            if counted.started:
                 raise
             await answer(door.for_routes(LOWER_BYTES), raised, scope, receive, send)
 
@@ -125,6 +115,27 @@ class RateLimitMiddleware:
 
     async def _starlette_handler(self, connection: object, raised: Exception) -> App:
         return functools.partial(answer, self._door.for_routes(LOWER_BYTES), raised)
+
+
+class _Counted(msgspec.Struct):
+    """Adds a verdict's figures to a response. This is made in half the time of a closure."""
+
+    onward: Send
+    scope: Scope
+    door: Door[bytes]
+    verdict: Verdict | None
+    started: bool
+
+    @as_coroutine_function
+    def send(self, message: Message) -> Awaitable[None]:
+        if not self.started and message["type"] in STARTS:
+            self.started = True
+            if self.verdict is not None and ANSWERED not in self.scope:
+                headers = self.door.rate_headers.added_to(message.get("headers", ()), self.verdict)
+                message = {**message}
+                message["headers"] = headers
+        onward = self.onward
+        return onward(message)
 
 
 async def answer(

@@ -44,7 +44,7 @@ class Store(Protocol):
         """Start `run` from an event loop. It goes on whether or not anyone waits for it."""
 
 
-@dataclasses.dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+@dataclasses.dataclass(slots=True, eq=False, kw_only=True)
 class DivertedRule(Rule):
     """The rule in a verdict from a stand-in for a failed store. Corrections go there too."""
 
@@ -56,5 +56,5 @@ def divert(stand_in: Store, charges: Any) -> Any:
     if isinstance(charges, list):
         return [divert(stand_in, charge) for charge in charges]
     rule, *rest = charges
-    fields = {field.name: getattr(rule, field.name) for field in dataclasses.fields(Rule)}
+    fields = {each.name: getattr(rule, each.name) for each in dataclasses.fields(Rule) if each.init}
     return DivertedRule(**fields, store=stand_in), *rest

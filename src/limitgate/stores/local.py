@@ -70,22 +70,23 @@ class LocalStore:
 
     def run(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
         """Do an operation with the table's lock held, at the time read under that lock."""
-        table, acquire, release, clock = self._bound
+        table, acquire, release, handle, clock = self._bound
         # A signal handler may raise at any call, so both ends of the lock lie inside `try`.
         try:
-            if (status := acquire()) and not self._wait(table, status):
-                release = int  # The holder may be this very thread, interrupted by a signal.
+            if (status := acquire(*handle)) and not self._wait(table, status):
+                # The holder may be this very thread, interrupted by a signal.
+                release, handle = int, ()
                 return self._run_alone(operation, argument)
             now = clock() // 1000
             if now >= table.words[CHECK_AT]:
-                release()
+                release(*handle)
                 self._check_file(table, now)
                 return self.run(operation, argument)
             result = operation(table, argument, now)
-            release()
+            release(*handle)
         except BaseException:
             table.region.lock.mend()
-            release()
+            release(*handle)
             raise
         if table.evicted:
             table.evicted = False
@@ -94,14 +95,14 @@ class LocalStore:
 
     def _use(self, table: Table) -> None:
         self.table, lock, self._stalled = table, table.region.lock, False
-        self._bound = table, lock.acquire, lock.release, self._clock
+        self._bound = table, lock.acquire.func, lock.release.func, lock.release.args, self._clock
 
     def _run_alone(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
         if self._stand_in is None:
             self._stand_in = LocalStore(None, self._capacity, self._timeout_s, self._clock)
         return self._stand_in.run(operation, divert(self._stand_in, argument))
 
-    def _acquire_after_stall(self) -> int:
+    def _acquire_after_stall(self, *handle: object) -> int:
         """Until the lock is had again, nobody waits for it."""
         status = self.table.region.lock.acquire()
         if status in (0, locks.INHERITED):
@@ -117,7 +118,7 @@ class LocalStore:
             lock.mend()
         elif status:
             self._stalled = True
-            self._bound = table, self._acquire_after_stall, lock.release, self._clock
+            self._bound = table, self._acquire_after_stall, *self._bound[2:]
             self._log_stall(self._timeout_s)
             return False
         return True

@@ -16,7 +16,6 @@ from limitgate.stores.table import (
     STORE_ERRORS,
     STORE_FAILED_AT,
     Table,
-    read_entry,
 )
 
 #: rule, key, amount, and for `settle` the verdict that made the charge.
@@ -49,18 +48,30 @@ def is_admitted(verdicts: list[Verdict]) -> bool:
 def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) -> Verdict:
     """Judge one charge. A refusal is always recorded; an admission only if `charging`."""
     rule, key, cost, _ = charge
-    try:
-        seed, tally = table.bound[rule.label]
-    except KeyError:
-        seed, tally = _bind(table, rule.label)
+    labels, seed, tally = rule.bound
+    if labels is not table.bound:
+        _, seed, tally = rule.bound = table.bound, *_bind(table, rule.label)
     tag = xxh3_64_intdigest(key, seed)
     at = table.heads[tag % table.capacity]
-    found, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
-    if found != tag and at:
+    if table.tags[at] != tag and at:
         at = table.find(tag)
-        _, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
-    if expires <= now:
+    if (expires := table.expiries[at]) <= now:
         stamp, count, extra, drain = now, 0, 0, 0
+    else:
+        stamp, count, drain = table.stamps[at], table.counts[at], table.drains[at]
+        if (
+            drain == rule.plain_limit
+            and (remaining := drain - count - cost) >= 0
+            and stamp + rule.window_us == expires
+            and stamp <= now
+        ):  # Most requests meet an open window with room, and all that follows would come to this.
+            count += cost
+            if charging:
+                table.words[tally] += 1
+                table.counts[at] = count
+                table.rooms[at] = remaining / drain
+            return rule, 0, remaining, expires, now, stamp, count, 0, drain
+        extra = table.extras[at]
 
     if rule.ban_us:
         state, ban_end = (stamp, count, extra, drain), _ban_end(table, tag)
@@ -163,18 +174,21 @@ def _seed(table: Table, label: str) -> int:
 
 
 def _bind(table: Table, label: str) -> tuple[int, int]:
-    seed = _seed(table, label)
-    return table.bound.setdefault(label, (seed, table.tally(seed, claim=True)))
+    if label not in table.bound:
+        seed = _seed(table, label)
+        table.bound[label] = seed, table.tally(seed, claim=True)
+    return table.bound[label]
 
 
 def _tag(table: Table, label: str, key: bytes) -> int:
-    return xxh3_64_intdigest(key, (table.bound.get(label) or _bind(table, label))[0])
+    return xxh3_64_intdigest(key, _bind(table, label)[0])
 
 
 def _state(table: Table, tag: int, now: int) -> State:
     at = table.find(tag)
-    _, stamp, count, extra, drain, expires = read_entry(table.memory, at * 8)
-    return (stamp, count, extra, drain) if expires > now else (now, 0, 0, 0)
+    if table.expiries[at] <= now:
+        return now, 0, 0, 0
+    return table.stamps[at], table.counts[at], table.extras[at], table.drains[at]
 
 
 def _ban_end(table: Table, tag: int) -> int:

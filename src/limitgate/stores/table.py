@@ -15,9 +15,12 @@ import os
 import struct
 from collections.abc import Iterator
 from itertools import chain, compress
-from typing import Final
+from typing import Any, Final
 
 from limitgate.stores.region import BODY_AT, Region
+
+# Where "n" is 64 bits wide, it converts large numbers much faster than "q".
+_WORD: Any = "n" if struct.calcsize("n") == 8 else "q"
 
 # Positions in `Table.words`.
 _FIRST_WORD = BODY_AT // 8
@@ -34,14 +37,11 @@ STORE_FAILED_AT: Final = _FIRST_WORD + 8
 # An entry: tag, stamp, count, extra, drain and expires, then its room and the next in its chain.
 # Position 0 lies in the region's header, and reads as an entry that expired at time 0.
 _ENTRY_WORDS = 7
-#: The first six, at 8 times an entry's position.
-read_entry = struct.Struct("Qqqqqq").unpack_from
 
 # The journal holds the five words that are being written, and last the entry's position.
 _JOURNAL_AT = 256
 _JOURNAL_TARGET = _JOURNAL_AT // 8 + 5
-# Where "n" is 64 bits wide, it packs large numbers much faster than "q".
-_write_journal = struct.Struct("6n" if struct.calcsize("n") == 8 else "6q").pack_into
+_write_journal = struct.Struct(f"6{_WORD}").pack_into
 
 # A tally: a policy's tag, then its count of each outcome.
 OUTCOMES = ("allowed", "limited", "shadow_limited")
@@ -78,7 +78,7 @@ class Table:
         self.region = region
         self.memory = region.memory
         view = memoryview(region.memory)
-        self.words = view.cast("q")
+        self.words: memoryview = view.cast(_WORD)
         self.capacity = self.words[CAPACITY]
         #: By label: the seed of its keys' tags, and the position of its tally.
         self.bound: dict[str, tuple[int, int]] = {}
@@ -88,28 +88,28 @@ class Table:
         self._first = _first_entry(self.capacity)
         self.heads = view[_HEADS_AT : self._first * 8].cast("I")
         # Each field of an entry, by the entry's position.
-        self._tags = view.cast("Q")
-        self._states = self.words[1:]
-        self.counts = self.words[2:]
-        self.expiries = self.words[5:]
+        self.tags = view.cast("Q")
+        self.stamps, self.counts, self.extras, self.drains, self.expiries = (
+            self.words[field:] for field in range(1, 6)
+        )
         self.rooms = view[48:].cast("f")[::2]
         self._links = view[52:].cast("I")[::2]
 
     def find(self, tag: int) -> int:
         at = self.heads[tag % self.capacity]
-        while at and self._tags[at] != tag:
+        while at and self.tags[at] != tag:
             at = self._links[at]
         return at
 
     def write(self, at: int, stamp: int, count: int, extra: int, drain: int, expires: int) -> None:
         _write_journal(self.memory, _JOURNAL_AT, stamp, count, extra, drain, expires, at)
-        self._states[at : at + 5] = self._journal
+        self.stamps[at : at + 5] = self._journal
         self.words[_JOURNAL_TARGET] = 0
 
     def recover(self) -> None:
         """Finish the write that a dead holder may have begun."""
         if at := self.words[_JOURNAL_TARGET]:
-            self._states[at : at + 5] = self._journal
+            self.stamps[at : at + 5] = self._journal
             self.words[_JOURNAL_TARGET] = 0
 
     def insert(self, tag: int, now: int) -> int:
@@ -120,10 +120,10 @@ class Table:
             at = self._first + used * _ENTRY_WORDS
         else:
             at = self._reclaim(now)
-            self._unlink(at)
             self.expiries[at] = 0
+            self._unlink(at)
         head = tag % self.capacity
-        self._tags[at] = tag
+        self.tags[at] = tag
         self._links[at] = self.heads[head]
         self.heads[head] = at
         return at
@@ -134,7 +134,7 @@ class Table:
             self.words[HAND] = at - self._first
 
     def _unlink(self, at: int) -> None:
-        head, links = self._tags[at] % self.capacity, self._links
+        head, links = self.tags[at] % self.capacity, self._links
         before = self.heads[head]
         if before == at:
             self.heads[head] = links[at]
@@ -189,9 +189,9 @@ class Table:
         home = tag % _TALLIES
         for index in chain(range(home, _TALLIES), range(home), [home]):
             position = _TALLIES_AT // 8 + index * 4
-            if self._tags[position] in (tag, 0):
+            if self.tags[position] in (tag, 0):
                 break
-        if self._tags[position] != tag:
+        if self.tags[position] != tag:
             if not claim:
                 return 0
             # With every tally taken, by policies since renamed, the one at home makes way.
@@ -211,7 +211,7 @@ class Table:
         for at in filter(None, self.heads):
             while at:
                 if self.expiries[at] > now:
-                    tag, *state = read_entry(self.memory, at * 8)
-                    other.write(moved := other.insert(tag, now), *state)
+                    moved = other.insert(self.tags[at], now)
+                    other.write(moved, *self.stamps[at : at + 5])
                     other.rooms[moved] = self.rooms[at]
                 at = self._links[at]

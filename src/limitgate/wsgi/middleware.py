@@ -1,11 +1,10 @@
 """The WSGI middleware."""
 
-# Or the annotations of each inner function would be evaluated on every request.
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
+
+import msgspec
 
 from limitgate.algorithms import WAIT, Verdict
 from limitgate.decision import Decision, RateLimited, decision_of
@@ -47,24 +46,20 @@ class RateLimitMiddleware:
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         door, app = self._door, self.app
-        peer, method = environ.get("REMOTE_ADDR"), environ["REQUEST_METHOD"]
-        verdict = door.admit_plain(environ, peer, method, environ.get("PATH_INFO", ""))
+        try:
+            peer, path = environ["REMOTE_ADDR"], environ["PATH_INFO"]
+        except KeyError:
+            verdict = None
+        else:
+            verdict = door.admit_plain(environ, peer, environ["REQUEST_METHOD"], path)
         if verdict is None:
             app, verdict = self._admit(environ)
         elif verdict[WAIT]:
             return _refuse(door, verdict, environ, start_response)
         else:
             environ[DECISION] = decision_of(verdict)
-
-        def start_counted(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
-            if verdict is not None and ANSWERED not in environ:
-                headers = door.rate_headers.added_to(headers, verdict)
-            if exc_info is None:
-                return start_response(status, headers)
-            return start_response(status, headers, exc_info)
-
         try:
-            return app(environ, start_counted)
+            return app(environ, _Counted(start_response, environ, door, verdict).start)
         except ANSWERABLE as raised:
             return answer(door.for_routes(TEXT), raised, environ, start_response)
 
@@ -88,6 +83,23 @@ class RateLimitMiddleware:
 
     def _flask_handler(self, raised: Exception) -> App:
         return functools.partial(answer, self._door.for_routes(TEXT), raised)
+
+
+class _Counted(msgspec.Struct):
+    """Adds a verdict's figures to a response. This is made in half the time of a closure."""
+
+    start_response: StartResponse
+    environ: Environ
+    door: Door[str]
+    verdict: Verdict | None
+
+    def start(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
+        if self.verdict is not None and ANSWERED not in self.environ:
+            headers = self.door.rate_headers.added_to(headers, self.verdict)
+        start_response = self.start_response
+        if exc_info is None:
+            return start_response(status, headers)
+        return start_response(status, headers, exc_info)
 
 
 def answer(
