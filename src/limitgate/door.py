@@ -13,7 +13,7 @@ from limitgate.policy import unnamed
 from limitgate.policy.schema import Function
 from limitgate.request.view import BadRequest, Pending, Request
 from limitgate.responses import Reply, Responder
-from limitgate.shortcuts import Shortcuts
+from limitgate.shortcuts import Reader, Shortcuts
 from limitgate.stores.operations import decide_one
 from limitgate.ticket import TICKET, Ticket
 
@@ -40,6 +40,7 @@ class Door(Generic[AnyStr]):
         on_limited: OnLimited | None = None,
         *,
         plain_text: bool = False,
+        read: Reader | None = None,
     ) -> None:
         self.limiter = limiter
         self.on_limited = on_limited
@@ -48,6 +49,7 @@ class Door(Generic[AnyStr]):
         self._skip = skip
         self._tier = tier
         self._plain_text = plain_text
+        self._read = read
         self._reloads = limiter.file is not None
         self._for_routes: dict[int, Door[Any]] = {}
         self._take_up(limiter.plan())
@@ -57,6 +59,7 @@ class Door(Generic[AnyStr]):
         cls,
         app: object,
         style: Style[AnyStr],
+        read: Reader,
         limiter: Limiter | None,
         *hooks: Any,
         options: dict[str, Any],
@@ -65,7 +68,7 @@ class Door(Generic[AnyStr]):
         if limiter is None:
             fields, settings = unnamed.split_options(options)
             limiter = Limiter([unnamed.short_form(fields)], _made_for=_routes_of(app), **settings)
-            return cls(limiter, style, *hooks, plain_text=True)
+            return cls(limiter, style, *hooks, plain_text=True, read=read)
         if not isinstance(limiter, Limiter):
             raise PolicyError(f"limiter: this is a {type(limiter).__name__}; pass a Limiter")
         if options:
@@ -73,7 +76,7 @@ class Door(Generic[AnyStr]):
                 f"{', '.join(options)} cannot be given beside limiter=; "
                 "put it in the limiter or in one of its policies"
             )
-        return cls(limiter, style, *hooks)
+        return cls(limiter, style, *hooks, read=read)
 
     def for_routes(self, style: Style[Other]) -> "Door[Other]":
         """The door for what limits further in answer. They have names, so refusals are JSON."""
@@ -89,9 +92,9 @@ class Door(Generic[AnyStr]):
     def admit_plain(
         self, raw: MutableMapping[str, Any], peer: str | None, method: str, path: str
     ) -> Verdict | None:
-        """Decide from peer, method and path, if nothing else matters; otherwise give `None`.
+        """Decide on a request that meets one plain limit; otherwise give `None`.
 
-        This way builds neither a `Request` nor a `Ticket`.
+        This way builds no `Ticket`, and no `Request` if the peer is the key.
         """
         known = self.shortcuts
         if (
@@ -103,12 +106,11 @@ class Door(Generic[AnyStr]):
         if not known.heeds_path:
             path = "/"
         try:
-            limit = known.limits[method][path]
+            limit, charges = known.lanes[method][path]
         except KeyError:
-            limit = known.limit_of(method, path)
-        if limit is False or (key := known.keys.get(peer) or known.key_of(peer)) is False:
+            limit, charges = known.lane_of(method, path)
+        if limit is None or not (charge := charges.get(peer) or known.charge_of(limit, peer, raw)):
             return None
-        charge = limit.rule, key, 1, None
         verdict = self._store.run(decide_one, charge)
         raw[TICKET] = self, limit, charge, verdict
         return verdict
@@ -167,7 +169,7 @@ class Door(Generic[AnyStr]):
         )
         self.rate_headers: RateHeaders[AnyStr] = self.responder.rate_headers
         direct = self._skip is None and not self._store.remote
-        self.shortcuts = Shortcuts(plan) if direct and Shortcuts.suit(plan) else None
+        self.shortcuts = Shortcuts(plan, self._read) if direct and Shortcuts.suit(plan) else None
         self.plan = plan
 
 

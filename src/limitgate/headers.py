@@ -83,7 +83,7 @@ class RateHeaders(Generic[AnyStr]):
         self, theirs: Iterable[tuple[AnyStr, AnyStr]], verdict: Verdict
     ) -> list[tuple[AnyStr, AnyStr]]:
         """A response's headers with one set of figures: its own or ours, whichever is stricter."""
-        headers: list[tuple[AnyStr, AnyStr]] = list(theirs)
+        headers: list[Any] = [*theirs]
         for name, _ in headers:
             if len(name) in _NAME_LENGTHS and name.lower() in self._known:
                 return self._merged(headers, verdict)

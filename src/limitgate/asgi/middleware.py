@@ -49,7 +49,9 @@ class RateLimitMiddleware:
         **options: Any,
     ) -> None:
         self.app = app
-        self._door = Door.around(app, LOWER_BYTES, limiter, skip, tier, on_limited, options=options)
+        self._door = Door.around(
+            app, LOWER_BYTES, read_scope, limiter, skip, tier, on_limited, options=options
+        )
         self.limiter = self._door.limiter
         # FastAPI's own `root_path` reaches the scope only inside it.
         self._root_path = next(

@@ -3,6 +3,8 @@
 A ban is an entry of its own beside the counter, so that policies without bans pay nothing for it.
 """
 
+from typing import Any
+
 from xxhash import xxh3_64_intdigest
 
 from limitgate import algorithms
@@ -18,10 +20,18 @@ from limitgate.stores.table import (
     Table,
 )
 
-#: rule, key, amount, and for `settle` the verdict that made the charge.
-Charge = tuple[Rule, bytes, int, Verdict | None]
+#: rule, key, amount, and last `None`, or for `settle` the verdict that made the charge, or the
+#: place of a `repeatable` one.
+Charge = tuple[Rule, bytes, int, Any]
 
+# A place: the `bound` of its table, the tag, and the positions of the entry and of its tally.
+_NOWHERE: tuple[object, int, int, int] = None, 0, 0, 0
 _BAN = 0x9E3779B97F4A7C15  # XORed into a counter's tag, gives the tag of its ban.
+
+
+def repeatable(rule: Rule, key: bytes) -> Charge:
+    """A charge of 1, in which `decide_one` notes where the counter is, to spare the next search."""
+    return rule, key, 1, [*_NOWHERE]
 
 
 def decide(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
@@ -47,15 +57,22 @@ def is_admitted(verdicts: list[Verdict]) -> bool:
 
 def decide_one(table: Table, charge: Charge, now: int, charging: bool = True) -> Verdict:
     """Judge one charge. A refusal is always recorded; an admission only if `charging`."""
-    rule, key, cost, _ = charge
-    labels, seed, tally = rule.bound
-    if labels is not table.bound:
-        _, seed, tally = rule.bound = table.bound, *_bind(table, rule.label)
-    tag = xxh3_64_intdigest(key, seed)
-    at = table.heads[tag % table.capacity]
-    if table.tags[at] != tag and at:
-        at = table.find(tag)
-    if (expires := table.expiries[at]) <= now:
+    rule, key, cost, place = charge
+    labels, tag, at, tally = place or _NOWHERE
+    # An entry that has expired may be out of its chain, even though its tag is still there.
+    if labels is not table.bound or table.tags[at] != tag or (expires := table.expiries[at]) <= now:
+        labels, seed, tally = rule.bound
+        if labels is not table.bound:
+            labels, seed, tally = rule.bound = table.bound, *_bind(table, rule.label)
+        tag = xxh3_64_intdigest(key, seed)
+        at = table.heads[tag % table.capacity]
+        if table.tags[at] != tag and at:
+            at = table.find(tag)
+        expires = table.expiries[at]
+        if place:
+            place[:] = labels, tag, at, tally
+
+    if expires <= now:
         stamp, count, extra, drain = now, 0, 0, 0
     else:
         stamp, count, drain = table.stamps[at], table.counts[at], table.drains[at]

@@ -36,7 +36,9 @@ class RateLimitMiddleware:
         **options: Any,
     ) -> None:
         self.app = app
-        self._door = Door.around(app, TEXT, limiter, skip, tier, on_limited, options=options)
+        self._door = Door.around(
+            app, TEXT, read_environ, limiter, skip, tier, on_limited, options=options
+        )
         self.limiter = self._door.limiter
         for layer in layers(app):
             # Flask would answer 500 itself before the exception came this far.
