@@ -10,7 +10,7 @@ from dataclasses import dataclass
 #: Does its operation this many times, and asserts that the answers were right.
 Batch = Callable[[int], object]
 
-ROUNDS = 31
+ROUNDS = 11
 BATCH_S = 0.015
 _SHUFFLER = random.Random(1)
 

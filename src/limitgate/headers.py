@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, AnyStr, Generic, NamedTuple
 from urllib.parse import quote
 
-from limitgate.algorithms import NEVER, Rule, Verdict
+from limitgate.algorithms import NEVER, Rule, Verdict, token_bucket
+from limitgate.memo import remember
 
+_LIMIT, _REMAINING, _RESET = "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"
 _DIALECTS = {
-    "x-ratelimit": ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"),
+    "x-ratelimit": (_LIMIT, _REMAINING, _RESET),
     "draft-6": ("RateLimit-Limit", "RateLimit-Remaining", "RateLimit-Reset", "RateLimit-Policy"),
     "draft-7": ("RateLimit", "RateLimit-Policy"),
     "ietf": ("RateLimit", "RateLimit-Policy"),
@@ -18,6 +20,7 @@ _NAME_LENGTHS = frozenset(map(len, FIELD_NAMES))
 _REMAINING_PARAMETER = re.compile(r"(?:[;, ]|^)(?:r|a|remaining)=([0-9]{1,18})")
 _NUMBER = re.compile(r"\s*(-?[0-9]{1,18})(?:\.[0-9]*)?\s*")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_NO_LINES = (-1, None, None)
 _PRINTABLE_ASCII = "".join(map(chr, range(32, 127)))
 
 
@@ -70,9 +73,10 @@ class RateHeaders(Generic[AnyStr]):
         self.template: AnyStr = style.value("")
         if is_plain and not self._has_more:
             self.template = style.value("".join(f"\r\n{n}: %d" for n in _DIALECTS["x-ratelimit"]))
-        self._plain_names: tuple[AnyStr, ...] = ()
-        if is_plain:
-            self._plain_names = tuple(style.name(name) for name in _DIALECTS["x-ratelimit"])
+        self._remaining: AnyStr = style.name(_REMAINING if is_plain else "")
+        self._names: tuple[AnyStr, AnyStr] = style.name(_LIMIT), style.name(_RESET)
+        #: By the time of reset: the limit, and the two lines that stay the same until then.
+        self._lines: dict[int, tuple[Any, ...]] = {}
         self._in_bytes = style is not TEXT
         self._known: set[AnyStr] = {style.value(name.lower()) for name in FIELD_NAMES}
 
@@ -87,20 +91,29 @@ class RateHeaders(Generic[AnyStr]):
         for name, _ in headers:
             if len(name) in _NAME_LENGTHS and name.lower() in self._known:
                 return self._merged(headers, verdict)
-        if names := self._plain_names:
+        if self._remaining:
             rule, _, remaining, reset, _, _, _, _, _ = verdict
-            size: Any = f"{rule.size}"
-            left: Any = f"{remaining}"
-            second: Any = f"{(reset + 999_999) // 1_000_000}"
-            if self._in_bytes:
-                size, left, second = size.encode(), left.encode(), second.encode()
-            headers += (names[0], size), (names[1], left), (names[2], second)
+            size, limit_line, reset_line = self._lines.get(reset, _NO_LINES)
+            if size != rule.size:
+                limit_line, reset_line = self._lasting_lines(rule, reset)
+            left = f"{remaining}".encode() if self._in_bytes else f"{remaining}"
+            headers += limit_line, (self._remaining, left), reset_line
         if self._has_more:
             spell_name, spell_value = self._style
             for field, value in self._draft_fields(verdict).items() if self._drafts else ():
                 headers.append((spell_name(field), spell_value(value)))
             headers += self.exposure
         return headers
+
+    def _lasting_lines(self, rule: Rule, reset: int) -> tuple[Any, Any]:
+        limit: Any = f"{rule.size}"
+        second: Any = f"{-(-reset // 1_000_000)}"
+        if self._in_bytes:
+            limit, second = limit.encode(), second.encode()
+        lines: tuple[Any, Any] = (self._names[0], limit), (self._names[1], second)
+        if rule.step is not token_bucket:  # Its reset moves with every request.
+            remember(self._lines, reset, (rule.size, *lines))
+        return lines
 
     def _merged(
         self, headers: list[tuple[AnyStr, AnyStr]], verdict: Verdict

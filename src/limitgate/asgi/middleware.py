@@ -1,10 +1,9 @@
 """The ASGI middleware."""
 
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any
-
-import msgspec
 
 from limitgate.algorithms import WAIT, Verdict
 from limitgate.asgi.messages import (
@@ -80,11 +79,11 @@ class RateLimitMiddleware:
         else:
             # In place: middleware further out reads the route and the state from this same scope.
             scope.setdefault("state", {})["rate_limit"] = decision_of(verdict)
-        counted = _Counted(send, scope, door, verdict, False)
+        bound = [False, send, scope, door, verdict]
         try:
-            await app(scope, receive, counted.send)
+            await app(scope, receive, MethodType(_send_counted, bound))
         except ANSWERABLE as raised:
-            if counted.started:
+            if bound[0]:  # The response has started.
                 raise
             await answer(door.for_routes(LOWER_BYTES), raised, scope, receive, send)
 
@@ -119,25 +118,16 @@ class RateLimitMiddleware:
         return functools.partial(answer, self._door.for_routes(LOWER_BYTES), raised)
 
 
-class _Counted(msgspec.Struct):
-    """Adds a verdict's figures to a response. This is made in half the time of a closure."""
-
-    onward: Send
-    scope: Scope
-    door: Door[bytes]
-    verdict: Verdict | None
-    started: bool
-
-    @as_coroutine_function
-    def send(self, message: Message) -> Awaitable[None]:
-        if not self.started and message["type"] in STARTS:
-            self.started = True
-            if self.verdict is not None and ANSWERED not in self.scope:
-                headers = self.door.rate_headers.added_to(message.get("headers", ()), self.verdict)
-                message = {**message}
-                message["headers"] = headers
-        onward = self.onward
-        return onward(message)
+@as_coroutine_function
+def _send_counted(bound: list[Any], message: Message) -> Any:
+    """Add a verdict's figures to a response. Bound as a method, it costs half of a closure."""
+    started, send, scope, door, verdict = bound
+    if not started and message["type"] in STARTS:
+        bound[0] = True
+        if verdict is not None and ANSWERED not in scope:
+            message = {**message}
+            message["headers"] = door.rate_headers.added_to(message.get("headers", ()), verdict)
+    return send(message)
 
 
 async def answer(

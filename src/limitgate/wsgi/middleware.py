@@ -2,9 +2,8 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any
-
-import msgspec
 
 from limitgate.algorithms import WAIT, Verdict
 from limitgate.decision import Decision, RateLimited, decision_of
@@ -61,7 +60,9 @@ class RateLimitMiddleware:
         else:
             environ[DECISION] = decision_of(verdict)
         try:
-            return app(environ, _Counted(start_response, environ, door, verdict).start)
+            return app(
+                environ, MethodType(_start_counted, (start_response, environ, door, verdict))
+            )
         except ANSWERABLE as raised:
             return answer(door.for_routes(TEXT), raised, environ, start_response)
 
@@ -87,21 +88,19 @@ class RateLimitMiddleware:
         return functools.partial(answer, self._door.for_routes(TEXT), raised)
 
 
-class _Counted(msgspec.Struct):
-    """Adds a verdict's figures to a response. This is made in half the time of a closure."""
-
-    start_response: StartResponse
-    environ: Environ
-    door: Door[str]
-    verdict: Verdict | None
-
-    def start(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
-        if self.verdict is not None and ANSWERED not in self.environ:
-            headers = self.door.rate_headers.added_to(headers, self.verdict)
-        start_response = self.start_response
-        if exc_info is None:
-            return start_response(status, headers)
-        return start_response(status, headers, exc_info)
+def _start_counted(
+    bound: tuple[StartResponse, Environ, Door[str], Verdict | None],
+    status: str,
+    headers: list[tuple[str, str]],
+    exc_info: Any = None,
+) -> Any:
+    """Add a verdict's figures to a response. Bound as a method, it costs half of a closure."""
+    start_response, environ, door, verdict = bound
+    if verdict is not None and ANSWERED not in environ:
+        headers = door.rate_headers.added_to(headers, verdict)
+    if exc_info is None:
+        return start_response(status, headers)
+    return start_response(status, headers, exc_info)
 
 
 def answer(
