@@ -7,7 +7,7 @@
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local NEVER, MAX_COUNT, CONCURRENCY_RETRY_US = 2 ^ 53, 1e15, 1e6
 local FIXED, SLIDING, BUCKET = 0, 1, 2
-local DECIDE, PEEK, SETTLE = 0, 1, 2
+local DECIDE, PEEK, SETTLE, RESET = 0, 1, 2, 3
 local CHARGE, ENTRY, VERDICT = '<BBddddBBdddd', '<dddddd', '<i8i8i8i8i8i8i8i8'
 
 local input = ARGV[1]
@@ -18,6 +18,9 @@ if now <= 0 then
   now = time[1] * 1e6 + time[2]
   is_late = not_after > 0 and now > not_after
 end
+
+-- The rule of the charge in hand. A table for each would cost as much as its arithmetic.
+local algorithm, shadow, limit, size, window, ban
 
 -- The quotient and remainder of a * b / c.
 local function muldiv(a, b, c)
@@ -44,8 +47,7 @@ local function muldiv_up(a, b, c, less)
 end
 
 -- Gives wait, remaining, reset, and the state.
-local function step(rule, cost, stamp, count, extra, drain)
-  local algorithm, limit, size, window = rule[1], rule[2], rule[3], rule[4]
+local function step(cost, stamp, count, extra, drain)
   if drain < limit then drain = limit end
 
   if algorithm == FIXED then
@@ -111,20 +113,21 @@ local function step(rule, cost, stamp, count, extra, drain)
   return wait, max(0, room), reset, now, count, extra, limit
 end
 
--- An entry is stamp, count, extra, drain, expires, the end of its ban, and how long its key lives.
+-- An entry is stamp, count, extra, drain, expires, the end of its ban, how long its key lives,
+-- and whether it has changed.
 
-local function peek(rule, cost, entry, ban_end)
-  local verdict = { step(rule, 0, unpack(entry, 1, 4)) }
-  verdict[1] = step(rule, cost, unpack(entry, 1, 4))
-  if rule[5] == 0 or ban_end <= now then return verdict end
-  ban_end = min(ban_end, max(now + rule[5], verdict[3]))
-  verdict[1], verdict[2], verdict[3] = max(verdict[1], ban_end - now), 0, max(verdict[3], ban_end)
-  return verdict, ban_end
+local function peek(cost, entry)
+  local wait, ban_end = step(cost, unpack(entry, 1, 4)), entry[6]
+  local _, remaining, reset, stamp, count, extra, drain = step(0, unpack(entry, 1, 4))
+  if ban > 0 and ban_end > now then
+    ban_end = min(ban_end, max(now + ban, reset))
+    wait, remaining, reset = max(wait, ban_end - now), 0, max(reset, ban_end)
+  end
+  return wait, remaining, reset, stamp, count, extra, drain, ban_end
 end
 
-local function settle(rule, change, entry, charged_stamp, charged_count, charged_extra)
-  local algorithm, window, amount = rule[1], rule[4], -change
-  local _, before, _, stamp, count, extra, drain = step(rule, 0, unpack(entry, 1, 4))
+local function settle(change, entry, charged_stamp, charged_count, charged_extra)
+  local amount, _, before, _, stamp, count, extra, drain = -change, step(0, unpack(entry, 1, 4))
   local passed = floor(now / window) - floor(charged_stamp / window)
   if change >= 0 then
     count = min(count + change, MAX_COUNT)
@@ -143,74 +146,81 @@ local function settle(rule, change, entry, charged_stamp, charged_count, charged
   elseif passed == 1 then
     extra = max(0, extra - amount)
   end
-  local verdict = { step(rule, 0, stamp, count, extra, drain) }
-  if verdict[2] > before and rule[5] > 0 then entry[6] = 0 end
-  verdict[1] = 0
-  return verdict
+  local _, remaining, reset, stamp, count, extra, drain = step(0, stamp, count, extra, drain)
+  if remaining > before and ban > 0 then entry[6] = 0 end
+  return 0, remaining, reset, stamp, count, extra, drain
+end
+
+local function keep(entry, reset, stamp, count, extra, drain)
+  entry[1], entry[2], entry[3], entry[4] = stamp, count, extra, drain
+  entry[5], entry[8] = reset > now and reset or 0, true
 end
 
 -- Each entry is read once and written once, however many requests of the batch touch it.
-local entries, changed, verdicts, output, first, admitted = {}, {}, {}, {}, 1, true
-for index = 1, #KEYS do
-  local key = KEYS[index]
+local call, pack, read, keys = redis.call, struct.pack, struct.unpack, KEYS
+local entries, output, undecided, admitted = {}, {}, nil, true
+for index = 1, #keys do
+  local key = keys[index]
   local entry = entries[key]
   if not entry then
-    local stored = redis.call('GET', key)
+    local stored = call('GET', key)
     local stamp, count, extra, drain, expires, ban_end = 0, 0, 0, 0, 0, 0
-    if stored then stamp, count, extra, drain, expires, ban_end = struct.unpack(ENTRY, stored) end
-    entry = { stamp, count, extra, drain, expires, ban_end, expires > ban_end and expires or ban_end }
+    if stored then stamp, count, extra, drain, expires, ban_end = read(ENTRY, stored) end
+    entry = { stamp, count, extra, drain, expires, ban_end, expires > ban_end and expires or ban_end, false }
     entries[key] = entry
   end
   if entry[5] <= now then entry[1], entry[2], entry[3], entry[4] = now, 0, 0, 0 end
 
-  local algorithm, shadow, limit, size, window, ban, operation, is_last, amount, stamp, count, extra
+  local operation, is_last, amount, wait, remaining, reset, stamp, count, extra, drain
   algorithm, shadow, limit, size, window, ban, operation, is_last, amount, stamp, count, extra, at =
-    struct.unpack(CHARGE, input, at)
-  local rule, verdict = { algorithm, limit, size, window, ban }, nil
+    read(CHARGE, input, at)
   if is_late and operation == DECIDE then operation = PEEK end
   if operation == DECIDE then
-    local ban_end = ban > 0 and entry[6] or 0
-    if ban_end <= now then
-      verdict = { step(rule, amount, entry[1], entry[2], entry[3], entry[4]) }
-      local wait = verdict[1]
-      if ban > 0 and wait > 0 then ban_end = min(now + max(ban, wait < NEVER and wait or 0), NEVER) end
+    wait, remaining, reset, stamp, count, extra, drain =
+      step(amount, entry[1], entry[2], entry[3], entry[4])
+    if ban > 0 and (wait > 0 or entry[6] > now) then
+      if entry[6] <= now then entry[6] = min(now + max(ban, wait < NEVER and wait or 0), NEVER) end
+      wait, remaining, reset, stamp, count, extra, drain, entry[6] = peek(amount, entry)
     end
-    if ban_end > now then verdict, entry[6] = peek(rule, amount, entry, ban_end) end
-    if verdict[1] > 0 and shadow == 0 then admitted = false end
-  elseif operation == PEEK then
-    verdict = peek(rule, amount, entry, entry[6])
+    if wait > 0 and shadow == 0 then admitted = false end
   elseif operation == SETTLE then
-    verdict = settle(rule, amount, entry, stamp, count, extra)
+    wait, remaining, reset, stamp, count, extra, drain = settle(amount, entry, stamp, count, extra)
   else
-    entry[6], verdict = 0, peek(rule, amount, { now, 0, 0, 0 }, 0)
+    if operation == RESET then entry[1], entry[2], entry[3], entry[4], entry[6] = now, 0, 0, 0, 0 end
+    wait, remaining, reset, stamp, count, extra, drain = peek(amount, entry)
   end
-  if verdict[1] > NEVER then verdict[1] = NEVER end
-  if verdict[3] > NEVER then verdict[3] = NEVER end
-  verdicts[index] = verdict
-  output[index] = struct.pack(VERDICT, verdict[1], verdict[2], verdict[3], now, unpack(verdict, 4))
+  if wait > NEVER then wait = NEVER end
+  if reset > NEVER then reset = NEVER end
+  output[index] = pack(VERDICT, wait, remaining, reset, now, stamp, count, extra, drain)
 
-  if is_last == 1 then
-    for each = first, operation == PEEK and 0 or index do
-      key, verdict = KEYS[each], verdicts[each]
-      if admitted or verdict[1] > 0 then
-        entry = entries[key]
-        entry[1], entry[2], entry[3], entry[4] = verdict[4], verdict[5], verdict[6], verdict[7]
-        entry[5], changed[key] = verdict[3] > now and verdict[3] or 0, entry
-      end
+  -- A refusal is always kept, and an admission once the whole request is admitted.
+  if operation ~= PEEK then
+    if wait > 0 or (is_last == 1 and admitted) then
+      keep(entry, reset, stamp, count, extra, drain)
+    elseif admitted then
+      undecided = { entry, reset, stamp, count, extra, drain, undecided }
     end
-    first, admitted = index + 1, true
+  end
+  if is_last == 1 then
+    while undecided and admitted do
+      keep(unpack(undecided, 1, 6))
+      undecided = undecided[7]
+    end
+    undecided, admitted = nil, true
   end
 end
 
 -- An entry that is spent is left to expire. To delete it while its slot moves to another shard
 -- would send the next command there.
-for key, entry in pairs(changed) do
-  local value, lives_until = struct.pack(ENTRY, unpack(entry, 1, 6)), max(entry[5], entry[6], now)
-  if lives_until == entry[7] then
-    redis.call('SETRANGE', key, '0', value) -- This keeps the expiry, and takes half the time.
-  else
-    redis.call('SET', key, value, 'PX', ceil((lives_until - now) / 1000) + 1000)
+for key, entry in next, entries do
+  if entry[8] then
+    local value, lives_until = pack(ENTRY, unpack(entry, 1, 6)), max(entry[5], entry[6], now)
+    if lives_until == entry[7] then
+      call('SETRANGE', key, '0', value) -- This keeps the expiry, and takes half the time.
+    else
+      call('SET', key, value, 'PX', ceil((lives_until - now) / 1000) + 1000)
+    end
   end
 end
 if is_late then output[#output + 1] = '!' end
-return table.concat(output)
+return output[2] and table.concat(output) or output[1]
