@@ -45,14 +45,21 @@ class RateLimited(Exception):
 
 def strictest(verdicts: list[Verdict]) -> Verdict:
     """The verdict that speaks for all. Of equals, the first policy does."""
-    return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_strictness)
-
-
-def _strictness(verdict: Verdict) -> tuple[bool, int, int, int]:
-    enforced = not verdict[RULE].shadow
-    if verdict[WAIT]:
-        return enforced, verdict[WAIT], 0, 0
-    return enforced, 0, -verdict[REMAINING], verdict[RESET]
+    best = verdicts[0]
+    for each in verdicts:
+        if each is best:
+            continue
+        if each[RULE].shadow != best[RULE].shadow:
+            is_stricter = best[RULE].shadow
+        elif each[WAIT] or best[WAIT]:
+            is_stricter = each[WAIT] > best[WAIT]
+        elif each[REMAINING] != best[REMAINING]:
+            is_stricter = each[REMAINING] < best[REMAINING]
+        else:
+            is_stricter = each[RESET] > best[RESET]
+        if is_stricter:
+            best = each
+    return best
 
 
 def decision_of(verdict: Verdict) -> Decision:

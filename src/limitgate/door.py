@@ -59,10 +59,10 @@ class Door(Generic[AnyStr]):
         cls,
         app: object,
         style: Style[AnyStr],
-        read: Reader,
         limiter: Limiter | None,
         *hooks: Any,
         options: dict[str, Any],
+        read: Reader | None = None,
     ) -> "Door[AnyStr]":
         """The door of a middleware, in the policy form or the short form."""
         if limiter is None:
@@ -92,9 +92,9 @@ class Door(Generic[AnyStr]):
     def admit_plain(
         self, raw: MutableMapping[str, Any], peer: str | None, method: str, path: str
     ) -> Verdict | None:
-        """Decide on a request that meets one plain limit; otherwise give `None`.
+        """Decide on a request that needs no callable and no watching; otherwise give `None`.
 
-        This way builds no `Ticket`, and no `Request` if the peer is the key.
+        This way builds no `Request` if the peer is the key, and no `Ticket` for one plain limit.
         """
         known = self.shortcuts
         if (
@@ -106,13 +106,17 @@ class Door(Generic[AnyStr]):
         if not known.heeds_path:
             path = "/"
         try:
-            limit, charges = known.lanes[method][path]
+            match, by_peer = known.lanes[method][path]
         except KeyError:
-            limit, charges = known.lane_of(method, path)
-        if limit is None or not (charge := charges.get(peer) or known.charge_of(limit, peer, raw)):
+            match, by_peer = known.lane_of(method, path)
+        if match is None or not (charges := by_peer.get(peer) or known.charges(match, peer, raw)):
             return None
-        verdict = self._store.run(decide_one, charge)
-        raw[TICKET] = self, limit, charge, verdict
+        if match.plain is None:
+            raw[DOOR] = self
+            ticket = raw[TICKET] = Ticket(self._store, match, charges, [])
+            return ticket.decide()
+        verdict = self._store.run(decide_one, charges[0])
+        raw[TICKET] = self, match, charges, verdict
         return verdict
 
     def admit(self, request: Request, may_wait: bool = True) -> Ticket | None:

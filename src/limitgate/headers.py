@@ -74,7 +74,8 @@ class RateHeaders(Generic[AnyStr]):
         if is_plain and not self._has_more:
             self.template = style.value("".join(f"\r\n{n}: %d" for n in _DIALECTS["x-ratelimit"]))
         self._remaining: AnyStr = style.name(_REMAINING if is_plain else "")
-        self._names: tuple[AnyStr, AnyStr] = style.name(_LIMIT), style.name(_RESET)
+        self._limit: AnyStr = style.name(_LIMIT)
+        self._reset: AnyStr = style.name(_RESET)
         #: By the time of reset: the limit, and the two lines that stay the same until then.
         self._lines: dict[int, tuple[Any, ...]] = {}
         self._in_bytes = style is not TEXT
@@ -92,10 +93,16 @@ class RateHeaders(Generic[AnyStr]):
             if len(name) in _NAME_LENGTHS and name.lower() in self._known:
                 return self._merged(headers, verdict)
         if self._remaining:
-            rule, _, remaining, reset, _, _, _, _, _ = verdict
+            rule, _, remaining, reset, _, _, count, _, _ = verdict
             size, limit_line, reset_line = self._lines.get(reset, _NO_LINES)
             if size != rule.size:
-                limit_line, reset_line = self._lasting_lines(rule, reset)
+                limit: Any = f"{rule.size}"
+                second: Any = f"{(reset + 999_999) // 1_000_000}"
+                if self._in_bytes:
+                    limit, second = limit.encode(), second.encode()
+                limit_line, reset_line = (self._limit, limit), (self._reset, second)
+                if count > 1 and rule.step is not token_bucket:  # A bucket's reset always moves.
+                    remember(self._lines, reset, (rule.size, limit_line, reset_line))
             left = f"{remaining}".encode() if self._in_bytes else f"{remaining}"
             headers += limit_line, (self._remaining, left), reset_line
         if self._has_more:
@@ -104,16 +111,6 @@ class RateHeaders(Generic[AnyStr]):
                 headers.append((spell_name(field), spell_value(value)))
             headers += self.exposure
         return headers
-
-    def _lasting_lines(self, rule: Rule, reset: int) -> tuple[Any, Any]:
-        limit: Any = f"{rule.size}"
-        second: Any = f"{-(-reset // 1_000_000)}"
-        if self._in_bytes:
-            limit, second = limit.encode(), second.encode()
-        lines: tuple[Any, Any] = (self._names[0], limit), (self._names[1], second)
-        if rule.step is not token_bucket:  # Its reset moves with every request.
-            remember(self._lines, reset, (rule.size, *lines))
-        return lines
 
     def _merged(
         self, headers: list[tuple[AnyStr, AnyStr]], verdict: Verdict

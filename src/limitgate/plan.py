@@ -21,6 +21,8 @@ from limitgate.stores.operations import Charge
 
 Names = str | Iterable[str] | None
 
+_ADDRESS = (Source("ip"),)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Limit:
@@ -35,7 +37,6 @@ class Limit:
     encode_key: Callable[[object], bytes]
     #: The cost, unless a tier or a callable makes the charge depend on the request.
     plain_cost: int | None
-    by_address: bool
 
     def charge(self, key: object, cost: int, tier: object) -> Charge:
         """The charge for a key that is given in code."""
@@ -60,6 +61,8 @@ class Match:
     holds: bool
     #: The one limit, if it is enforced and charges every request 1 under the same rule.
     plain: Limit | None
+    #: Whether the client's address is the key of every limit.
+    by_address: bool
 
     @classmethod
     def of(cls, limits: Iterable[Limit]) -> "Match":
@@ -67,7 +70,8 @@ class Match:
         holds = any(limit.policy.algorithm == "concurrency" for limit in limits)
         settles = any(limit.policy.count or limit.policy.cost_header for limit in limits)
         plain = len(limits) == 1 and limits[0].plain_cost == 1 and not limits[0].rule.shadow
-        return cls(limits, holds or settles, holds, limits[0] if plain else None)
+        by_address = all(limit.policy.key == _ADDRESS for limit in limits)
+        return cls(limits, holds or settles, holds, limits[0] if plain else None, by_address)
 
     def charges(self, key: object, cost: int, tier: object) -> list[Charge]:
         if self.plain is not None:
@@ -238,5 +242,4 @@ class Plan:
             keys.reader(policy.key),
             keys.encoder(policy.key, self.clients),
             None if policy.tiers or callable(policy.cost) else policy.cost,
-            policy.key == (Source("ip"),),
         )

@@ -1,18 +1,18 @@
-"""Finds the charge of a request that meets one plain limit, with as little reading as it takes."""
+"""Finds the charges of a request that needs no callable, with as little reading as it takes."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
 from limitgate.memo import MOST_REMEMBERED, remember
-from limitgate.plan import Limit, Plan
+from limitgate.plan import Match, Plan
 from limitgate.policy.http import COMMON_METHODS
 from limitgate.request.view import BadRequest, Request
 from limitgate.stores.operations import Charge, repeatable
 
 #: Makes a `Request` of a scope or an environ.
 Reader = Callable[[Any], Request]
-#: A limit, and its charge for each recent peer whose address is the key.
-Lane = tuple[Limit | None, dict[str | None, Charge]]
+#: Limits, and their charges for each recent peer, if its address is the key of them all.
+Lane = tuple[Match | None, dict[str | None, list[Charge]]]
 
 _NO_LANE: Lane = None, {}
 _LONGEST_PATH = 256
@@ -21,15 +21,13 @@ _LONGEST_PATH = 256
 class Shortcuts:
     """The caches hold what one plan says and no counts, so they cannot go stale."""
 
-    __slots__ = ("_by_limit", "_keys", "_plan", "_read", "_remembered", "heeds_path", "lanes")
+    __slots__ = ("_by_match", "_keys", "_plan", "_read", "_remembered", "heeds_path", "lanes")
 
     def __init__(self, plan: Plan, read: Reader | None) -> None:
         self._plan = plan
         self._read = read
         self._keys: dict[str | None, bytes | Literal[False]] = {}
-        self._by_limit: dict[Limit, Lane] = {
-            limit: (limit, {}) for limit in plan.limits if not callable(limit.policy.key)
-        }
+        self._by_match: dict[Match | None, Lane] = {None: _NO_LANE}
         self._remembered = 0
         self.heeds_path = plan.matcher.heeds_path
         #: By method and path. An OPTIONS request may be a preflight, which only its headers tell.
@@ -49,9 +47,10 @@ class Shortcuts:
         if by_path is None or len(path) > _LONGEST_PATH or not path.isascii():
             return _NO_LANE
         match = self._plan.matcher.match_plain(method, path)
-        if match and match.plain and not match.watched:
-            return remember(by_path, path, self._by_limit.get(match.plain, _NO_LANE))
-        return remember(by_path, path, _NO_LANE)
+        if (lane := self._by_match.get(match)) is None:
+            lane = (match, {}) if match and _is_simple(match) else _NO_LANE
+            lane = self._by_match.setdefault(match, lane)
+        return remember(by_path, path, lane)
 
     def key_of(self, peer: str | None) -> bytes | Literal[False]:
         """`False` for a peer whose requests must be read."""
@@ -59,21 +58,20 @@ class Shortcuts:
             return known
         plan = self._plan
         client = plan.clients.parse(peer)
-        if client.trusted or not client.ip or (plan.has_lists and plan.lists(client)):
+        if client.trusted or not client.key or (plan.has_lists and plan.lists(client)):
             return remember(self._keys, peer, False)
         return remember(self._keys, peer, client.key)
 
-    def charge_of(self, limit: Limit, peer: str | None, raw: object) -> Charge | None:
+    def charges(self, match: Match, peer: str | None, raw: object) -> list[Charge] | None:
         """`None` for a listed client or a bad key."""
-        if limit.by_address and (key := self.key_of(peer)):
-            if self._remembered >= MOST_REMEMBERED:
-                self._remembered = 0
-                for _, charges in self._by_limit.values():
-                    charges.clear()
-            self._remembered += 1
-            charge = self._by_limit[limit][1][peer] = repeatable(limit.rule, key)
-            return charge
-        plan, read, read_key = self._plan, self._read, limit.read_key
+        if match.by_address and (known := self._keys.get(peer)) is not False:
+            if known:
+                return self._remember(match, peer, known)
+            if key := self.key_of(peer):  # Most peers of a flood never come back.
+                if (limit := match.plain) is not None:
+                    return [(limit.rule, key, 1, None)]
+                return self._remember(match, peer, key)
+        plan, read = self._plan, self._read
         if read is None:
             return None
         request = read(raw)
@@ -81,6 +79,31 @@ class Shortcuts:
         if plan.has_lists and plan.lists(request.client):
             return None
         try:
-            return limit.rule, read_key(request), 1, None
+            if (limit := match.plain) is not None:
+                read_key = limit.read_key
+                return [(limit.rule, read_key(request), 1, None)]
+            return plan.charges(match, request)
         except BadRequest:
             return None
+
+    def _remember(self, match: Match, peer: str | None, key: bytes) -> list[Charge]:
+        if self._remembered >= MOST_REMEMBERED:
+            self._remembered = 0
+            for _, by_peer in list(self._by_match.values()):
+                by_peer.clear()
+        charges = []
+        for limit in match.limits:
+            charges.append(repeatable(limit.rule, key, limit.plain_cost or 0))
+            self._remembered += 1
+        self._by_match[match][1][peer] = charges
+        return charges
+
+
+def _is_simple(match: Match) -> bool:
+    return (
+        not match.watched
+        and any(not limit.rule.shadow for limit in match.limits)
+        and all(
+            each.plain_cost is not None and not callable(each.policy.key) for each in match.limits
+        )
+    )

@@ -196,10 +196,9 @@ def tickets_in(raw: MutableMapping[str, Any]) -> list[Ticket]:
     """The tickets of every limit that a request has passed, outermost first."""
     tickets, ticket = [], raw.get(TICKET)
     if isinstance(ticket, tuple):  # `Door.admit_plain` leaves only the makings of one.
-        door, limit, charge, verdict = ticket
-        match = Match((limit,), False, False, limit)
+        door, match, charges, verdict = ticket
         ticket = raw[TICKET] = Ticket(
-            door.limiter.store, match, [charge], [verdict], verdict, verdict
+            door.limiter.store, match, charges, [verdict], verdict, verdict
         )
     while ticket is not None:
         tickets.append(ticket)

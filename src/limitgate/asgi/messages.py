@@ -34,13 +34,11 @@ class AsgiRequest(Request):
         return below(self.raw.get("root_path", ""), sent.partition(b"?")[0].decode("latin-1"))
 
     def lines(self, name: str) -> list[str]:
-        headers, wanted = self.raw.get("headers", ()), name.encode()
-        by_name = dict(headers)
-        if len(by_name) == len(headers) and b"".join(by_name).islower():  # As it nearly always is.
-            return [by_name[wanted].decode("latin-1").strip(" \t")] if wanted in by_name else []
-        return [
-            value.decode("latin-1").strip(" \t") for key, value in headers if key.lower() == wanted
-        ]
+        found, length = [], len(name)
+        for key, value in self.raw.get("headers", ()):
+            if len(key) == length and key.lower() == name.encode():
+                found.append(value.decode("latin-1").strip(" \t"))
+        return found
 
 
 def read_scope(scope: Scope) -> AsgiRequest:

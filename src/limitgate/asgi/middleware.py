@@ -49,7 +49,7 @@ class RateLimitMiddleware:
     ) -> None:
         self.app = app
         self._door = Door.around(
-            app, LOWER_BYTES, read_scope, limiter, skip, tier, on_limited, options=options
+            app, LOWER_BYTES, limiter, skip, tier, on_limited, options=options, read=read_scope
         )
         self.limiter = self._door.limiter
         # FastAPI's own `root_path` reaches the scope only inside it.

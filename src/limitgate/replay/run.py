@@ -58,9 +58,9 @@ class _LoggedClients(Clients):
 
     def parse(self, address: str | None) -> Client:
         client = super().parse(address)
-        if client.ip or not address or address in ("-", "unix:"):
+        if client.key or not address or address in ("-", "unix:"):
             return client
-        return Client(address, address.lower().encode(errors="replace"), -1, False)
+        return Client(address.lower().encode(errors="replace"), -1, False)
 
 
 class Replay:

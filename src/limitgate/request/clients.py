@@ -10,10 +10,8 @@ from limitgate.logs import Notice
 from limitgate.memo import MOST_REMEMBERED, remember
 from limitgate.policy.http import Network
 from limitgate.policy.schema import Settings
-from limitgate.request.view import Client, Request
+from limitgate.request.view import IPV4, Client, Request
 
-# Set in the number of an IPv4 address, so that no IPv6 network holds it.
-_IPV4 = 1 << 128
 # IPv4-mapped addresses, and NAT64's well-known prefix.
 _IPV4_INSIDE = (bytes(10) + b"\xff\xff", b"\x00\x64\xff\x9b" + bytes(8))
 _FORWARDED_FOR = re.compile(r'(?i)(?:^|;)\s*+for="?([^";]*)')
@@ -27,7 +25,7 @@ class Networks:
         prefixes: dict[int, set[int]] = {}
         for network in networks:
             shift = network.max_prefixlen - network.prefixlen
-            number = int(network.network_address) | (_IPV4 if network.version == 4 else 0)
+            number = int(network.network_address) | (IPV4 if network.version == 4 else 0)
             prefixes.setdefault(shift, set()).add(number >> shift)
         self._prefixes = tuple(prefixes.items())
 
@@ -45,9 +43,11 @@ class Clients:
 
     def __init__(self, settings: Settings) -> None:
         self._proxies = Networks(each for each in settings.trusted_proxies if each is not None)
-        self._nobody = Client("", b"", -1, None in settings.trusted_proxies)
+        self._nobody = Client(b"", -1, None in settings.trusted_proxies)
         self._header = settings.client_ip_header
-        self._ipv6_prefix = settings.ipv6_prefix
+        self._ipv6_shift = 128 - settings.ipv6_prefix
+        self._ipv6_key = b"%%x/%d" % settings.ipv6_prefix
+        self._trusts_some = any(settings.trusted_proxies)
         self._cache: dict[str | None, Client] = {}
         self._no_address = Notice(
             "Requests arrive without a client address, so they share one counter. Behind a proxy "
@@ -62,7 +62,7 @@ class Clients:
         client = self._cache.get(request.peer) or self.read(request.peer)
         if client.trusted:
             client = self._forwarded(request) or replace(client, stands_in=True)
-        if not client.ip:
+        if not client.key:
             self._no_address(self._header)
         return client
 
@@ -73,7 +73,7 @@ class Clients:
         """Say, once, that a refusal may be due to a proxy that should be trusted."""
         if self._ignored_header.due and request.lines(self._header):
             peer = self.read(request.peer)
-            if peer.ip and not peer.trusted:
+            if peer.key and not peer.trusted:
                 self._ignored_header(peer.ip, self._header)
 
     def read(self, address: str | None) -> Client:
@@ -85,26 +85,23 @@ class Clients:
 
     def parse(self, address: str | None) -> Client:
         """The client at an address, which may have a port, brackets or a zone."""
+        address = address or ""
         try:
-            return self._parse(address or "")
+            if ":" in address and address.count(":") > 1:
+                if "[" in address or "]" in address or "%" in address:
+                    address = address.removeprefix("[").partition("]")[0].partition("%")[0]
+                packed = inet_pton(AF_INET6, address)
+                if not packed.startswith(_IPV4_INSIDE):
+                    number = int.from_bytes(packed)
+                    key = self._ipv6_key % (number >> self._ipv6_shift)
+                    return Client(key, number, self._trusts_some and self._proxies.hold(number))
+                address = inet_ntop(AF_INET, packed[12:])
+            elif ":" in address:
+                address = address.partition(":")[0]
+            number = int.from_bytes(inet_pton(AF_INET, address)) | IPV4
         except (OSError, ValueError):
             return self._nobody
-
-    def _parse(self, address: str) -> Client:
-        if address.count(":") < 2:
-            ip = address.partition(":")[0]
-            packed = inet_pton(AF_INET, ip)
-        else:
-            bare = address.removeprefix("[").partition("]")[0].partition("%")[0]
-            packed = inet_pton(AF_INET6, bare)
-            if not packed.startswith(_IPV4_INSIDE):
-                number = int.from_bytes(packed)
-                key = b"%x/%d" % (number >> (128 - self._ipv6_prefix), self._ipv6_prefix)
-                return Client(inet_ntop(AF_INET6, packed), key, number, self._proxies.hold(number))
-            packed = packed[12:]
-            ip = inet_ntop(AF_INET, packed)
-        number = int.from_bytes(packed) | _IPV4
-        return Client(ip, ip.encode(), number, self._proxies.hold(number))
+        return Client(address.encode(), number, self._trusts_some and self._proxies.hold(number))
 
     def _forwarded(self, request: Request) -> Client | None:
         """The rightmost untrusted entry, or the leftmost if all are trusted.

@@ -1,6 +1,7 @@
 """One view of a request, whichever server received it."""
 
 from collections.abc import Callable
+from socket import AF_INET6, inet_ntop
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
@@ -8,13 +9,14 @@ import msgspec
 
 from limitgate.policy.http import bare_host
 
+#: Set in the number of an IPv4 address, so that no IPv6 network holds it.
+IPV4 = 1 << 128
+
 
 class Client(msgspec.Struct, frozen=True, gc=False):
     """Who sent a request."""
 
-    #: The whole address, or "" for a peer without one.
-    ip: str
-    #: What it is counted by: for IPv6, its network.
+    #: What it is counted by: for IPv6, its network. Empty for a peer without an address.
     key: bytes
     #: The address as `Networks` looks it up, or -1.
     number: int
@@ -23,8 +25,15 @@ class Client(msgspec.Struct, frozen=True, gc=False):
     #: Whether this is a trusted proxy that named no client, and is counted in its place.
     stands_in: bool = False
 
+    @property
+    def ip(self) -> str:
+        """The whole address, or "" for a peer without one."""
+        if 0 <= self.number < IPV4:
+            return inet_ntop(AF_INET6, self.number.to_bytes(16))
+        return self.key.decode()
 
-NOBODY = Client("", b"", -1, False)
+
+NOBODY = Client(b"", -1, False)
 
 
 class BadRequest(Exception):

@@ -29,22 +29,21 @@ _NOWHERE: tuple[object, int, int, int] = None, 0, 0, 0
 _BAN = 0x9E3779B97F4A7C15  # XORed into a counter's tag, gives the tag of its ban.
 
 
-def repeatable(rule: Rule, key: bytes) -> Charge:
-    """A charge of 1, in which `decide_one` notes where the counter is, to spare the next search."""
-    return rule, key, 1, [*_NOWHERE]
+def repeatable(rule: Rule, key: bytes, cost: int) -> Charge:
+    """A charge in which `decide_one` notes where the counter is, to spare the next search."""
+    return rule, key, cost, [*_NOWHERE]
 
 
 def decide(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     """Charge every counter, or none if an enforced rule refuses. Gives a verdict for each."""
-    if len(charges) == 1:
-        return [decide_one(table, charges[0], now)]
-    *others, last = charges
-    verdicts = [decide_one(table, charge, now, False) for charge in others]
-    verdicts.append(decide_one(table, last, now, admitted := is_admitted(verdicts)))
-    if admitted and is_admitted(verdicts[-1:]):
-        for index, charge in enumerate(others):
-            if not verdicts[index][WAIT]:
-                verdicts[index] = decide_one(table, charge, now)
+    verdicts, admitted, last = [], True, charges[-1]
+    for charge in charges:
+        verdicts.append(verdict := decide_one(table, charge, now, admitted and charge is last))
+        if verdict[WAIT] and not verdict[RULE].shadow:
+            admitted = False
+    for index in range(len(charges) - 1) if admitted else ():
+        if not verdicts[index][WAIT]:
+            verdicts[index] = decide_one(table, charges[index], now)
     return verdicts
 
 
@@ -164,7 +163,7 @@ def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
 def record(table: Table, decisions: list[list[Verdict]], now: int) -> None:
     """Tally decisions that another store made."""
     for verdicts in decisions:
-        admitted = is_admitted(verdicts)
+        admitted = len(verdicts) == 1 or is_admitted(verdicts)
         for verdict in verdicts:
             rule = verdict[RULE]
             tally = (table.bound.get(rule.label) or _bind(table, rule.label))[1]

@@ -36,7 +36,7 @@ class RateLimitMiddleware:
     ) -> None:
         self.app = app
         self._door = Door.around(
-            app, TEXT, read_environ, limiter, skip, tier, on_limited, options=options
+            app, TEXT, limiter, skip, tier, on_limited, options=options, read=read_environ
         )
         self.limiter = self._door.limiter
         for layer in layers(app):
