@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from asgiref.wsgi import WsgiToAsgi
 from fastapi import APIRouter, FastAPI, HTTPException, Request
 from starlette.testclient import TestClient
 
@@ -88,3 +89,14 @@ def test_callables_may_be_async_and_each_runs_once():
     gate = AsgiDoor(limit=5, **{name: answering(name, each) for name, each in options.items()})
     assert gate.statuses("/", "/") == [200, 429]
     assert sorted(calls) == sorted([*options] * 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_asgiref_takes_send_for_an_async_function():
+    def inner(environ, start_response):
+        start_response("200 OK", [])
+        return [b"ok"]
+
+    app = RateLimitMiddleware(WsgiToAsgi(inner), limit=5)
+    start, *_ = asyncio.run(call_asgi(app, http_scope() | {"http_version": "1.1"}))
+    assert (b"x-ratelimit-remaining", b"4") in start["headers"]
