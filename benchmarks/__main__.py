@@ -1,43 +1,43 @@
 """Runs the named suites, or all, and prints Markdown tables. Exits 1 if a "must" is missed."""
 
-import importlib
-import logging
+import multiprocessing
 import os
 import platform
-import subprocess
 import sys
-import tempfile
+from concurrent.futures import ProcessPoolExecutor
 
-SUITES = (
-    *("decisions", "contention", "middleware", "policies", "routes"),
-    *("remote", "gate", "replay", "startup", "accuracy"),
-)
+from benchmarks.harness import median_row, run_suite
+
+#: How many new processes run each suite. Where a process finds its libraries in memory moves a
+#: ratio by up to a tenth, and the interpreter specializes code for whatever ran through it first.
+SUITES = {
+    "decisions": 5,
+    "contention": 1,
+    "middleware": 11,
+    "traffic": 3,
+    "policies": 5,
+    "routes": 3,
+    "remote": 5,
+    "gate": 1,
+    "replay": 1,
+    "startup": 1,
+    "accuracy": 1,
+}
 HEADING = "| | limitgate | Beside | Ratio | Target |\n|---|---|---|---|---|"
-
-
-def run_suite(name: str) -> int:
-    logging.getLogger("limitgate").setLevel(logging.ERROR)
-    missed = False
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as shm:
-        os.environ["LIMITGATE_RUNTIME_DIR"] = shm
-        suite = importlib.import_module(f"benchmarks.{name}")
-        print(f"\n{suite.__doc__}\n\n{HEADING}")
-        for row in suite.run():
-            print(row, flush=True)
-            missed |= not row.reaches(row.must)
-    return missed
 
 
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(SUITES):
         sys.exit(f"no suite is named {', '.join(unknown)}; use any of {', '.join(SUITES)}")
-    if len(names) == 1:
-        return run_suite(names[0])
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
-    sys.stdout.flush()
-    # A process each, as the interpreter specializes code for whatever ran through it first.
-    commands = [[sys.executable, "-m", "benchmarks", name] for name in names or SUITES]
-    return max(subprocess.run(command).returncode != 0 for command in commands)
+    missed = False
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
+        for name in names or SUITES:
+            titles, runs = zip(*new.map(run_suite, [name] * SUITES[name]), strict=True)
+            rows = [median_row(same) for same in zip(*runs, strict=True)]
+            print(f"\n{titles[0]}\n", HEADING, *rows, sep="\n", flush=True)
+            missed |= not all(row.reaches(row.must) for row in rows)
+    return missed
 
 
 if __name__ == "__main__":

@@ -1,11 +1,15 @@
 """Interleaved timing, and the table of ratios."""
 
 import gc
+import importlib
+import logging
+import os
 import random
 import statistics
+import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 #: Does its operation this many times, and asserts that the answers were right.
 Batch = Callable[[int], object]
@@ -26,6 +30,8 @@ class Row:
     must: float | None = None
     aim: float | None = None
     at_most: bool = False
+    #: The lowest and highest ratio of several runs.
+    spread: str = ""
 
     def reaches(self, target: float | None) -> bool:
         if target is None or self.ratio is None:
@@ -33,7 +39,7 @@ class Row:
         return self.ratio <= target if self.at_most else self.ratio >= target
 
     def __str__(self) -> str:
-        ratio = "" if self.ratio is None else f"{self.ratio:.2f}x"
+        ratio = "" if self.ratio is None else f"{self.ratio:.2f}x{self.spread}"
         sign = "≤" if self.at_most else "≥"
         targets = [
             f"{word} {sign}{target:g}x {'met' if self.reaches(target) else 'MISSED'}"
@@ -41,6 +47,23 @@ class Row:
             if target is not None
         ]
         return f"| {self.name} | {self.ours} | {self.peer} | {ratio} | {', '.join(targets)} |"
+
+
+def run_suite(name: str) -> tuple[str | None, list[Row]]:
+    logging.getLogger("limitgate").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as shm:
+        os.environ["LIMITGATE_RUNTIME_DIR"] = shm
+        suite = importlib.import_module(f"benchmarks.{name}")
+        return suite.__doc__, list(suite.run())
+
+
+def median_row(runs: Sequence[Row]) -> Row:
+    """Of one row in several runs, that with the median ratio."""
+    ordered = sorted(runs, key=lambda row: row.ratio or 0)
+    middle = ordered[len(runs) // 2]
+    if len(runs) == 1 or middle.ratio is None:
+        return middle
+    return replace(middle, spread=f" ({ordered[0].ratio:.3g} to {ordered[-1].ratio:.3g})")
 
 
 def rounds(batches: dict[str, Batch], least: int = 20) -> dict[str, list[float]]:
@@ -75,7 +98,7 @@ def added(batches: dict[str, Batch]) -> dict[str, float]:
     }
 
 
-def p99(batch: Batch, count: int = 3000) -> float:
+def p99(batch: Batch, count: int = 2000) -> float:
     """In microseconds, of operations timed one by one."""
     return statistics.quantiles([_seconds(batch, 1) * 1e6 for _ in range(count)], n=100)[98]
 
