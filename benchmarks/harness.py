@@ -16,6 +16,7 @@ Batch = Callable[[int], object]
 
 ROUNDS = 11
 BATCH_S = 0.015
+_WARMING_ROUNDS = 6
 _SHUFFLER = random.Random(1)
 
 
@@ -70,8 +71,9 @@ def rounds(batches: dict[str, Batch], least: int = 20) -> dict[str, list[float]]
     """Microseconds an operation in each round. Contenders take turns, so noise hits all alike."""
     sizes = {}
     for name, batch in batches.items():
-        batch(least)
-        sizes[name] = max(least, int(BATCH_S * least / _seconds(batch, least)))
+        size = least
+        for _ in range(_WARMING_ROUNDS):
+            size = sizes[name] = max(least, int(BATCH_S * size / _seconds(batch, size)))
     times: dict[str, list[float]] = {name: [] for name in batches}
     gc.collect()
     order = list(batches)
