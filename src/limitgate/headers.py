@@ -6,7 +6,7 @@ from typing import Any, AnyStr, Generic, NamedTuple
 from urllib.parse import quote
 
 from limitgate.algorithms import NEVER, Rule, Verdict, token_bucket
-from limitgate.memo import remember
+from limitgate.memo import one_copy, remember
 
 _LIMIT, _REMAINING, _RESET = "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset"
 _DIALECTS = {
@@ -102,7 +102,8 @@ class RateHeaders(Generic[AnyStr]):
                     limit, second = limit.encode(), second.encode()
                 limit_line, reset_line = (self._limit, limit), (self._reset, second)
                 if count > 1 and rule.step is not token_bucket:  # A bucket's reset always moves.
-                    remember(self._lines, reset, (rule.size, limit_line, reset_line))
+                    lines = rule.size, limit_line, reset_line
+                    remember(self._lines, reset, one_copy(lines))
             left = f"{remaining}".encode() if self._in_bytes else f"{remaining}"
             headers += limit_line, (self._remaining, left), reset_line
         if self._has_more:

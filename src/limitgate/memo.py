@@ -1,7 +1,8 @@
 """A bounded cache."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Question = TypeVar("Question")
 Answer = TypeVar("Answer")
@@ -17,6 +18,12 @@ def remember(
         cache.clear()
     cache[question] = answer
     return answer
+
+
+@functools.lru_cache(MOST_REMEMBERED, typed=True)
+def one_copy(value: Any) -> Any:
+    """An equal value that others share, so that it is likely to be in the processor's caches."""
+    return value
 
 
 class Memo(dict[Question, Answer]):

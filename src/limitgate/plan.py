@@ -9,6 +9,7 @@ from typing import Any
 from limitgate.algorithms import MAX_COUNT, STEPS, Rule
 from limitgate.errors import PolicyError
 from limitgate.logs import Notice
+from limitgate.memo import one_copy
 from limitgate.policy.durations import microseconds
 from limitgate.policy.form import shown, suggestion
 from limitgate.policy.http import Source
@@ -227,9 +228,9 @@ class Plan:
             ),
             algorithm=policy.algorithm,
             step=STEPS[policy.algorithm],
-            limit=policy.limit,
-            size=policy.limit + policy.burst,
-            window_us=microseconds(policy.window),
+            limit=one_copy(policy.limit),
+            size=one_copy(policy.limit + policy.burst),
+            window_us=one_copy(microseconds(policy.window)),
             ban_us=microseconds(policy.ban or 0),
             shadow=policy.mode == "shadow",
         )
