@@ -4,6 +4,7 @@
 -- Numbers here are doubles, exact up to 2^53. Times and counts fit, and their products may not:
 -- those go through `muldiv`. No number is ever turned into text, which would keep 14 digits.
 
+local call, pack, read, keys = redis.call, struct.pack, struct.unpack, KEYS
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local NEVER, MAX_COUNT, CONCURRENCY_RETRY_US = 2 ^ 53, 1e15, 1e6
 local FIXED, SLIDING, BUCKET = 0, 1, 2
@@ -11,16 +12,28 @@ local DECIDE, PEEK, SETTLE, RESET = 0, 1, 2, 3
 local CHARGE, ENTRY, VERDICT = '<BBddddBBdddd', '<dddddd', '<i8i8i8i8i8i8i8i8'
 
 local input = ARGV[1]
-local now, at = struct.unpack('<i8', input)
+local now, at = read('<i8', input)
 local is_late = false
 if now <= 0 then
-  local time, not_after = redis.call('TIME'), -now
+  local time, not_after = call('TIME'), -now
   now = time[1] * 1e6 + time[2]
   is_late = not_after > 0 and now > not_after
 end
 
 -- The rule of the charge in hand. A table for each would cost as much as its arithmetic.
-local algorithm, shadow, limit, size, window, ban
+local algorithm, shadow, limit, size, window, ban, operation, is_last, amount =
+  read(CHARGE, input, at)
+local stored = call('GET', keys[1])
+
+-- `decide_one`'s open window, for a lone decision. Defining the functions below takes longer.
+if stored and #keys == 1 and algorithm == FIXED and operation == DECIDE and ban == 0 then
+  local stamp, count, _, drain, expires = read(ENTRY, stored)
+  local is_open = stamp <= now and now < expires and stamp + window == expires
+  if is_open and drain == limit and count + amount <= limit and not is_late then
+    call('SETRANGE', keys[1], '8', pack('<d', count + amount))
+    return pack(VERDICT, 0, size - count - amount, expires, now, stamp, count + amount, 0, limit)
+  end
+end
 
 -- The quotient and remainder of a * b / c.
 local function muldiv(a, b, c)
@@ -157,13 +170,12 @@ local function keep(entry, reset, stamp, count, extra, drain)
 end
 
 -- Each entry is read once and written once, however many requests of the batch touch it.
-local call, pack, read, keys = redis.call, struct.pack, struct.unpack, KEYS
 local entries, output, undecided, admitted = {}, {}, nil, true
 for index = 1, #keys do
   local key = keys[index]
   local entry = entries[key]
   if not entry then
-    local stored = call('GET', key)
+    if index > 1 then stored = call('GET', key) end
     local stamp, count, extra, drain, expires, ban_end = 0, 0, 0, 0, 0, 0
     if stored then stamp, count, extra, drain, expires, ban_end = read(ENTRY, stored) end
     entry = { stamp, count, extra, drain, expires, ban_end, expires > ban_end and expires or ban_end, false }
@@ -171,7 +183,7 @@ for index = 1, #keys do
   end
   if entry[5] <= now then entry[1], entry[2], entry[3], entry[4] = now, 0, 0, 0 end
 
-  local operation, is_last, amount, wait, remaining, reset, stamp, count, extra, drain
+  local wait, remaining, reset, stamp, count, extra, drain
   algorithm, shadow, limit, size, window, ban, operation, is_last, amount, stamp, count, extra, at =
     read(CHARGE, input, at)
   if is_late and operation == DECIDE then operation = PEEK end
