@@ -53,9 +53,9 @@ class Rule:
     window_us: int
     ban_us: int = 0
     shadow: bool = False
-    #: `limit`, for a fixed window with no burst and no ban; otherwise what no counter drains at.
+    #: `limit`, for a fixed window with no burst and no ban; otherwise -1.
     plain_limit: int = field(init=False)
-    #: For `stores.operations`: the table that last counted under this rule, and what it bound.
+    #: The `Table.bound` that this rule last counted in, and its label's seed and tally there.
     bound: tuple[object, int, int] = field(init=False, default=(None, 0, 0), repr=False)
 
     def __post_init__(self) -> None:

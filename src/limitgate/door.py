@@ -116,7 +116,7 @@ class Door(Generic[AnyStr]):
             ticket = raw[TICKET] = Ticket(self._store, match, charges, [])
             return ticket.decide()
         verdict = self._store.run(decide_one, charges[0])
-        raw[TICKET] = self, match, charges, verdict
+        raw[TICKET] = self, match, charges.copy, verdict  # A method, so that no report shows a key.
         return verdict
 
     def admit(self, request: Request, may_wait: bool = True) -> Ticket | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from limitgate.memo import MOST_REMEMBERED, remember
 from limitgate.plan import Match, Plan
 from limitgate.policy.http import COMMON_METHODS
+from limitgate.request.clients import LONGEST_ADDRESS
 from limitgate.request.view import BadRequest, Request
 from limitgate.stores.operations import Charge, repeatable
 
@@ -19,7 +20,7 @@ _LONGEST_PATH = 256
 
 
 class Shortcuts:
-    """The caches hold what one plan says and no counts, so they cannot go stale."""
+    """The caches hold what one plan says, and places that `decide_one` checks, but no counts."""
 
     __slots__ = ("_by_match", "_keys", "_plan", "_read", "_remembered", "heeds_path", "lanes")
 
@@ -56,6 +57,8 @@ class Shortcuts:
         """`False` for a peer whose requests must be read."""
         if (known := self._keys.get(peer)) is not None:
             return known
+        if peer and len(peer) > LONGEST_ADDRESS:  # A server may pass on a header as the peer.
+            return False
         plan = self._plan
         client = plan.clients.parse(peer)
         if client.trusted or not client.key or (plan.has_lists and plan.lists(client)):

@@ -98,6 +98,10 @@ class Ticket(msgspec.Struct, eq=False):
             self.refused = verdict[WAIT] > 0
         return verdict
 
+    def __repr__(self) -> str:
+        """Error reports print a request's scope or environ, and must not find its key here."""
+        return f"<Ticket {[limit.policy.name for limit in self.match.limits]}>"
+
     def refusal(self) -> RateLimited:
         return RateLimited(decision_of(self.strictest), self.strictest)
 
@@ -196,9 +200,9 @@ def tickets_in(raw: MutableMapping[str, Any]) -> list[Ticket]:
     """The tickets of every limit that a request has passed, outermost first."""
     tickets, ticket = [], raw.get(TICKET)
     if isinstance(ticket, tuple):  # `Door.admit_plain` leaves only the makings of one.
-        door, match, charges, verdict = ticket
+        door, match, copy_charges, verdict = ticket
         ticket = raw[TICKET] = Ticket(
-            door.limiter.store, match, charges, [verdict], verdict, verdict
+            door.limiter.store, match, copy_charges(), [verdict], verdict, verdict
         )
     while ticket is not None:
         tickets.append(ticket)

@@ -83,3 +83,19 @@ def test_on_limited_answers_in_its_own_words_with_the_standard_headers(middlewar
 def test_bad_arguments_are_named(middleware, options, message):
     with pytest.raises(PolicyError, match=message):
         middleware(**options)
+
+
+@pytest.mark.parametrize("key", ["header:X-Key", lambda request: request.header("x-key")])
+def test_an_error_report_finds_no_key_in_what_the_middleware_hands_on(middleware, key):
+    door, shown = middleware(limit=5, key=key), []
+    app = door.middleware.app
+
+    def reporting(raw, *arguments):
+        ours = [value for name, value in raw.items() if name.startswith(("limitgate", "state"))]
+        shown.append(repr([ours, arguments]))
+        return app(raw, *arguments)
+
+    door.middleware.app = reporting
+    assert door.send(headers={"X-Key": "s3cret"}).status == 200
+    assert "remaining=4" in shown[0]
+    assert "s3cret" not in shown[0]

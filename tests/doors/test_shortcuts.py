@@ -110,3 +110,9 @@ def test_what_is_remembered_of_clients_is_bounded(middleware, clock):
         sum(len(by_peer) for _, by_peer in door.shortcuts.lanes["GET"].values()) <= MOST_REMEMBERED
     )
     assert len(door.rate_headers._lines) <= MOST_REMEMBERED
+
+
+def test_a_peer_of_any_length_is_counted_and_not_kept(middleware):
+    door = middleware(limit=2)
+    assert door.statuses(*"///", peer=f"{A}:{'0' * 1000}") == [200, 200, 429]
+    assert not door.middleware._door.shortcuts._keys

@@ -79,7 +79,7 @@ class RateLimitMiddleware:
         else:
             # In place: middleware further out reads the route and the state from this same scope.
             scope.setdefault("state", {})["rate_limit"] = decision_of(verdict)
-        bound = [False, send, scope, door, verdict]
+        bound = [False, send, scope.keys(), door, verdict]
         try:
             await app(scope, receive, MethodType(_send_counted, bound))
         except ANSWERABLE as raised:
@@ -120,11 +120,15 @@ class RateLimitMiddleware:
 
 @as_coroutine_function
 def _send_counted(bound: list[Any], message: Message) -> Any:
-    """Add a verdict's figures to a response. Bound as a method, it costs half of a closure."""
-    started, send, scope, door, verdict = bound
+    """Add a verdict's figures to a response.
+
+    A bound method is made faster than a closure. Its `repr` shows `bound`, so that holds only
+    the names in the request.
+    """
+    started, send, scope_keys, door, verdict = bound
     if not started and message["type"] in STARTS:
         bound[0] = True
-        if verdict is not None and ANSWERED not in scope:
+        if verdict is not None and ANSWERED not in scope_keys:
             message = {**message}
             message["headers"] = door.rate_headers.added_to(message.get("headers", ()), verdict)
     return send(message)

@@ -15,7 +15,7 @@ from limitgate.request.view import IPV4, Client, Request
 # IPv4-mapped addresses, and NAT64's well-known prefix.
 _IPV4_INSIDE = (bytes(10) + b"\xff\xff", b"\x00\x64\xff\x9b" + bytes(8))
 _FORWARDED_FOR = re.compile(r'(?i)(?:^|;)\s*+for="?([^";]*)')
-_LONGEST_ADDRESS = 80
+LONGEST_ADDRESS = 80
 
 
 class Networks:
@@ -79,7 +79,7 @@ class Clients:
     def read(self, address: str | None) -> Client:
         """`parse`, and remember the result."""
         client = self.parse(address)
-        if len(address or "") <= _LONGEST_ADDRESS:
+        if len(address or "") <= LONGEST_ADDRESS:
             remember(self._cache, address, client, self.cached_addresses)
         return client
 

@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from limitgate.algorithms import Verdict
@@ -94,8 +95,13 @@ class LocalStore:
         return result
 
     def _use(self, table: Table) -> None:
-        self.table, lock, self._stalled = table, table.region.lock, False
-        self._bound = table, lock.acquire.func, lock.release.func, lock.release.args, self._clock
+        self.table, self._stalled = table, False
+        self._bind(table, table.region.lock.acquire.func)
+
+    def _bind(self, table: Table, acquire: Callable[..., int]) -> None:
+        """What `run` needs, with the lock's functions taken out of their slower wrappers."""
+        release = table.region.lock.release
+        self._bound = table, acquire, release.func, release.args, self._clock
 
     def _run_alone(self, operation: Operation[Argument, Result], argument: Argument) -> Result:
         if self._stand_in is None:
@@ -118,7 +124,7 @@ class LocalStore:
             lock.mend()
         elif status:
             self._stalled = True
-            self._bound = table, self._acquire_after_stall, *self._bound[2:]
+            self._bind(table, self._acquire_after_stall)
             self._log_stall(self._timeout_s)
             return False
         return True

@@ -1,7 +1,7 @@
 """The WSGI middleware."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from types import MethodType
 from typing import Any
 
@@ -59,10 +59,9 @@ class RateLimitMiddleware:
             return _refuse(door, verdict, environ, start_response)
         else:
             environ[DECISION] = decision_of(verdict)
+        bound = start_response, environ.keys(), door, verdict
         try:
-            return app(
-                environ, MethodType(_start_counted, (start_response, environ, door, verdict))
-            )
+            return app(environ, MethodType(_start_counted, bound))
         except ANSWERABLE as raised:
             return answer(door.for_routes(TEXT), raised, environ, start_response)
 
@@ -89,14 +88,18 @@ class RateLimitMiddleware:
 
 
 def _start_counted(
-    bound: tuple[StartResponse, Environ, Door[str], Verdict | None],
+    bound: tuple[StartResponse, Container[str], Door[str], Verdict | None],
     status: str,
     headers: list[tuple[str, str]],
     exc_info: Any = None,
 ) -> Any:
-    """Add a verdict's figures to a response. Bound as a method, it costs half of a closure."""
-    start_response, environ, door, verdict = bound
-    if verdict is not None and ANSWERED not in environ:
+    """Add a verdict's figures to a response.
+
+    A bound method is made faster than a closure. Its `repr` shows `bound`, so that holds only
+    the names in the request.
+    """
+    start_response, environ_keys, door, verdict = bound
+    if verdict is not None and ANSWERED not in environ_keys:
         headers = door.rate_headers.added_to(headers, verdict)
     if exc_info is None:
         return start_response(status, headers)
