@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks.harness import median_row, run_suite
 
 #: How many new processes run each suite. Where a process finds its libraries in memory moves a
-#: ratio by up to a tenth, and the interpreter specializes code for whatever ran through it first.
+#: ratio by a tenth, and the interpreter specializes code for whatever ran through it first.
 SUITES = {
     "decisions": 5,
     "contention": 1,

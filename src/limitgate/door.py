@@ -131,11 +131,7 @@ class Door(Generic[AnyStr]):
         match = plan.match(request)
         if not match.limits or (self._skip is not None and request.ask(self._skip)):
             return None
-        if (limit := match.plain) is not None:
-            read_key = limit.read_key
-            ticket = Ticket(self._store, match, [(limit.rule, read_key(request), 1, None)], [])
-        else:
-            ticket = Ticket(self._store, match, plan.charges(match, request, self._tier), [])
+        ticket = Ticket(self._store, match, plan.charges(match, request, self._tier), [])
         if may_wait or not self._store.remote:
             ticket.decide()
         return ticket

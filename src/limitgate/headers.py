@@ -97,7 +97,7 @@ class RateHeaders(Generic[AnyStr]):
             size, limit_line, reset_line = self._lines.get(reset, _NO_LINES)
             if size != rule.size:
                 limit: Any = f"{rule.size}"
-                second: Any = f"{(reset + 999_999) // 1_000_000}"
+                second: Any = f"{seconds_up(reset)}"
                 if self._in_bytes:
                     limit, second = limit.encode(), second.encode()
                 limit_line, reset_line = (self._limit, limit), (self._reset, second)

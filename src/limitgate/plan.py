@@ -12,7 +12,6 @@ from limitgate.logs import Notice
 from limitgate.memo import one_copy
 from limitgate.policy.durations import microseconds
 from limitgate.policy.form import shown, suggestion
-from limitgate.policy.http import Source
 from limitgate.policy.schema import Function, Policy, Settings
 from limitgate.request import keys
 from limitgate.request.clients import Clients
@@ -21,8 +20,6 @@ from limitgate.request.view import BadRequest, Client, Request
 from limitgate.stores.operations import Charge
 
 Names = str | Iterable[str] | None
-
-_ADDRESS = (Source("ip"),)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,8 +59,6 @@ class Match:
     holds: bool
     #: The one limit, if it is enforced and charges every request 1 under the same rule.
     plain: Limit | None
-    #: Whether the client's address is the key of every limit.
-    by_address: bool
 
     @classmethod
     def of(cls, limits: Iterable[Limit]) -> "Match":
@@ -71,8 +66,7 @@ class Match:
         holds = any(limit.policy.algorithm == "concurrency" for limit in limits)
         settles = any(limit.policy.count or limit.policy.cost_header for limit in limits)
         plain = len(limits) == 1 and limits[0].plain_cost == 1 and not limits[0].rule.shadow
-        by_address = all(limit.policy.key == _ADDRESS for limit in limits)
-        return cls(limits, holds or settles, holds, limits[0] if plain else None, by_address)
+        return cls(limits, holds or settles, holds, limits[0] if plain else None)
 
     def charges(self, key: object, cost: int, tier: object) -> list[Charge]:
         if self.plain is not None:
@@ -192,6 +186,9 @@ class Plan:
         )
 
     def charges(self, match: Match, request: Request, tier: Function | None = None) -> list[Charge]:
+        if (plain := match.plain) is not None:
+            read_key = plain.read_key
+            return [(plain.rule, read_key(request), 1, None)]
         charges: list[Charge] = []
         for limit in match.limits:
             rule, cost = limit.rule, limit.plain_cost

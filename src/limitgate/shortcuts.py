@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from limitgate.memo import MOST_REMEMBERED, remember
 from limitgate.plan import Match, Plan
-from limitgate.policy.http import COMMON_METHODS
+from limitgate.policy.http import COMMON_METHODS, Source
 from limitgate.request.clients import LONGEST_ADDRESS
 from limitgate.request.view import BadRequest, Request
 from limitgate.stores.operations import Charge, repeatable
@@ -16,19 +16,31 @@ Reader = Callable[[Any], Request]
 Lane = tuple[Match | None, dict[str | None, list[Charge]]]
 
 _NO_LANE: Lane = None, {}
+_ADDRESS = (Source("ip"),)
 _LONGEST_PATH = 256
 
 
 class Shortcuts:
     """The caches hold what one plan says, and places that `decide_one` checks, but no counts."""
 
-    __slots__ = ("_by_match", "_keys", "_plan", "_read", "_remembered", "heeds_path", "lanes")
+    __slots__ = (
+        "_by_address",
+        "_by_match",
+        "_keys",
+        "_plan",
+        "_read",
+        "_remembered",
+        "heeds_path",
+        "lanes",
+    )
 
     def __init__(self, plan: Plan, read: Reader | None) -> None:
         self._plan = plan
         self._read = read
         self._keys: dict[str | None, bytes | Literal[False]] = {}
-        self._by_match: dict[Match | None, Lane] = {None: _NO_LANE}
+        self._by_match: dict[Match | None, Lane] = {}
+        #: The matches whose every key is the client's address.
+        self._by_address: set[Match] = set()
         self._remembered = 0
         self.heeds_path = plan.matcher.heeds_path
         #: By method and path. An OPTIONS request may be a preflight, which only its headers tell.
@@ -49,9 +61,15 @@ class Shortcuts:
             return _NO_LANE
         match = self._plan.matcher.match_plain(method, path)
         if (lane := self._by_match.get(match)) is None:
-            lane = (match, {}) if match and _is_simple(match) else _NO_LANE
-            lane = self._by_match.setdefault(match, lane)
+            lane = self._by_match.setdefault(match, self._new_lane(match))
         return remember(by_path, path, lane)
+
+    def _new_lane(self, match: Match | None) -> Lane:
+        if match is None or not _is_simple(match):
+            return _NO_LANE
+        if all(limit.policy.key == _ADDRESS for limit in match.limits):
+            self._by_address.add(match)
+        return match, {}
 
     def key_of(self, peer: str | None) -> bytes | Literal[False]:
         """`False` for a peer whose requests must be read."""
@@ -67,7 +85,7 @@ class Shortcuts:
 
     def charges(self, match: Match, peer: str | None, raw: object) -> list[Charge] | None:
         """`None` for a listed client or a bad key."""
-        if match.by_address and (known := self._keys.get(peer)) is not False:
+        if match in self._by_address and (known := self._keys.get(peer)) is not False:
             if known:
                 return self._remember(match, peer, known)
             if key := self.key_of(peer):  # Most peers of a flood never come back.
@@ -82,9 +100,6 @@ class Shortcuts:
         if plan.has_lists and plan.lists(request.client):
             return None
         try:
-            if (limit := match.plain) is not None:
-                read_key = limit.read_key
-                return [(limit.rule, read_key(request), 1, None)]
             return plan.charges(match, request)
         except BadRequest:
             return None
@@ -94,10 +109,8 @@ class Shortcuts:
             self._remembered = 0
             for _, by_peer in list(self._by_match.values()):
                 by_peer.clear()
-        charges = []
-        for limit in match.limits:
-            charges.append(repeatable(limit.rule, key, limit.plain_cost or 0))
-            self._remembered += 1
+        charges = [repeatable(limit.rule, key, limit.plain_cost or 0) for limit in match.limits]
+        self._remembered += len(charges)
         self._by_match[match][1][peer] = charges
         return charges
 

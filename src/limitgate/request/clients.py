@@ -47,7 +47,6 @@ class Clients:
         self._header = settings.client_ip_header
         self._ipv6_shift = 128 - settings.ipv6_prefix
         self._ipv6_key = b"%%x/%d" % settings.ipv6_prefix
-        self._trusts_some = any(settings.trusted_proxies)
         self._cache: dict[str | None, Client] = {}
         self._no_address = Notice(
             "Requests arrive without a client address, so they share one counter. Behind a proxy "
@@ -85,23 +84,26 @@ class Clients:
 
     def parse(self, address: str | None) -> Client:
         """The client at an address, which may have a port, brackets or a zone."""
-        address = address or ""
         try:
-            if ":" in address and address.count(":") > 1:
-                if "[" in address or "]" in address or "%" in address:
-                    address = address.removeprefix("[").partition("]")[0].partition("%")[0]
-                packed = inet_pton(AF_INET6, address)
-                if not packed.startswith(_IPV4_INSIDE):
-                    number = int.from_bytes(packed)
-                    key = self._ipv6_key % (number >> self._ipv6_shift)
-                    return Client(key, number, self._trusts_some and self._proxies.hold(number))
-                address = inet_ntop(AF_INET, packed[12:])
-            elif ":" in address:
-                address = address.partition(":")[0]
-            number = int.from_bytes(inet_pton(AF_INET, address)) | IPV4
+            return self._parse(address or "")
         except (OSError, ValueError):
             return self._nobody
-        return Client(address.encode(), number, self._trusts_some and self._proxies.hold(number))
+
+    def _parse(self, address: str) -> Client:
+        if address.count(":") < 2:
+            ip = address.partition(":")[0]
+            packed = inet_pton(AF_INET, ip)
+        else:
+            bare = address.removeprefix("[").partition("]")[0].partition("%")[0]
+            packed = inet_pton(AF_INET6, bare)
+            if not packed.startswith(_IPV4_INSIDE):
+                number = int.from_bytes(packed)
+                key = self._ipv6_key % (number >> self._ipv6_shift)
+                return Client(key, number, self._proxies.hold(number))
+            packed = packed[12:]
+            ip = inet_ntop(AF_INET, packed)
+        number = int.from_bytes(packed) | IPV4
+        return Client(ip.encode(), number, self._proxies.hold(number))
 
     def _forwarded(self, request: Request) -> Client | None:
         """The rightmost untrusted entry, or the leftmost if all are trusted.

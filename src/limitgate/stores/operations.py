@@ -163,10 +163,10 @@ def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
 def record(table: Table, decisions: list[list[Verdict]], now: int) -> None:
     """Tally decisions that another store made."""
     for verdicts in decisions:
-        admitted = len(verdicts) == 1 or is_admitted(verdicts)
+        admitted = is_admitted(verdicts)
         for verdict in verdicts:
             rule = verdict[RULE]
-            tally = (table.bound.get(rule.label) or _bind(table, rule.label))[1]
+            tally = _bind(table, rule.label)[1]
             if verdict[WAIT]:
                 table.words[tally + (SHADOW_LIMITED if rule.shadow else LIMITED)] += 1
             elif admitted:

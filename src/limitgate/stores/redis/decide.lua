@@ -235,4 +235,4 @@ for key, entry in next, entries do
   end
 end
 if is_late then output[#output + 1] = '!' end
-return output[2] and table.concat(output) or output[1]
+return table.concat(output)
