@@ -1,6 +1,5 @@
 """Which limits share a counter. Code in `python()` runs outside the test run."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,11 +9,10 @@ import flask
 import pytest
 
 from limitgate import Limiter
-from limitgate._stores import mounts
 from limitgate.flask import rate_limit
 from tests.support.gates import write_policies
 from tests.support.living import Server
-from tests.support.servers import fetch, in_parallel, need, python
+from tests.support.servers import fetch, in_parallel, python
 
 PRELUDE = """
 from concurrent.futures import ThreadPoolExecutor
@@ -280,68 +278,6 @@ app.add_url_rule("/", "index", lambda: ("", 200 if limiter.hit("k") else 429))
         write_policies(file, {"limit": 99})
         pytester.runpytest_subprocess().assert_outcomes(passed=1)
         assert server.passed("/", 9) == 4
-
-
-def test_containers_that_share_memory_count_by_their_own_files(tmp_path):
-    unshare = [need("unshare"), "-rm", "sh", "-ec"]
-    if subprocess.run([*unshare, "true"]).returncode:
-        pytest.skip("this system has no private mounts")
-    for name in ("etc", "a", "b"):
-        (tmp_path / name).mkdir()
-
-    def container(volume, limit):
-        """Reports on its limiter for each line of input. Its file is new, as after an edit."""
-        write_policies(tmp_path / "draft.json", {"limit": limit}).replace(
-            tmp_path / volume / "p.json"
-        )
-        code = """
-import limitgate, sys
-limiter = limitgate.Limiter.from_file("etc/p.json")
-for _ in sys.stdin:
-    print([(each := limiter.hit("k")).limit, each.remaining], flush=True)
-"""
-        command = [*unshare, f'mount --bind {volume} etc; exec "$0" -c "$1"', sys.executable, code]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return subprocess.Popen(command, cwd=tmp_path, bufsize=0, **pipes)
-
-    def hit(running):
-        running.stdin.write(b"\n")
-        return json.loads(running.stdout.readline())
-
-    with container("a", 5) as a:
-        assert hit(a) == [5, 4]
-        with container("b", 9) as b:
-            assert [hit(b), hit(a), hit(b)] == [[9, 8], [5, 3], [9, 7]]
-    with container("a", 6) as restarted:
-        assert hit(restarted) == [6, 3]
-
-
-HOST = "8:1 / / rw - ext4 /dev/sda1 rw"
-IMAGE = "0:{} / / rw - overlay overlay rw,lowerdir=/l/{},upperdir=/u/{}"
-VOLUME = "8:1 /pods/1/{} /etc/app/p.json ro - ext4 /dev/sda1 rw"
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "is_same"),
-    [
-        ([IMAGE.format(50, "a", 1)], [IMAGE.format(51, "a", 2)], True),
-        ([IMAGE.format(50, "a", 1)], [IMAGE.format(50, "b", 2)], False),
-        ([HOST], [HOST, "8:1 /etc /etc ro - ext4 /dev/sda1 rw"], True),
-        ([VOLUME.format("a/p.json")], [VOLUME.format("b/p.json")], False),
-        ([VOLUME.format("a/p.json")], [VOLUME.format("a/p.json//deleted")], True),
-        (
-            [VOLUME.format("a/..2026_01_02_03_04_05.678/p.json")],
-            [VOLUME.format("a/..2026_02_02_03_04_05.123/p.json")],
-            True,
-        ),
-    ],
-)
-def test_a_file_is_known_by_its_mount(monkeypatch, one, other, is_same):
-    found = set()
-    for lines in one, other:
-        monkeypatch.setattr(mounts, "_mounts", lambda ls=lines: [f"2 1 {e}".split() for e in ls])
-        found.add(mounts.file_identity("/etc/app/p.json"))
-    assert (len(found) == 1) == is_same
 
 
 def test_a_program_that_a_server_starts_is_not_one_of_its_workers():

@@ -2,6 +2,7 @@
 
 An inode would not tell, as editors and ConfigMaps replace it. Nor would a host name, which the
 containers of a pod share. The mount that holds the file does, and a restart gets the same one.
+Whether a container has written the file plays no part: an edit would cut its processes apart.
 """
 
 import os
@@ -10,7 +11,7 @@ import re
 # A ConfigMap's directory for one version, and the mark of a mounted file that has been replaced.
 _PASSING_PARTS = re.compile(r"/\.\.[0-9_.]+(?=/)|//deleted$")
 _ESCAPE = re.compile(r"\\([0-7]{3})")
-_IMAGE_LAYERS = re.compile(r"lowerdir\+?=[^,]*")
+_LAYERS = re.compile(r"(?:lower|upper)dir\+?=[^,]*")
 
 
 def file_identity(path: str) -> str:
@@ -19,10 +20,16 @@ def file_identity(path: str) -> str:
     for fields in _mounts():
         device, root, point = fields[2], _unescaped(fields[3]), _unescaped(fields[4]).rstrip("/")
         if real.startswith(point + "/") and len(point) >= longest:
-            # A container's own root is a new device at each start, over the same image.
-            volume = " ".join(_IMAGE_LAYERS.findall(fields[-1])) or device
+            # A container's root is a new device at each start, but keeps its writable layer.
+            volume = " ".join(_LAYERS.findall(fields[-1])) or device
             found, longest = f"{volume} {_moved(_PASSING_PARTS.sub('', root), point)}", len(point)
-    return f"{path} {found}"
+    return f"{path} {found or _root_directory()}"
+
+
+def _root_directory() -> str:
+    """In a chroot or a jail, no mount that a process can see holds its files."""
+    root = os.stat("/")
+    return f"{root.st_dev} {root.st_ino}"
 
 
 def _moved(root: str, point: str) -> str:
