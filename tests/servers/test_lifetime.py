@@ -218,6 +218,14 @@ def test_a_full_restart_starts_afresh(tmp_path, source, command, number):
             os.killpg(server.pid, number)
 
 
+def test_a_killed_server_leaves_no_file_even_if_nobody_has_waited_for_it(tmp_path, runtime_dir):
+    with Server(tmp_path, FLASK, GUNICORN) as server:
+        assert server.passed("/code", 1) == 1
+        os.killpg(server.pid, signal.SIGKILL)
+        wait_until(lambda: not os.listdir(runtime_dir), what="the keeper to clean up")
+        assert "zombie" in Path(f"/proc/{server.pid}/status").read_text()
+
+
 def test_two_servers_of_one_app_are_apart(tmp_path):
     named = FLASK.replace('"5/hour")', '"5/hour", name="api")', 1)
     with Server(tmp_path, named, GUNICORN) as one, Server(tmp_path, named, GUNICORN) as other:

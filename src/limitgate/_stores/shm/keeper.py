@@ -4,6 +4,7 @@ Its arguments are the master's pid, the lifeline's descriptor, and where to find
 imports nothing large until the end, as it runs for as long as the server does.
 """
 
+import contextlib
 import os
 import signal
 import sys
@@ -13,6 +14,9 @@ _POLL_S = 0.25
 
 
 def _is_running(pid: int) -> bool:
+    """A process that has ended keeps its pid, as a zombie, until its parent waits for it."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return not file.read().rpartition(b") ")[2].startswith(b"Z")
     try:
         os.kill(pid, 0)
     except OSError as error:
