@@ -9,7 +9,6 @@ users' to share. A home says where one server counts, and has a board to itself.
 
 import errno
 import fcntl
-import glob
 import os
 import pwd
 import struct
@@ -105,7 +104,7 @@ class Board:
 def homes() -> list[bytes]:
     """The home on each of this user's boards that a process still holds."""
     found = []
-    for path in _paths_like(f"{directory.prefix(FORMAT_VERSION)}*"):
+    for path in directory.paths_like(f"{directory.prefix(FORMAT_VERSION)}*"):
         with suppress(OSError), directory.closing(directory.open_own(path)) as fd:
             header = directory.read_header(fd)
             text = _read_text(fd, header.size, 1) if header else None
@@ -117,7 +116,7 @@ def homes() -> list[bytes]:
 def owners(identity: str) -> list[str]:
     """The names of the other users who have a board for this file."""
     digest, names = directory.name_for(_identity_of(identity)).rpartition("-")[2], []
-    for path in _paths_like(f"limitgate{FORMAT_VERSION}-*-{digest}"):
+    for path in directory.paths_like(f"limitgate{FORMAT_VERSION}-*-{digest}"):
         with suppress(OSError):
             if (user := os.lstat(path).st_uid) != os.geteuid():
                 try:
@@ -129,11 +128,6 @@ def owners(identity: str) -> list[str]:
 
 def _identity_of(file_identity: str) -> str:
     return f"policies {file_identity}"
-
-
-def _paths_like(pattern: str) -> list[str]:
-    folders = map(glob.escape, directory.directories())
-    return [path for folder in folders for path in glob.glob(os.path.join(folder, pattern))]
 
 
 def _give_secret(new: Region, old: Region | None) -> None:

@@ -3,17 +3,14 @@
 import contextlib
 import errno
 import fcntl
+import glob
 import hashlib
 import os
 import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from limitgate._stores.shm.region import (
-    FORMAT_VERSION,
-    HEADER,
-    MAGIC,
-)
+from limitgate._stores.shm.region import FORMAT_VERSION, HEADER, MAGIC
 
 OPEN = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
 # These say nothing about a directory. Trying the next would cut this process off from the rest.
@@ -51,6 +48,12 @@ def paths_of(name: str) -> list[str]:
     return sorted(paths, key=lambda path: not _is_built(path))
 
 
+def paths_like(pattern: str) -> list[str]:
+    """The files whose names match a glob, in every directory."""
+    folders = map(glob.escape, directories())
+    return [path for folder in folders for path in glob.glob(os.path.join(folder, pattern))]
+
+
 def _is_built(path: str) -> bool:
     try:
         status = os.lstat(path)
@@ -83,6 +86,11 @@ def take(fd: int, path: str, mode: int) -> bool:
         return os.path.samestat(os.fstat(fd), os.lstat(path))
     except (BlockingIOError, FileNotFoundError):
         return False
+
+
+def sync(path: str) -> None:
+    with closing(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        os.fsync(fd)
 
 
 def read_header(fd: int) -> Header | None:

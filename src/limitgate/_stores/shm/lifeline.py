@@ -17,7 +17,7 @@ import time
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import log
 from limitgate._stores import siblings
-from limitgate._stores.shm import directory, files, removal
+from limitgate._stores.shm import directory, files, joining, removal
 
 # Their masters may end, or execute themselves anew, without running `atexit`.
 _ABRUPT_SERVERS = ("uvicorn", "uwsgi")
@@ -107,7 +107,7 @@ def _hold(path: str, predecessor: str | None) -> int:
         name = _name(predecessor)
         with contextlib.suppress(FileExistsError, FileNotFoundError):
             os.link(os.path.join(os.path.dirname(path), name), path, follow_symlinks=False)
-    deadline = time.monotonic() + files.JOIN_TIMEOUT_S
+    deadline = time.monotonic() + joining.JOIN_TIMEOUT_S
     while time.monotonic() < deadline:
         fd = directory.open_own(path, os.O_CREAT | os.O_APPEND)
         if directory.take(fd, path, fcntl.LOCK_SH):

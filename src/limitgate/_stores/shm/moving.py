@@ -11,6 +11,19 @@ from limitgate._stores.shm.table import Table
 
 #: A table does not know its counters' rules, and needs none to store them.
 NO_RULE: Final = Rule("", "", ALGORITHMS["fixed-window"], 1, 1, 1)
+# The words of a header that hold for its counts in any table.
+_CARRIED_WORDS: Final = (
+    layout.SECRET,
+    layout.EVICTIONS,
+    layout.STORE_ERRORS,
+    layout.RESETS,
+    layout.DENIALS,
+    layout.TAKEN_OVER,
+    layout.CLOCK_OFFSET,
+    layout.DEBTORS_START,
+    layout.DEBTORS_END,
+    layout.LEASE_END,
+)
 
 
 class Stored(NamedTuple):
@@ -38,16 +51,7 @@ def copy(source: Table, target: Table, now: int) -> None:
         target.region.memory[BODY_AT:] = memoryview(source.region.memory)[BODY_AT:]
         return
     source.recover()
-    for word in (
-        layout.SECRET,
-        layout.EVICTIONS,
-        layout.STORE_ERRORS,
-        layout.RESETS,
-        layout.DENIALS,
-        layout.TAKEN_OVER,
-    ):
-        target.words[word] = source.words[word]
-    for word in (layout.CLOCK_OFFSET, layout.DEBTORS_START, layout.DEBTORS_END, layout.LEASE_END):
+    for word in _CARRIED_WORDS:
         target.words[word] = source.words[word]
     merge_tallies(target, _tallies(source), now)  # This gives the accounts the same numbers.
     for account, until in enumerate(source.bans_until):

@@ -6,11 +6,9 @@ other user is alive. The file then stays only for lasting counts, or for a runni
 
 import contextlib
 import fcntl
-import glob
 import mmap
 import os
 import time
-from collections.abc import Callable
 
 from limitgate._stores.shm import format1
 from limitgate._stores.shm.directory import (
@@ -19,14 +17,12 @@ from limitgate._stores.shm.directory import (
     directories,
     lines_of,
     open_own,
+    paths_like,
     prefix,
     read_header,
     take,
 )
-from limitgate._stores.shm.region import (
-    FORMAT_VERSION,
-    Region,
-)
+from limitgate._stores.shm.region import FORMAT_VERSION, Region
 from limitgate._stores.shm.table import Table
 
 #: Ends the name of a file that lists those which a running server keeps.
@@ -64,9 +60,9 @@ def holds_counts(fd: int) -> bool:
         return False
 
 
-def remove_if_unused(path: str, is_kept: Callable[[int], bool] = holds_counts) -> None:
+def remove_if_unused(path: str) -> None:
     with contextlib.suppress(OSError), closing(open_own(path)) as fd:
-        if take(fd, path, fcntl.LOCK_EX) and not is_kept(fd) and not is_kept_by_server(path):
+        if take(fd, path, fcntl.LOCK_EX) and not holds_counts(fd) and not is_kept_by_server(path):
             for name in (f"{path}.new", f"{path}.lock", f"{path}.keeper", path):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(name)
@@ -82,14 +78,13 @@ def is_kept_by_server(path: str) -> bool:
     """Whether the lifeline of a running server lists this file."""
     if path.endswith(LIFELINE):
         return False
-    for directory in directories():
-        for lifeline in glob.glob(f"{glob.escape(directory)}/{prefix(FORMAT_VERSION)}*{LIFELINE}"):
-            remove_if_unused(lifeline)
-            try:
-                with closing(open_own(lifeline)) as fd:
-                    if os.path.basename(path) in lines_of(fd):
-                        return True
-            except OSError as error:
-                if error.errno in PASSING_ERRORS:
-                    raise
+    for lifeline in paths_like(f"{prefix(FORMAT_VERSION)}*{LIFELINE}"):
+        remove_if_unused(lifeline)
+        try:
+            with closing(open_own(lifeline)) as fd:
+                if os.path.basename(path) in lines_of(fd):
+                    return True
+        except OSError as error:
+            if error.errno in PASSING_ERRORS:
+                raise
     return False
