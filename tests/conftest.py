@@ -9,6 +9,7 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from limitgate import Limiter
+from limitgate._engine.engine import engines
 from limitgate._stores.shm import locks
 from limitgate.testing import FakeClock
 from tests.support.redis import Redis, cluster, cluster_url
@@ -33,14 +34,26 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture(scope="session")
+def past_runtime_dirs():
+    yield (paths := [])
+    assert not list(filter(os.path.exists, paths)), "a store was used after its test had ended"
+
+
 @pytest.fixture(autouse=True)
-def runtime_dir(monkeypatch):
+def runtime_dir(monkeypatch, past_runtime_dirs):
     """Shared-memory files of this test alone."""
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as path:
         monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", path)
         monkeypatch.delenv("LIMITGATE_STORE", raising=False)
         monkeypatch.delenv("LIMITGATE_MODE", raising=False)
+        past_runtime_dirs.append(path)
         yield Path(path)
+        # A limiter may be collected much later. Until then `metrics()` would read its table, and
+        # so put the deleted file back.
+        for each in list(engines):
+            if (each.store_url or "").startswith("file://"):
+                engines.discard(each)
 
 
 _earlier_threads = set()
