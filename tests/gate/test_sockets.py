@@ -6,10 +6,12 @@ import time
 
 import pytest
 
+from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
 from tests.support.fake_gate import LOOP
 
 pytestmark = pytest.mark.skipif(not HAS_EPOLL, reason="the event loop's transport is used here")
+BATCH = Batch(LOOP)
 MUCH = bytes(range(256)) * 8000
 
 
@@ -41,7 +43,7 @@ class Recorder:
 def pair():
     ours, theirs = socket.socketpair()
     theirs.setblocking(False)
-    poller_of(LOOP).adopt(ours.detach(), "", protocol := Recorder())
+    poller_of(BATCH).adopt(ours.detach(), "", protocol := Recorder())
     with theirs:
         yield protocol, protocol.transport, theirs
         protocol.transport.abort()

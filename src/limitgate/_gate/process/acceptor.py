@@ -36,7 +36,7 @@ class Acceptor:
             self._connect = functools.partial(Greeting, service, kind)
         # TLS needs the loop's own transport under it.
         self._adopt = (
-            poller_of(self._loop).adopt if HAS_EPOLL and not options.tls else self._hand_over
+            poller_of(service.batch).adopt if HAS_EPOLL and not options.tls else self._hand_over
         )
 
     def start(self) -> None:

@@ -192,9 +192,9 @@ class ClientConnection(Inbound):
         try:
             self.at = head.read(line, data, start, line_end)
         except BadMessage:  # The method still says whether the answer may have a body.
-            self.exchange = Exchange(self.service.guard, line, NO_HEAD, self.peer, self._batch)
+            self.exchange = Exchange(self.service.guard, line, NO_HEAD, self.peer, self.batch)
             raise
-        self.exchange = Exchange(self.service.guard, line, head, self.peer, self._batch)
+        self.exchange = Exchange(self.service.guard, line, head, self.peer, self.batch)
         self.keep_alive = self._may_send_more = head.keep_alive
         if head.length > 0 or head.length == CHUNKED:
             self.body = body_of(head.length, send_chunks=True)
@@ -246,7 +246,7 @@ class ClientConnection(Inbound):
             self.close()
             return
         if self.exchange is None:
-            self.exchange = Exchange(self.service.guard, NO_LINE, NO_HEAD, self.peer, self._batch)
+            self.exchange = Exchange(self.service.guard, NO_LINE, NO_HEAD, self.peer, self.batch)
         if not self.exchange.status:
             self.reply(self.exchange, self.exchange.error(status, detail))
             return
@@ -289,7 +289,6 @@ class ClientConnection(Inbound):
         if self.state == CLOSING:
             return
         self.end_exchange(CLOSING)
-        self.flush()
         transport = self.transport
         self._unsent_bytes = transport.get_write_buffer_size()
         self.renew_deadline()

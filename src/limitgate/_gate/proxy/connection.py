@@ -6,11 +6,10 @@ pipelined requests, and lets input wait for a decision that is still on its way.
 """
 
 import asyncio
-from time import monotonic_ns
 from typing import Final
 
-from limitgate._core.logs import log
 from limitgate._gate.http1.fields import MAX_HEAD_BYTES
+from limitgate._gate.proxy.batch import Batch, Job
 
 _MOST_UNREAD_BYTES = MAX_HEAD_BYTES + len(b"\r\n\r\n")
 
@@ -26,88 +25,22 @@ FINISHING: Final = 7  # The response's end is withheld until the store has corre
 CLOSING: Final = 8  # Nothing more is written, and input is dropped.
 
 
-def monotonic_us() -> int:
-    now_ns = monotonic_ns()
-    return now_ns // 1000
-
-
-class Batch:
-    """Does the work of one turn of the loop in three phases: all reads, all logic, all writes.
-
-    System calls in between would evict the logic from the processor's caches on every request,
-    and would wake the other processes once for each message instead of once for all.
-    """
-
-    __slots__ = ("_began_us", "_loop", "due", "runs", "writers")
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self.due: list[Connection] = []
-        self.runs = 0
-        self._began_us = 0
-        #: During the logic, the connections that have something to write.
-        self.writers: list[Connection] | None = None
-
-    def now_us(self) -> int:
-        """During the logic this is its start, by which time all of its input had come."""
-        return monotonic_us() if self.writers is None else self._began_us
-
-    def add(self, connection: "Connection") -> None:
-        if not self.due:
-            self._loop.call_soon(self._run)
-        self.due.append(connection)
-
-    def _run(self) -> None:
-        due, self.due = self.due, []
-        writers: list[Connection] = []
-        self.writers = writers
-        self.runs += 1
-        self._began_us = monotonic_us()
-        for connection in due:
-            connection.is_due = False
-            try:
-                connection.advance()
-            except Exception:
-                log.exception("A connection failed, and is closed.")
-                connection.abort()
-        self.writers = None
-        for connection in writers:
-            connection.flush()
-
-
-class Connection:
+class Connection(Job):
     """An asyncio protocol by its methods alone, since a compiled class cannot inherit from one."""
 
-    __slots__ = (
-        "_batch",
-        "_held",
-        "_read_paused",
-        "at",
-        "is_due",
-        "received",
-        "transport",
-        "wire",
-        "write_paused",
-    )
+    __slots__ = ("_read_paused", "at", "received", "transport", "wire", "write_paused")
 
     transport: asyncio.Transport
 
     def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+        self.batch, self.is_due = batch, False
         #: The transport under TLS. A paused TLS transport of uvloop loses data at the peer's close.
         self.wire: asyncio.Transport | None = None
         #: Input, which is consumed up to the index `at`.
         self.received = b""
         self.at = 0
-        #: Whether it will advance in the next batch.
-        self.is_due = False
         self.write_paused = False
         self._read_paused = False
-        self._held = b""
-
-    def advance(self) -> None:
-        """Do all that can be done now."""
-        raise NotImplementedError
 
     def on_done(self, future: object) -> None:
         """A callback for a future that the connection waits for."""
@@ -115,9 +48,7 @@ class Connection:
 
     def wake(self) -> None:
         """Advance in the next batch."""
-        if not self.is_due:
-            self.is_due = True
-            self._batch.add(self)
+        self.batch.add(self, self.batch.due)
 
     def abort(self) -> None:
         self.transport.abort()
@@ -152,16 +83,6 @@ class Connection:
         self.wake()
 
     def write(self, data: bytes) -> None:
-        """Only a connection's first write in a batch is held, so that little can pile up here."""
-        if self._held or self._batch.writers is None:
-            self._held += data
-            self.flush()
-        else:
-            self._held = data
-            self._batch.writers.append(self)
-
-    def flush(self) -> None:
-        data, self._held = self._held, b""
         if data and not self.transport.is_closing():
             self.transport.write(data)
 

@@ -6,7 +6,8 @@ from limitgate._core.view cimport Client, RequestView
 from limitgate._engine.limits cimport Limit
 from limitgate._engine.reservation cimport Reservation
 from limitgate._gate.http1.heads cimport Head, Line
-from limitgate._gate.proxy.connection cimport Batch, Connection, monotonic_us
+from limitgate._gate.proxy.batch cimport Batch, monotonic_us
+from limitgate._gate.proxy.connection cimport Connection
 from limitgate._http.context cimport Context
 from limitgate._http.guard cimport Guard
 from limitgate._http.headers cimport Style

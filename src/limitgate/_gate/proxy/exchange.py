@@ -9,7 +9,8 @@ from limitgate._engine.offenders import refused_fingerprint
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.waiting import Turn
 from limitgate._gate.http1.heads import Head, Line
-from limitgate._gate.proxy.connection import Batch, Connection, monotonic_us
+from limitgate._gate.proxy.batch import Batch, monotonic_us
+from limitgate._gate.proxy.connection import Connection
 from limitgate._http.context import NO_RESPONSE, Context
 from limitgate._http.guard import ANSWERABLE, Cause, Guard
 from limitgate._http.headers import TEXT, Lines

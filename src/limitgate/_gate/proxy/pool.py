@@ -8,7 +8,8 @@ from typing import Any
 
 from limitgate._core.logs import Notice
 from limitgate._gate.options import Backend
-from limitgate._gate.proxy.connection import Batch, Connection
+from limitgate._gate.proxy.batch import Batch
+from limitgate._gate.proxy.connection import Connection
 from limitgate._gate.proxy.endpoints import Endpoints
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
 from limitgate._gate.proxy.upstream import Balancer, Endpoint, Upstream
@@ -98,7 +99,7 @@ async def open_connection(upstream: Any) -> None:
             connecting.setblocking(False)
             connecting.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             await loop.sock_connect(connecting, (host, port))
-            poller_of(loop).adopt(connecting.detach(), (host, port), upstream)
+            poller_of(upstream.batch).adopt(connecting.detach(), (host, port), upstream)
     elif backend.tls is None:
         await loop.create_connection(lambda: upstream, host, port)
     else:

@@ -150,7 +150,7 @@ class ProxyConnection(ClientConnection):
         self._response_body, self._backend_keeps_alive = body, head.keep_alive
         exchange.is_endless = not body.done and head.is_endless()
         upstream.endpoint.failures = 0
-        self.service.record_latency(self._batch.now_us() - exchange.began_us)
+        self.service.record_latency(self.batch.now_us() - exchange.began_us)
 
         block, lines = head.passed() + framing_line(declared), []
         if head.has_figures or exchange.reads_response_lines():

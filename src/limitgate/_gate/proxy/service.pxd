@@ -3,7 +3,7 @@ cimport cython
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport RequestView
 from limitgate._engine.plan cimport Plan
-from limitgate._gate.proxy.connection cimport Batch
+from limitgate._gate.proxy.batch cimport Batch
 from limitgate._gate.proxy.exchange cimport Exchange
 from limitgate._http.guard cimport Guard
 from limitgate._request.clients cimport Clients

@@ -9,7 +9,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._gate.logs import LogWriter
 from limitgate._gate.options import Options
 from limitgate._gate.proxy.access_log import AccessLog
-from limitgate._gate.proxy.connection import Batch
+from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.exchange import Exchange
 from limitgate._gate.proxy.pool import Pool
 from limitgate._gate.proxy.roster import Roster
@@ -83,7 +83,7 @@ class Service:
 
     def clients(self) -> Clients:
         """Those of the plan in force. A batch's requests have all come before it begins."""
-        if self._clients_run != self.batch.runs or self.batch.writers is None:
+        if self._clients_run != self.batch.runs or not self.batch.in_logic:
             self._clients, self._clients_run = self.guard.plan().clients, self.batch.runs
         return self._clients
 

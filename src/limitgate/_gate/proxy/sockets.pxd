@@ -1,47 +1,56 @@
 cimport cython
 
+from limitgate._gate.proxy.batch cimport Batch, Job
+
 cdef int _IN, _OUT, _FAILED
 cdef Py_ssize_t _HIGH_WATER_BYTES, _LOW_WATER_BYTES
-cdef object _READ_BYTES, read, write
+cdef object _AT_ONCE, _BEFORE_EOF, _READ_BYTES, _STREAM, SocketType
 
 
 @cython.final
 cdef class Poller:
-    cdef object _loop, epoll
-    cdef list _ended
+    cdef Batch batch
+    cdef object epoll
     cdef dict transports
 
     @cython.locals(transport=SocketTransport)
     cpdef object adopt(self, fd, peer, protocol)
 
-    cdef object finish_soon(self, SocketTransport transport)
-
     @cython.locals(ready=list, transport=SocketTransport)
     cpdef object _poll(self)
 
-    @cython.locals(ended=list, transport=SocketTransport)
-    cpdef object _finish(self)
 
-
-@cython.final
-cdef class SocketTransport:
+cdef class SocketTransport(Job):
     cdef Poller _poller
-    cdef object _peer, fd, protocol, error
+    cdef object _error, _fd, _peer, _protocol, _socket
+    cdef bytes _held
     cdef bytearray _unsent
     cdef int _watched
-    cdef bint _has_ended, _has_eof, _is_closing, _is_paused, _is_shut, _is_throttling
+    cdef bint _has_ended, _has_eof, _is_closing, _is_paused, _is_throttling, _owes_eof
 
-    @cython.locals(sent=Py_ssize_t)
+    cdef object open(self, Poller poller, fd, peer, protocol)
     cpdef object write(self, bytes data)
-
     cpdef object close(self)
+    cdef object advance(self)
+    cpdef object abort(self)
     cdef object handle(self, int events)
 
     @cython.locals(events=int)
     cdef object watch(self)
 
+    cdef object _wake(self)
     cdef bint _reads(self)
+
+    @cython.locals(data=bytes)
     cdef object _receive(self)
-    cdef Py_ssize_t _send(self, data) except -1
+
+    cdef Py_ssize_t _send(self, data, flags) except -1
+
+    @cython.locals(sent=Py_ssize_t)
+    cdef object _send_held(self, flags)
+
     cdef object _send_unsent(self)
+    cdef object _send_eof(self)
+    cdef object _on_error(self, error)
     cdef object _end(self, error)
+    cdef object _finish(self)

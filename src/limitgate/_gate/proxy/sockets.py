@@ -4,15 +4,14 @@ The loop's own transport takes longer to make and to close than a request takes 
 has the methods of an asyncio transport that a connection uses, and behaves as they do.
 """
 
-import asyncio
 import functools
-import os
 import select
 import socket
-from os import read, write
+from socket import SocketType
 from typing import Any, Final
 
 from limitgate._core.logs import log
+from limitgate._gate.proxy.batch import Batch, Job
 
 HAS_EPOLL: Final = hasattr(select, "epoll")
 
@@ -20,6 +19,11 @@ HAS_EPOLL: Final = hasattr(select, "epoll")
 _IN: Final = select.POLLIN
 _OUT: Final = select.POLLOUT
 _FAILED: Final = select.POLLERR | select.POLLHUP
+_STREAM: Final = int(socket.SOCK_STREAM)
+# An accepted socket blocks. A flag on each call saves the system call that would change that.
+_AT_ONCE: Final = int(socket.MSG_DONTWAIT)
+# The kernel keeps these bytes back, and sends the end of the stream in the same packet.
+_BEFORE_EOF: Final = _AT_ONCE | int(getattr(socket, "MSG_MORE", 0))
 # The C library takes a larger buffer from the kernel each time.
 _READ_BYTES: Final = 120_000
 _HIGH_WATER_BYTES: Final = 65_536
@@ -27,103 +31,87 @@ _LOW_WATER_BYTES: Final = 16_384
 
 
 class Poller:
-    __slots__ = ("_ended", "_loop", "epoll", "transports")
+    """Does a batch's reads, and then runs it."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._ended: list[SocketTransport] = []
+    __slots__ = ("batch", "epoll", "transports")
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
         self.transports: dict[int, SocketTransport] = {}
         self.epoll = select.epoll()
-        loop.add_reader(self.epoll.fileno(), self._poll)
+        batch.loop.add_reader(self.epoll.fileno(), self._poll)
 
     def adopt(self, fd: int, peer: Any, protocol: Any) -> None:
         """Take over a connected socket, and give its transport to a protocol."""
-        transport = self.transports[fd] = SocketTransport(self, fd, peer, protocol)
+        transport = self.transports[fd] = SocketTransport()
+        transport.open(self, fd, peer, protocol)
         try:
-            os.set_blocking(fd, False)
             transport.watch()
             protocol.connection_made(transport)
         except Exception as error:
             transport.fail(error)
 
-    def finish_soon(self, transport: "SocketTransport") -> None:
-        """A protocol never hears of its connection's end from inside one of its own calls."""
-        if not self._ended:
-            self._loop.call_soon(self._finish)
-        self._ended.append(transport)
-
     def _poll(self) -> None:
         ready = self.epoll.poll(0)
+        self.batch.begin()
         for fd, events in ready:
             transport = self.transports[fd]
             try:
                 transport.handle(events)
             except Exception as error:
                 transport.fail(error)
-
-    def _finish(self) -> None:
-        ended, self._ended = self._ended, []
-        for transport in ended:
-            try:
-                transport.protocol.connection_lost(transport.error)
-            except Exception:
-                log.exception("A connection failed as it ended.")
-            transport.protocol = None
-            del self.transports[transport.fd]
-            try:  # noqa: SIM105
-                os.close(transport.fd)  # That also takes it out of the epoll set.
-            except OSError:
-                pass
+        self.batch.run()
 
 
-#: Gives a loop's one poller.
+#: Gives a batch's one poller.
 poller_of: Final = functools.cache(Poller)
 
 
-class SocketTransport:
+class SocketTransport(Job):
+    """It closes in a batch's last phase, so its protocol never hears of that inside a call."""
+
     __slots__ = (
+        "_error",
+        "_fd",
         "_has_ended",
         "_has_eof",
+        "_held",
         "_is_closing",
         "_is_paused",
-        "_is_shut",
         "_is_throttling",
+        "_owes_eof",
         "_peer",
         "_poller",
+        "_protocol",
+        "_socket",
         "_unsent",
         "_watched",
-        "error",
-        "fd",
-        "protocol",
     )
 
-    def __init__(self, poller: Poller, fd: int, peer: Any, protocol: Any) -> None:
+    def open(self, poller: Poller, fd: int, peer: Any, protocol: Any) -> None:
+        self.batch, self.is_due = poller.batch, False
         self._poller = poller
+        self._fd = fd
+        self._socket = SocketType(-1, _STREAM, 0, fd)
         self._peer = peer
-        self.fd = fd
-        self.protocol = protocol
-        self.error: Exception | None = None
+        self._protocol = protocol
+        self._error: Exception | None = None
+        #: What waits for the batch's writes, and what the kernel has had no room for.
+        self._held = b""
         self._unsent = bytearray()
         #: The events that the epoll set reports for it.
         self._watched = 0
         #: Whether reading is paused, and whether the peer has stopped sending.
         self._is_paused = self._has_eof = False
-        #: Whether the protocol was told to pause, and whether it has written its end.
-        self._is_throttling = self._is_shut = False
+        #: Whether the protocol was told to pause, and whether the stream's end is yet to be sent.
+        self._is_throttling = self._owes_eof = False
         self._is_closing = self._has_ended = False
 
     def get_extra_info(self, name: str) -> Any:
-        """It stands for its own socket."""
-        return self._peer if name == "peername" else self if name == "socket" else None
-
-    def fileno(self) -> int:
-        return self.fd
-
-    def setsockopt(self, level: int, option: int, value: bytes) -> None:
-        self._on_socket(socket.socket.setsockopt, level, option, value)
+        return self._peer if name == "peername" else self._socket if name == "socket" else None
 
     def set_protocol(self, protocol: Any) -> None:
-        self.protocol = protocol
+        self._protocol = protocol
 
     def is_closing(self) -> bool:
         return self._is_closing
@@ -140,30 +128,28 @@ class SocketTransport:
         self.watch()
 
     def write(self, data: bytes) -> None:
-        if self._has_ended:
+        """Only the first write in a batch is held, so that little can pile up here."""
+        if self._is_closing:
             return
-        sent = 0 if self._unsent else self._send(data)
-        if sent < len(data) and not self._has_ended:
-            self._unsent += memoryview(data)[sent:]
-            self.watch()
-            if len(self._unsent) > _HIGH_WATER_BYTES and not self._is_throttling:
-                self._is_throttling = True
-                self.protocol.pause_writing()
+        if self._held or not self.batch.in_logic:
+            self._held += data
+            self._send_held(_AT_ONCE)
+        else:
+            self._held = data
+            self._wake()
 
     def can_write_eof(self) -> bool:
         return True
 
     def write_eof(self) -> None:
-        self._is_shut = True
-        if not self._unsent:
-            self._on_socket(socket.socket.shutdown, socket.SHUT_WR)
+        self._owes_eof = True
+        self._wake()
 
     def close(self) -> None:
         self._is_closing = True
-        if self._unsent:
-            self.watch()
-        else:
-            self._end(None)
+        # With input unread, closing alone would drop the bytes that the kernel has kept back.
+        self._owes_eof |= len(self._held) > 0
+        self._wake()
 
     def abort(self) -> None:
         self._end(None)
@@ -178,74 +164,99 @@ class SocketTransport:
         if events & (_OUT | _FAILED) and self._unsent:
             self._send_unsent()
 
+    def advance(self) -> None:
+        if self._held:
+            self._send_held(_BEFORE_EOF if self._owes_eof else _AT_ONCE)
+        if self._unsent:
+            self.watch()
+            return
+        if self._owes_eof and not self._has_ended:
+            self._send_eof()
+        if self._is_closing and self._protocol is not None:
+            self._finish()
+
     def watch(self) -> None:
         """A socket that waits for nothing leaves the set, which would report a hang-up forever."""
         events = (_IN if self._reads() else 0) | (_OUT if self._unsent else 0)
         if events == self._watched or self._has_ended:
             return
         if not events:
-            self._poller.epoll.unregister(self.fd)
+            self._poller.epoll.unregister(self._fd)
         elif self._watched:
-            self._poller.epoll.modify(self.fd, events)
+            self._poller.epoll.modify(self._fd, events)
         else:
-            self._poller.epoll.register(self.fd, events)
+            self._poller.epoll.register(self._fd, events)
         self._watched = events
+
+    def _wake(self) -> None:
+        self.batch.add(self, self.batch.outputs)
 
     def _reads(self) -> bool:
         return not (self._is_paused or self._has_eof or self._is_closing)
 
     def _receive(self) -> None:
         try:
-            data = read(self.fd, _READ_BYTES)
-        except BlockingIOError:
-            return
+            data = self._socket.recv(_READ_BYTES, _AT_ONCE)
         except OSError as error:
-            self._end(error)
+            self._on_error(error)
             return
         if data:
-            self.protocol.data_received(data)
+            self._protocol.data_received(data)
             return
         self._has_eof = True
-        if self.protocol.eof_received():
+        if self._protocol.eof_received():
             self.watch()
         else:
             self.close()
 
-    def _send(self, data: bytes | bytearray) -> int:
+    def _send(self, data: bytes | bytearray, flags: int) -> int:
         try:
-            return write(self.fd, data)
-        except BlockingIOError:
-            return 0
+            return self._socket.send(data, flags)
         except OSError as error:
-            self._end(error)
+            self._on_error(error)
             return 0
+
+    def _send_held(self, flags: int) -> None:
+        data, self._held = self._held, b""
+        sent = 0 if self._unsent else self._send(data, flags)
+        if sent < len(data) and not self._has_ended:
+            self._unsent += memoryview(data)[sent:]
+            self.watch()
+            if len(self._unsent) > _HIGH_WATER_BYTES and not self._is_throttling:
+                self._is_throttling = True
+                self._protocol.pause_writing()
 
     def _send_unsent(self) -> None:
-        sent = self._send(self._unsent)
+        sent = self._send(self._unsent, _AT_ONCE)
         del self._unsent[:sent]
-        if self._is_closing:
-            self.close()
-        elif self._is_shut:
-            self.write_eof()
         self.watch()
+        self._wake()
         if self._is_throttling and len(self._unsent) <= _LOW_WATER_BYTES and not self._has_ended:
             self._is_throttling = False
-            self.protocol.resume_writing()
+            self._protocol.resume_writing()
 
-    def _on_socket(self, method: Any, *arguments: Any) -> None:
-        if self._has_ended:
-            return
-        borrowed = socket.socket(fileno=self.fd)
+    def _send_eof(self) -> None:
+        self._owes_eof = False
         try:
-            method(borrowed, *arguments)
+            self._socket.shutdown(socket.SHUT_WR)
         except OSError as error:
             self._end(error)
-        finally:
-            borrowed.detach()
+
+    def _on_error(self, error: OSError) -> None:
+        if not isinstance(error, BlockingIOError):
+            self._end(error)
 
     def _end(self, error: Exception | None) -> None:
         if not self._has_ended:
             self._has_ended = self._is_closing = True
-            self.error = error and error.with_traceback(None)
-            self._unsent = bytearray()
-            self._poller.finish_soon(self)
+            self._error = error and error.with_traceback(None)
+            self._held, self._unsent = b"", bytearray()
+            self._wake()
+
+    def _finish(self) -> None:
+        protocol, self._protocol, self._has_ended = self._protocol, None, True
+        try:
+            protocol.connection_lost(self._error)
+        finally:
+            del self._poller.transports[self._fd]
+            self._socket.close()  # That also takes it out of the epoll set.

@@ -8,7 +8,8 @@ import sys
 import termios
 
 from limitgate._gate.options import Address, Backend
-from limitgate._gate.proxy.connection import Batch, Connection
+from limitgate._gate.proxy.batch import Batch
+from limitgate._gate.proxy.connection import Connection
 
 _MOST_LAST_BYTES = 1 << 20
 _MOST_KEPT_BYTES = 131_072
@@ -148,7 +149,6 @@ class Upstream(Connection):
             self.abort()
             return
         self.client = None
-        self.flush()
         self.transport.close()
 
     def abort(self) -> None:

@@ -1,0 +1,36 @@
+cimport cython
+
+from limitgate._core.integers cimport i64
+
+cdef object monotonic_ns
+
+@cython.locals(now_ns=i64)
+cpdef i64 monotonic_us()
+
+
+cdef class Job:
+    cdef readonly Batch batch
+    cdef bint is_due
+
+    cdef object advance(self)
+    cpdef object abort(self)
+
+
+@cython.final
+cdef class Batch:
+    cdef readonly object loop
+    cdef readonly list due
+    cdef list outputs
+    cdef bint in_logic, _is_coming
+    cdef size_t runs
+    cdef i64 _began_us
+
+    cdef i64 now_us(self)
+    cdef object add(self, Job job, list phase)
+    cdef object begin(self)
+    cpdef object run(self)
+    cdef object _schedule(self)
+
+
+@cython.locals(count=Py_ssize_t, index=Py_ssize_t, job=Job)
+cdef object _advance(list jobs)

@@ -1,0 +1,91 @@
+"""The work of one turn of the loop, in three phases: all reads, all logic, all writes.
+
+System calls in between would evict the logic from the processor's caches on every request, and
+would wake the other processes once for each message instead of once for all.
+"""
+
+import asyncio
+from time import monotonic_ns
+
+from limitgate._core.logs import log
+
+
+def monotonic_us() -> int:
+    now_ns = monotonic_ns()
+    return now_ns // 1000
+
+
+class Job:
+    """A connection or its transport, which does its work when a batch comes to it."""
+
+    __slots__ = ("batch", "is_due")
+
+    batch: "Batch"
+    #: Whether a batch will come to it.
+    is_due: bool
+
+    def advance(self) -> None:
+        """Do all that can be done now."""
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        raise NotImplementedError
+
+
+class Batch:
+    __slots__ = ("_began_us", "_is_coming", "due", "in_logic", "loop", "outputs", "runs")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        #: The connections that have logic to do, and the transports that will write or close.
+        self.due: list[Job] = []
+        self.outputs: list[Job] = []
+        self.in_logic = False
+        self.runs = 0
+        self._began_us = 0
+        self._is_coming = False
+
+    def now_us(self) -> int:
+        """During the logic this is its start, by which time all of its input had come."""
+        return self._began_us if self.in_logic else monotonic_us()
+
+    def add(self, job: Job, phase: list[Job]) -> None:
+        """`phase` is `due` or `outputs`."""
+        if not job.is_due:
+            job.is_due = True
+            phase.append(job)
+            self._schedule()
+
+    def begin(self) -> None:
+        """The caller will read and then call `run`, so the loop need not."""
+        self._is_coming = True
+
+    def run(self) -> None:
+        self._is_coming = self.in_logic = True
+        self.runs += 1
+        self._began_us = monotonic_us()
+        _advance(self.due)
+        self.in_logic = False
+        _advance(self.outputs)
+        self._is_coming = False
+        if self.due or self.outputs:
+            self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._is_coming:
+            self._is_coming = True
+            self.loop.call_soon(self.run)
+
+
+def _advance(jobs: list[Job]) -> None:
+    """Those that are added meanwhile wait for the next batch."""
+    count = len(jobs)
+    for index in range(count):
+        job = jobs[index]
+        job.is_due = False
+        try:
+            job.advance()
+        except Exception:
+            log.exception("A connection failed, and is closed.")
+            job.abort()
+    del jobs[:count]
