@@ -3,7 +3,7 @@
 import pytest
 
 from limitgate._gate import scoreboard
-from limitgate._gate.http1 import fields
+from limitgate._gate.http1 import scanning
 from tests.support.doors import PROXY, A, B
 from tests.support.fake_gate import LOOP, FakeGate, responses_in
 
@@ -86,9 +86,9 @@ def test_a_client_that_half_closes_gets_all_of_a_long_pipeline(make_gate):
 
 def test_a_head_that_trickles_is_searched_once():
     head = b"GET / HTTP/1.1\r\nX: " + b"a" * 2000 + b"\r\n\r\n"
-    ends = [fields.has_head(head[: n + 1], 0, n) for n in range(len(head))]
+    ends = [scanning.has_head(head[: n + 1], 0, n) for n in range(len(head))]
     assert ends == [False] * (len(head) - 1) + [True]
-    assert not fields.has_head(head + b"a" * 4, 0, len(head))
+    assert not scanning.has_head(head + b"a" * 4, 0, len(head))
 
 
 @pytest.mark.parametrize(("lines", "status"), [(999, 200), (1000, 431)])

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from limitgate._gate.http1.fields import BadMessage
 from limitgate._gate.http1.proxy_protocol import read_header
+from limitgate._gate.http1.scanning import BadMessage
 from tests.support.doors import PROXY, A, B
 from tests.support.fake_gate import requests_in, responses_in
 

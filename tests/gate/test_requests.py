@@ -5,8 +5,8 @@ import re
 import pytest
 
 from limitgate import Limiter
-from limitgate._gate.http1.fields import BadMessage
 from limitgate._gate.http1.heads import Head, Line
+from limitgate._gate.http1.scanning import BadMessage
 from tests.support.doors import PROXY, A
 from tests.support.fake_gate import FakeGate, requests_in, responses_in
 from tests.support.gates import write_policies

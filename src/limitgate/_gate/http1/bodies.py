@@ -2,7 +2,8 @@
 
 import httptools
 
-from limitgate._gate.http1.fields import CHUNKED, UNDECLARED, BadMessage
+from limitgate._gate.http1.fields import CHUNKED, UNDECLARED
+from limitgate._gate.http1.scanning import BadMessage
 
 _LAST_CHUNK = b"0\r\n\r\n"
 

@@ -1,12 +1,11 @@
 cimport cython
 
 from limitgate._core.integers cimport i64
+from limitgate._gate.http1.scanning cimport check_size, number_in, place_of, skip, stripped
 
-ctypedef const unsigned char *Bytes
-
-cdef bytes _LOWER, _IN_NAME, _IN_VALUE
+cdef bytes _IN_NAME, _IN_VALUE
 cdef int _CR, _LF, _COLON
-cdef Py_ssize_t MAX_HEADER_LINES, _MOST_HEAD_BYTES, _MOST_DIGITS
+cdef Py_ssize_t MAX_HEADER_LINES
 
 
 cdef class Block:
@@ -38,29 +37,9 @@ cdef class Block:
     cdef i64 _body_length(self, bint is_old) except? -3
 
 
-@cython.locals(scanned=Bytes, allowed=Bytes, size=size_t)
-cpdef Py_ssize_t skip(bytes data, size_t at, bytes table) except -1
-
-cdef str _stripped(bytes data, Py_ssize_t start, Py_ssize_t end)
-
-@cython.locals(character=Py_UCS4)
-cpdef bint has_word(bytes data, size_t at, str word)
-
-cdef size_t _place(size_t initial, size_t length) noexcept
-
-@cython.locals(names=list, name=str)
-cpdef str name_among(list names_by_length, bytes data, Py_ssize_t start, Py_ssize_t end)
-
 cpdef bint lists(str members, str token)
 cdef list _split_members(str members)
 
-@cython.locals(number=i64, digit=Py_UCS4)
-cpdef i64 number_in(str digits)
-
-@cython.locals(resume=Py_ssize_t, at=Py_ssize_t, size=Py_ssize_t)
-cpdef bint has_head(bytes data, Py_ssize_t start, Py_ssize_t searched)
-
-cdef object _check_size(Py_ssize_t head_bytes)
 cpdef str framing_line(i64 length)
 
 @cython.locals(line=str, value=str)

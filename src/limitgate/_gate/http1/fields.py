@@ -7,11 +7,20 @@ message ends.
 """
 
 import re
-import string
-from collections.abc import Sequence
 from typing import Final
 
-MAX_HEAD_BYTES: Final = 65_536
+from limitgate._gate.http1.scanning import (
+    TEXT,
+    TOKEN,
+    BadMessage,
+    check_size,
+    number_in,
+    place_of,
+    skip,
+    stripped,
+    table_of,
+)
+
 MAX_HEADER_LINES: Final = 1000
 #: In place of a body's length.
 CHUNKED: Final = -1
@@ -22,35 +31,12 @@ HOP_BY_HOP: Final = (
     *("connection", "keep-alive", "proxy-connection", "te", "trailer", "upgrade"),
     *("content-length", "transfer-encoding"),
 )
-#: The characters of a field's name or a method, and those of a field's value.
-TOKEN: Final = string.ascii_letters + string.digits + "!#$%&'*+-.^_`|~"
-TEXT: Final = "".join(map(chr, [ord("\t"), *range(0x20, 0x7F), *range(0x80, 0x100)]))
 
-# Compiled, this private copy is a fast C integer. Other modules can import only the public one.
-_MOST_HEAD_BYTES: Final = MAX_HEAD_BYTES
 _CR, _LF, _COLON = b"\r\n:"
-_LOWER: Final = bytes(range(256)).lower()
-_TLS_HANDSHAKE: Final = 0x16
-_MOST_DIGITS: Final = 18
-
-Lines = list[tuple[str, str]]
-
-
-def table_of(allowed: str, but: str = "") -> bytes:
-    """For each byte, whether `skip` passes it."""
-    return bytes([chr(byte) in allowed and chr(byte) not in but for byte in range(256)])
-
-
 _IN_NAME: Final = table_of(TOKEN)
 _IN_VALUE: Final = table_of(TEXT)
 
-
-class BadMessage(Exception):
-    """A message that breaks HTTP's rules. `status` is the answer if it is a request."""
-
-    def __init__(self, problem: str, status: int = 400) -> None:
-        super().__init__(problem)
-        self.status = status
+Lines = list[tuple[str, str]]
 
 
 class Block:
@@ -81,16 +67,16 @@ class Block:
                 raise BadMessage(f"the head has over {MAX_HEADER_LINES} header lines", 431)
             line_end = skip(data, colon, _IN_VALUE)
             name = None
-            if sieve[_place(data[at + 2], colon - at - 2)]:
+            if sieve[place_of(data[at + 2], colon - at - 2)]:
                 name = self._name_to_take(data, at + 2, colon)
             if name is not None:
-                self.taken.append((name, _stripped(data, colon + 1, line_end)))
+                self.taken.append((name, stripped(data, colon + 1, line_end)))
                 self._taken_lengths |= 1 << (len(name) & 15)
                 if run_start < at:
                     others += data[run_start:at].decode("latin-1")
                 run_start = line_end
             at = line_end
-        _check_size(at - start)
+        check_size(at - start)
         if run_start < at:
             others += data[run_start:at].decode("latin-1")
         self._others = others
@@ -135,6 +121,8 @@ class Block:
     def values(self, name: str) -> list[str]:
         """The value of each line that has this lower-case name."""
         values, others = self._taken_values(name), self._others
+        if values:  # A name's lines are all taken, or none is.
+            return values
         at, size = 0, len(others)
         while at < size:
             colon, end = at + 2 + len(name), others.find("\r", at + 2)
@@ -168,59 +156,6 @@ class Block:
         return length
 
 
-def skip(data: bytes, at: int, table: bytes) -> int:
-    """Where the first byte from `data[at]` on is that the table does not allow."""
-    # Compiled, these two are bare pointers. `size` bounds the one, and a table has every byte.
-    scanned, allowed, size = data, table, len(data)
-    while at < size and allowed[scanned[at]]:
-        at += 1
-    return at
-
-
-def _stripped(data: bytes, start: int, end: int) -> str:
-    while start < end and data[start] <= ord(" "):
-        start += 1
-    while start < end and data[end - 1] <= ord(" "):
-        end -= 1
-    return data[start:end].decode("latin-1")
-
-
-def has_word(data: bytes, at: int, word: str) -> bool:
-    """Whether a lower-case word stands at `data[at]`, in any letter case."""
-    if at + len(word) > len(data):
-        return False
-    for character in word:
-        if _LOWER[data[at]] != ord(character):
-            return False
-        at += 1
-    return True
-
-
-def sieve_for(names: Sequence[str], prefixes: Sequence[str]) -> bytes:
-    """Passes these names, those with these prefixes, and few others."""
-    places = {_place(ord(name[0]), len(name)) for name in names}
-    places |= {_place(ord(prefix[0]), length) for prefix in prefixes for length in range(32)}
-    return bytes([place in places for place in range(32 * 32)])
-
-
-def _place(initial: int, length: int) -> int:
-    return (initial & 31) << 5 | length & 31
-
-
-def by_length(names: Sequence[str]) -> list[list[str]]:
-    longest = max(map(len, names))
-    return [[name for name in names if len(name) == size] for size in range(longest + 1)]
-
-
-def name_among(names_by_length: list[list[str]], data: bytes, start: int, end: int) -> str | None:
-    if end - start < len(names_by_length):
-        names = names_by_length[end - start]
-        for name in names:
-            if has_word(data, start, name):
-                return name
-    return None
-
-
 def lists(members: str, token: str) -> bool:
     """Whether a comma-separated list has a token. This makes no object for each of its members."""
     if len(members) <= len(token) or "," not in members:
@@ -230,45 +165,6 @@ def lists(members: str, token: str) -> bool:
 
 def _split_members(members: str) -> list[str]:
     return [member.strip(" \t") for member in members.split(",")]
-
-
-def number_in(digits: str) -> int:
-    """The number that is written in decimal digits alone, or -1."""
-    if not 0 < len(digits) <= _MOST_DIGITS:
-        return -1
-    number = 0
-    for digit in digits:
-        if not ord("0") <= ord(digit) <= ord("9"):
-            return -1
-        number = 10 * number + ord(digit) - ord("0")
-    return number
-
-
-def has_head(data: bytes, start: int, searched: int) -> bool:
-    """Whether a whole head has come at `data[start]`. Its CRLF CRLF then stops every scan of it.
-
-    An earlier call has seen its first `searched` bytes, so a head that trickles is read once.
-    """
-    resume = start + max(searched - 3, 0)
-    if data.endswith(b"\r\n\r\n", resume):
-        return True
-    at, size = resume + 3, len(data)
-    while at < size:
-        if data[at] > _CR:  # No four bytes that include this one can be the end.
-            at += 4
-        elif data[at] == data[at - 2] == _LF and data[at - 1] == data[at - 3] == _CR:
-            return True
-        else:
-            at += 1
-    _check_size(size - start - 3)
-    if data.find(b"\n\n", resume) >= 0 or data[start] == _TLS_HANDSHAKE:
-        raise BadMessage("this is not HTTP with CRLF line ends")
-    return False
-
-
-def _check_size(head_bytes: int) -> None:
-    if head_bytes > _MOST_HEAD_BYTES:
-        raise BadMessage(f"the head is over {MAX_HEAD_BYTES} bytes", 431)
 
 
 def framing_line(length: int) -> str:

@@ -2,9 +2,8 @@ cimport cython
 
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport percent_decoded
-from limitgate._gate.http1.fields cimport (
-    Block, framing_line, has_word, lists, name_among, number_in, skip
-)
+from limitgate._gate.http1.fields cimport Block, framing_line, lists
+from limitgate._gate.http1.scanning cimport has_word, name_among, number_in, skip
 
 cdef bytes _IN_METHOD, _IN_PATH, _IN_QUERY, _IN_REASON, _IN_HOST_NAME, _IN_IPV6, _IN_NUMBER
 cdef bytes _REQUEST_SIEVE, _RESPONSE_SIEVE

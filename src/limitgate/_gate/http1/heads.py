@@ -10,16 +10,18 @@ from typing import Final
 from limitgate._core.view import percent_decoded
 from limitgate._gate.http1.fields import (
     HOP_BY_HOP,
-    TEXT,
-    TOKEN,
     UNDECLARED,
     UPGRADE_LINES,
-    BadMessage,
     Block,
-    by_length,
     framing_line,
-    has_word,
     lists,
+)
+from limitgate._gate.http1.scanning import (
+    TEXT,
+    TOKEN,
+    BadMessage,
+    by_length,
+    has_word,
     name_among,
     number_in,
     sieve_for,

@@ -3,7 +3,7 @@
 import re
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 
-from limitgate._gate.http1.fields import BadMessage
+from limitgate._gate.http1.scanning import BadMessage
 
 _V1_START = b"PROXY "
 _V1_MOST_BYTES = 107

@@ -11,6 +11,7 @@ cdef class Connection(Job):
     cdef Py_ssize_t at
     cdef bint write_paused, _read_paused
 
+    cdef object enter(self, Batch batch)
     cdef object wake(self)
     cpdef object abort(self)
     cdef bint has_input(self)
@@ -28,4 +29,7 @@ cdef class Inbound(Connection):
     cdef public str peer
     cdef public double deadline
 
+    cpdef object await_request(self, Batch batch, double deadline)
+
+    @cython.locals(host=str)
     cpdef bint attach(self, transport)

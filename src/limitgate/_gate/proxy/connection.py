@@ -8,7 +8,7 @@ pipelined requests, and lets input wait for a decision that is still on its way.
 import asyncio
 from typing import Final
 
-from limitgate._gate.http1.fields import MAX_HEAD_BYTES
+from limitgate._gate.http1.scanning import MAX_HEAD_BYTES
 from limitgate._gate.proxy.batch import Batch, Job
 
 _MOST_UNREAD_BYTES = MAX_HEAD_BYTES + len(b"\r\n\r\n")
@@ -32,7 +32,8 @@ class Connection(Job):
 
     transport: asyncio.Transport
 
-    def __init__(self, batch: Batch) -> None:
+    def enter(self, batch: Batch) -> None:
+        """Each subclass's constructor calls this."""
         self.batch, self.is_due = batch, False
         #: The transport under TLS. A paused TLS transport of uvloop loses data at the peer's close.
         self.wire: asyncio.Transport | None = None
@@ -92,8 +93,9 @@ class Inbound(Connection):
 
     __slots__ = ("deadline", "peer", "state")
 
-    def __init__(self, batch: Batch, deadline: float) -> None:
-        Connection.__init__(self, batch)
+    def await_request(self, batch: Batch, deadline: float) -> None:
+        """Each subclass's constructor calls this, in place of `enter`."""
+        self.enter(batch)
         self.state = NEW
         #: The address at the other end, or the one that the PROXY protocol named. "" if none.
         self.peer = ""
@@ -106,7 +108,8 @@ class Inbound(Connection):
         if address is None:
             transport.abort()
         elif isinstance(address, tuple):
-            self.peer = address[0].removeprefix("::ffff:")
+            host = address[0]
+            self.peer = host.removeprefix("::ffff:")
         return address is not None
 
     def tick(self) -> None:

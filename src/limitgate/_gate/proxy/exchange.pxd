@@ -32,10 +32,10 @@ cdef class GateRequest(RequestView):
 
 @cython.final
 cdef class Exchange:
-    cdef readonly Line line
-    cdef readonly Head head
-    cdef public GateRequest request
-    cdef readonly i64 began_us
+    cdef Line line
+    cdef Head head
+    cdef readonly GateRequest request
+    cdef i64 began_us
     cdef int status
     cdef bint is_endless
     cdef Guard _guard
@@ -43,14 +43,14 @@ cdef class Exchange:
     cdef Reservation _reservation
     cdef object _cause, _deciding, _settling
 
-    cdef object _open(self, Guard guard, Line line, Head head, str peer, Batch batch)
+    cdef object open(self, Guard guard, Line line, Head head, str peer, Batch batch)
     cpdef bint is_waiting(self)
     cdef object start_deciding(self, Connection waiter)
 
     @cython.locals(reservation=Reservation)
     cdef bint take_decision(self)
 
-    cpdef Reply refusal(self, GateRequest request)
+    cdef Reply refusal(self, GateRequest request)
     cdef Reply error(self, status, str detail)
 
     @cython.locals(limit=Limit)
@@ -63,9 +63,8 @@ cdef class Exchange:
     cdef object end(self)
     cdef bint ends_with_its_client(self)
 
-    cpdef bint trusts(self, str peer)
-    cpdef i64 age_us(self)
-    cpdef int final_status(self)
+    cdef i64 age_us(self)
+    cdef int final_status(self)
     cdef str client_ip(self)
 
     @cython.locals(verdict=Verdict)

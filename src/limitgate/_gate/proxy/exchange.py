@@ -27,9 +27,6 @@ def _as_utf8(sent: str) -> str:
 class GateRequest(RequestView):
     __slots__ = ("_head", "_line")
 
-    def __init__(self, line: Line, head: Head, peer: str) -> None:
-        self.read(line, head, peer)
-
     def read(self, line: Line, head: Head, peer: str) -> None:
         self._line = line
         self._head = head
@@ -66,10 +63,7 @@ class Exchange:
         "status",
     )
 
-    def __init__(self, guard: Guard, line: Line, head: Head, peer: str, batch: Batch) -> None:
-        self._open(guard, line, head, peer, batch)
-
-    def _open(self, guard: Guard, line: Line, head: Head, peer: str, batch: Batch) -> None:
+    def open(self, guard: Guard, line: Line, head: Head, peer: str, batch: Batch) -> None:
         self.line = line
         self.head = head
         #: The request that is judged. Under forward auth, that is not the one received.
@@ -168,9 +162,6 @@ class Exchange:
             return False
         match = self._reservation.match
         return match.holds_slots or (match.waits and self._deciding is not None)
-
-    def trusts(self, peer: str) -> bool:
-        return self._guard.plan().clients.trusts(peer)
 
     def client_ip(self) -> str:
         client = self.request.client

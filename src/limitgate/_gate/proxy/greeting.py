@@ -5,8 +5,8 @@ import contextlib
 from typing import Any
 
 from limitgate._core.logs import Notice
-from limitgate._gate.http1.fields import BadMessage
 from limitgate._gate.http1.proxy_protocol import read_header
+from limitgate._gate.http1.scanning import BadMessage
 from limitgate._gate.proxy.client import ClientConnection
 from limitgate._gate.proxy.connection import Inbound
 from limitgate._gate.proxy.service import Service
@@ -21,7 +21,7 @@ class Greeting(Inbound):
     __slots__ = ("_awaits_header", "_handshake", "_kind", "_service")
 
     def __init__(self, service: Service, kind: type[ClientConnection]) -> None:
-        super().__init__(service.batch, service.now + service.options.head_timeout_s)
+        self.await_request(service.batch, service.now + service.options.head_timeout_s)
         self._service = service
         self._kind = kind
         self._awaits_header = service.options.proxy_protocol

@@ -8,11 +8,12 @@ from typing import Any
 
 from limitgate._core.logs import Notice
 from limitgate._gate.options import Backend
+from limitgate._gate.proxy.balancer import Balancer
 from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.connection import Connection
 from limitgate._gate.proxy.endpoints import Endpoints
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
-from limitgate._gate.proxy.upstream import Balancer, Endpoint, Upstream
+from limitgate._gate.proxy.upstream import Endpoint, Upstream
 from limitgate._gate.scoreboard import ERRORS, Scores, backend_position
 
 # Below the keep-alive of common backends (gunicorn's is 2 s). A request that is sent just as the

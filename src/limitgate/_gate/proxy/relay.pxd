@@ -3,11 +3,13 @@ cimport cython
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport Client
 from limitgate._gate.http1.bodies cimport Body, body_of
-from limitgate._gate.http1.fields cimport as_block, as_lines, framing_line, has_head
+from limitgate._gate.http1.fields cimport as_block, as_lines, framing_line
 from limitgate._gate.http1.heads cimport Head, Line, ResponseHead, forwarded_head, hops_left
+from limitgate._gate.http1.scanning cimport has_head
+from limitgate._gate.proxy.balancer cimport Balancer
 from limitgate._gate.proxy.client cimport ClientConnection
 from limitgate._gate.proxy.exchange cimport Exchange
-from limitgate._gate.proxy.upstream cimport Balancer, Upstream
+from limitgate._gate.proxy.upstream cimport Upstream
 from limitgate._http.responses cimport Reply
 from limitgate._request.clients cimport Clients
 
@@ -24,11 +26,13 @@ cdef class ProxyConnection(ClientConnection):
     cdef Py_ssize_t _tries_left
     cdef bint _awaits_continue, _backend_keeps_alive, _has_left_once
 
+    cdef object prepare(self)
+
     @cython.locals(clients=Clients)
     cpdef object serve(self, Exchange exchange)
 
     @cython.locals(line=Line, head=Head)
-    cpdef object admit(self, Exchange exchange)
+    cdef object admit(self, Exchange exchange)
 
     cdef object _send(self, Exchange exchange, bytes request, bint may_reuse)
     cdef object advance(self)
@@ -47,7 +51,7 @@ cdef class ProxyConnection(ClientConnection):
     cdef object _on_backend_end(self, Exchange exchange, Upstream upstream)
     cdef object on_silence(self, Exchange exchange)
     cdef object _blame_backend(self, Exchange exchange, Upstream upstream, status, str cause)
-    cpdef object fail(self, status, str detail=*)
+    cdef object fail(self, status, str detail=*)
     cdef object end_exchange(self, int state)
 
     @cython.locals(upstream=Upstream)

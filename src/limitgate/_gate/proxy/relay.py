@@ -6,17 +6,15 @@ from limitgate._gate.http1.fields import (
     CHUNKED,
     UNDECLARED,
     UPGRADE_LINES,
-    BadMessage,
     as_block,
     as_lines,
     framing_line,
-    has_head,
 )
 from limitgate._gate.http1.heads import ResponseHead, forwarded_head, hops_left
+from limitgate._gate.http1.scanning import BadMessage, has_head
 from limitgate._gate.proxy.client import ClientConnection
 from limitgate._gate.proxy.connection import FINISHING, FORWARDED, SETTLING
 from limitgate._gate.proxy.exchange import Exchange
-from limitgate._gate.proxy.service import Service
 from limitgate._gate.proxy.upstream import Upstream
 from limitgate._http.responses import Reply
 from limitgate._request.clients import Clients
@@ -37,9 +35,9 @@ class ProxyConnection(ClientConnection):
         "_upstream",
     )
 
-    def __init__(self, service: Service) -> None:
-        ClientConnection.__init__(self, service)
-        self._pool = service.pool
+    def prepare(self) -> None:
+        ClientConnection.prepare(self)
+        self._pool = self.service.pool
         #: Who has read `peer`, and as what. A reload can change whether it is trusted.
         self._clients: Clients | None = None
         self._peer_client = NOBODY

@@ -30,19 +30,3 @@ cdef class Upstream(Connection):
     cdef bint is_reusable(self)
     cdef object close(self)
     cpdef object abort(self)
-
-
-cdef class Balancer:
-    cdef list listed, _usable
-    cdef Py_ssize_t _turn
-    cdef public double now
-    cdef public str host
-
-    @cython.locals(endpoint=Endpoint, upstream=Upstream)
-    cdef Upstream send(self, Connection client, bytes request, bint may_reuse)
-
-    cdef object keep(self, Upstream upstream)
-    cdef object drop(self, Upstream upstream, bint is_tunnel)
-
-    @cython.locals(count=Py_ssize_t, step=Py_ssize_t, best=Endpoint, other=Endpoint)
-    cdef Endpoint _least_busy(self, list usable)

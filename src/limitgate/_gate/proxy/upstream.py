@@ -1,4 +1,4 @@
-"""The backends' addresses, the connections to them, and which one a request gets."""
+"""A connection to a backend, and the address that it leads to."""
 
 import asyncio
 import contextlib
@@ -67,7 +67,7 @@ class Upstream(Connection):
     def __init__(
         self, batch: Batch, endpoint: Endpoint, client: Connection | None, request: bytes
     ) -> None:
-        Connection.__init__(self, batch)
+        self.enter(batch)
         self.endpoint = endpoint
         self.client = client
         #: What was sent of the request, to send it again. Empty once it is long, or is answered.
@@ -158,69 +158,3 @@ class Upstream(Connection):
             self.transport.abort()
         elif self.connecting is not None:
             self.connecting.cancel()
-
-
-class Balancer:
-    """Gives each request to the endpoint with the fewest in flight."""
-
-    __slots__ = ("_turn", "_usable", "host", "listed", "now")
-
-    def __init__(self, listed: list[Endpoint], usable: list[Endpoint]) -> None:
-        self.listed = listed
-        self._usable = usable
-        self._turn = 0
-        self.now = 0.0
-        #: The Host header for a request that came without one.
-        self.host = "localhost"
-
-    def connect(self, endpoint: Endpoint, client: Connection | None, request: bytes) -> Upstream:
-        raise NotImplementedError
-
-    def blame(self, endpoint: Endpoint, cause: str) -> None:
-        """An endpoint has failed a request."""
-        raise NotImplementedError
-
-    def send(self, client: Connection, request: bytes, may_reuse: bool) -> Upstream | None:
-        """Start a request, which ends with `keep` or `drop`. `None` if no address is known."""
-        if not self._usable:
-            return None
-        endpoint = self._least_busy(self._usable)
-        endpoint.in_flight += 1
-        while may_reuse and endpoint.idle:
-            upstream = endpoint.idle.pop()
-            if upstream.is_reusable():
-                upstream.reuse(client, request)
-                return upstream
-        return self.connect(endpoint, client, request)
-
-    def keep(self, upstream: Upstream) -> None:
-        """A request has ended, and its connection is fit for another."""
-        endpoint = upstream.endpoint
-        if not endpoint.is_listed:
-            self.drop(upstream, False)
-            return
-        endpoint.in_flight -= 1
-        upstream.client, upstream.idle_since = None, self.now
-        upstream.throttle()
-        endpoint.idle.append(upstream)
-
-    def drop(self, upstream: Upstream, is_tunnel: bool) -> None:
-        """A request has ended, and its connection with it. A tunnel's last frames still arrive."""
-        upstream.endpoint.in_flight -= 1
-        if is_tunnel:
-            upstream.close()
-        else:
-            upstream.abort()
-
-    def _least_busy(self, usable: list[Endpoint]) -> Endpoint:
-        """Equals take turns."""
-        count = len(usable)
-        self._turn = (self._turn + 1) % count
-        best = usable[self._turn]
-        for step in range(1, count):
-            if not best.in_flight:
-                break
-            other = usable[(self._turn + step) % count]
-            if other.in_flight < best.in_flight:
-                best = other
-        return best

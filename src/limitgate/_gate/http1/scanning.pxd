@@ -1,0 +1,30 @@
+cimport cython
+
+from limitgate._core.integers cimport i64
+
+ctypedef const unsigned char *Bytes
+
+cdef bytes _LOWER
+cdef int _CR, _LF
+cdef Py_ssize_t _MOST_HEAD_BYTES, _MOST_DIGITS
+
+@cython.locals(scanned=Bytes, allowed=Bytes, size=size_t)
+cpdef Py_ssize_t skip(bytes data, size_t at, bytes table) except -1
+
+cpdef str stripped(bytes data, Py_ssize_t start, Py_ssize_t end)
+
+@cython.locals(character=Py_UCS4)
+cpdef bint has_word(bytes data, size_t at, str word)
+
+cpdef size_t place_of(size_t initial, size_t length) noexcept
+
+@cython.locals(names=list, name=str)
+cpdef str name_among(list names_by_length, bytes data, Py_ssize_t start, Py_ssize_t end)
+
+@cython.locals(number=i64, digit=Py_UCS4)
+cpdef i64 number_in(str digits)
+
+@cython.locals(resume=Py_ssize_t, at=Py_ssize_t, size=Py_ssize_t)
+cpdef bint has_head(bytes data, Py_ssize_t start, Py_ssize_t searched)
+
+cpdef object check_size(Py_ssize_t head_bytes)

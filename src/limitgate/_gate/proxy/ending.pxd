@@ -1,0 +1,37 @@
+cimport cython
+
+from limitgate._gate.http1.bodies cimport Body
+from limitgate._gate.proxy.connection cimport Inbound
+from limitgate._gate.proxy.exchange cimport Exchange
+from limitgate._gate.proxy.service cimport Service
+
+cdef int NEW, IDLE, READING_HEAD, FORWARDED, STREAMING, FINISHING, CLOSING
+cdef double _LINGER_S, _HALF_CLOSED_S
+
+
+cdef class TimedConnection(Inbound):
+    cdef Service service
+    cdef readonly Exchange exchange
+    cdef Body body
+    cdef public bint keep_alive
+    cdef bint may_send_more, _half_closed
+    cdef Py_ssize_t _unsent_bytes
+
+    cdef object prepare(self)
+    cdef object fail(self, status, str detail=*)
+    cdef object on_silence(self, Exchange exchange)
+    cpdef object pause_writing(self)
+    cpdef object resume_writing(self)
+    cdef bint has_left(self)
+    cpdef object abort(self)
+
+    @cython.locals(exchange=Exchange)
+    cdef object end_exchange(self, int state)
+
+    cdef object close(self)
+
+    @cython.locals(wait_s=double)
+    cdef object renew_deadline(self)
+
+    cdef object _on_deadline(self)
+    cdef object _drain(self)

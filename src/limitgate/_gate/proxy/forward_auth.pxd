@@ -1,0 +1,30 @@
+cimport cython
+
+from limitgate._gate.http1.heads cimport Head, Line
+from limitgate._gate.proxy.client cimport ClientConnection
+from limitgate._gate.proxy.exchange cimport Exchange, GateRequest
+from limitgate._http.responses cimport Reply
+
+
+cdef class _AskedAbout(GateRequest):
+    @cython.locals(lines=list)
+    cpdef list lines(self, str name)
+
+
+cdef class ForwardAuthConnection(ClientConnection):
+    cpdef object serve(self, Exchange exchange)
+
+    @cython.locals(line=Line, request=GateRequest)
+    cdef GateRequest _asked_about(self, Head head)
+
+    cdef object admit(self, Exchange exchange)
+    cdef Reply refusal(self, Exchange exchange)
+
+    @cython.locals(line=tuple)
+    cdef bytes written(self, Exchange exchange, Reply reply)
+
+
+@cython.locals(values=list)
+cdef str _needed(Head head, str name)
+
+cdef object _misconfigured(str problem)
