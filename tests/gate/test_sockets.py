@@ -7,8 +7,9 @@ import time
 import pytest
 
 from limitgate._gate.proxy.batch import Batch
+from limitgate._gate.proxy.forward_auth import ForwardAuthConnection
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
-from tests.support.fake_gate import LOOP
+from tests.support.fake_gate import LOOP, FakeGate, responses_in
 
 pytestmark = pytest.mark.skipif(not HAS_EPOLL, reason="the event loop's transport is used here")
 BATCH = Batch(LOOP)
@@ -122,3 +123,25 @@ def test_a_protocol_that_raises_loses_its_connection(pair, caplog):
     theirs.send(b"abc")
     assert (read_to_end(theirs), protocol.events) == (b"", ["failed"])
     assert "TypeError" in caplog.text
+
+
+@pytest.mark.parametrize("unread", [b"", bytes(1000)], ids=["all read", "some unread"])
+def test_the_last_answer_arrives_though_it_waits_to_share_a_packet_with_the_close(unread):
+    service = FakeGate(forward_auth=True).service
+    asked = "X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /\r\nX-Forwarded-For: 192.0.2.1"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname(), 30) as theirs,
+    ):
+        ours, peer = listener.accept()
+        with ours.dup() as watched:
+            connection = ForwardAuthConnection(service)
+            poller_of(service.batch).adopt(ours.detach(), peer, connection)
+            connection.transport.pause_reading()
+            if unread:
+                theirs.sendall(unread)
+                watched.recv(1, socket.MSG_PEEK)
+        connection.data_received(f"GET / HTTP/1.0\r\n{asked}\r\n\r\n".encode())
+        turn()
+        assert [each.status for each in responses_in(theirs.recv(4096))] == [200]
+        assert not service.roster.members

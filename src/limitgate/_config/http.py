@@ -13,6 +13,8 @@ from limitgate._core.errors import PolicyError
 Network = IPv4Network | IPv6Network
 
 COMMON_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+#: The status that nginx logs for a client that left before its response.
+CLIENT_LEFT = 499
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 

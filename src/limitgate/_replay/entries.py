@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.view import DescribedRequest
 from limitgate._replay.times import read_time
 
@@ -24,7 +25,6 @@ NO_STATUS = 0
 #: What servers write in place of a value.
 ABSENT = (None, "", "-", "REDACTED")
 
-_CLIENT_LEFT = 499
 _ORIGIN = re.compile(r"(?i)(?:http|ws)s?://([^/?]*)/?")
 
 
@@ -77,7 +77,7 @@ class Layout:
             raise ValueError(
                 f"its time {when!r:.50} is not in ISO 8601, Common Log Format or Unix time"
             ) from None
-        return time, peer, method.upper(), target, _STATUSES.get(status, _CLIENT_LEFT), self, line
+        return time, peer, method.upper(), target, _STATUSES.get(status, CLIENT_LEFT), self, line
 
 
 # Servers write 0, 000, -1 or "-" where they sent no response.

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.charges import Verdict
 from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.offenders import refused_fingerprint
@@ -15,9 +16,6 @@ from limitgate._http.context import NO_RESPONSE, Context
 from limitgate._http.guard import ANSWERABLE, Cause, Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate._http.responses import Reply
-
-# As nginx logs a client that left before its response.
-_CLIENT_LEFT = 499
 
 
 def _as_utf8(sent: str) -> str:
@@ -173,7 +171,7 @@ class Exchange:
         return monotonic_us() - self.began_us
 
     def final_status(self) -> int:
-        return self.status or _CLIENT_LEFT
+        return self.status or CLIENT_LEFT
 
     def policy_name(self) -> str | None:
         verdict = self._context.verdict
