@@ -1,8 +1,12 @@
 cimport cython
 
 from limitgate._core.charges cimport Charge
+from limitgate._stores.blocking cimport run_blocking
 from limitgate._stores.on_loops cimport LoopLane
 from limitgate._stores.remote cimport Item, Job
+
+cdef Py_ssize_t _DIRECT_CALLERS
+cdef object get_running_loop
 
 
 @cython.final
@@ -24,6 +28,6 @@ cdef class Batcher:
 @cython.final
 cdef class _ThreadLane:
     cdef object pid, _perform, _queue, _working
-    cdef list _direct
+    cdef set _direct
 
-    cdef run(self, Job job)
+    cdef bint run_directly(self, Job job) except -1

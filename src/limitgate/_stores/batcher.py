@@ -5,9 +5,9 @@ blocking. All other jobs go to a background thread. Whatever gathers while a loo
 busy travels together, so a job waits for at most one batch before its own.
 """
 
-import asyncio
 import os
 import threading
+from asyncio import get_running_loop
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Final, cast
@@ -35,7 +35,8 @@ class Batcher:
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
         job = self._job(operation, charges)
-        self._thread_lane().run(job)
+        if not self._threads.run_directly(job):
+            self._thread_lane().wait_for(job)
         return job.result()
 
     def decide(self, charges: list[Charge]) -> "Later":
@@ -62,7 +63,7 @@ class Batcher:
     def _start(self, job: Job) -> "Later":
         """Jobs run in the order in which a loop began them."""
         try:
-            loop = asyncio.get_running_loop()
+            loop = get_running_loop()
         except RuntimeError:
             if not loops.on_trio():
                 raise
@@ -86,17 +87,23 @@ class _ThreadLane:
     def __init__(self, perform: Perform) -> None:
         self.pid = os.getpid()
         self._perform = perform
-        self._direct = [threading.Lock() for _ in range(_DIRECT_CALLERS)]
+        #: The jobs that their own callers are doing.
+        self._direct: set[Job] = set()
         self._queue: deque[tuple[Job, Callable[[], object]]] = deque()
         self._working = threading.Lock()
 
-    def run(self, job: Job) -> None:
-        for place in self._direct:
-            if place.acquire(False):
-                try:
-                    return run_blocking(self._perform([job]))
-                finally:
-                    place.release()
+    def run_directly(self, job: Job) -> bool:
+        """False if enough callers are doing so."""
+        if len(self._direct) >= _DIRECT_CALLERS:
+            return False
+        try:
+            self._direct.add(job)
+            run_blocking(self._perform([job]))
+        finally:
+            self._direct.discard(job)
+        return True
+
+    def wait_for(self, job: Job) -> None:
         done = threading.Lock()
         done.acquire()
         self.submit(job, done.release)

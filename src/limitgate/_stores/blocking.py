@@ -15,8 +15,9 @@ def run_blocking(steps: Steps[object]) -> None:
     try:
         for wait in steps:
             block(wait)
-    finally:
+    except BaseException:
         steps.close()
+        raise
 
 
 def result_of(steps: Steps[Result]) -> Result:
@@ -32,9 +33,11 @@ def result_of(steps: Steps[Result]) -> Result:
 
 def block(wait: Wait) -> None:
     if _HAS_POLL:
-        poller = select.poll()
-        poller.register(wait.on, select.POLLOUT if wait.to_write else select.POLLIN)
-        poller.poll(wait.timeout_s * 1000)
+        if wait.poller is None:
+            poller = select.poll()
+            poller.register(wait.on, select.POLLOUT if wait.to_write else select.POLLIN)
+            wait.poller = poller
+        wait.poller.poll(int(wait.timeout_s * 1000) + 1)
     elif wait.to_write:
         select.select([], [wait.on], [], wait.timeout_s)
     else:

@@ -5,6 +5,8 @@ from limitgate._stores.base cimport Store
 from limitgate._stores.batcher cimport Batcher
 from limitgate._stores.ledger cimport Ledger
 from limitgate._stores.remote cimport Job
+from limitgate._stores.shm cimport operations
+from limitgate._stores.shm.store cimport LocalStore
 from limitgate._stores.shm.table cimport Table
 
 cdef int DECIDE, SETTLE
@@ -14,13 +16,19 @@ cdef class Failover(Store):
     cdef readonly object remote
     cdef readonly Ledger _ledger
     cdef Batcher _batcher
-    cdef object _tallies
-    cdef bint _is_reported_out
-    cdef dict __dict__
+    cdef readonly object _copies, _tallies, _health, _watcher
+
+
+@cython.final
+cdef class _Pipeline:
+    cdef Ledger _ledger
+    cdef LocalStore _tallies
+    cdef object _perform, _health, _watcher
+    cdef bint _needs_watching
 
     @cython.locals(job=Job, failed=i64)
-    cdef list _conclude(self, list jobs, double began_s)
+    cdef list _conclude(self, list jobs)
 
 
 @cython.locals(job=Job)
-cpdef list _tally(Table table, list jobs, now)
+cpdef list _tally(Table table, list jobs, i64 now)

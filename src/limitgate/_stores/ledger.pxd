@@ -8,6 +8,7 @@ from limitgate._stores.shm.store cimport LocalStore
 from limitgate._stores.shm.table cimport Table
 
 cdef Ban NO_BAN
+cdef object monotonic
 cdef int BAN, DECIDE, RAN, RESET, SETTLE
 cdef i64 CLOCK_OFFSET, DEBTORS_END, DEBTORS_START, NEVER, _MOST_JOBS_A_LOCK
 
@@ -18,22 +19,22 @@ cdef class Ledger:
     cdef LocalStore _copies
     cdef dict _rules
 
+    @cython.locals(table=Table)
     cpdef bint has_debts(self)
 
-    @cython.locals(job=Job, item=Item)
+    @cython.locals(job=Job, item=Item, now_s=double)
     cpdef list sendable(self, list jobs)
 
-    @cython.locals(start=Py_ssize_t)
-    cpdef list conclude(self, list jobs, began_s)
+    cpdef list conclude(self, list jobs)
 
-    @cython.locals(age_us=i64, job=Job, item=Item, copy=Copy, is_complete=bint, undoing=list)
-    cpdef list _conclude(self, double began_s, Table table, list jobs, i64 now)
+    @cython.locals(now_s=double, age_us=i64, job=Job, item=Item, copy=Copy, is_complete=bint)
+    cpdef list _conclude(self, Table table, list jobs, i64 now)
 
 
 @cython.locals(verdict=Verdict)
 cdef bint _is_refused(Job job)
 
-@cython.locals(item=Item, index=Py_ssize_t)
+@cython.locals(item=Item, index=Py_ssize_t, verdict=Verdict)
 cdef _undo_refused(Job job, list undoing)
 
 @cython.locals(now=i64, figures=Verdict, ours=Verdict)

@@ -9,9 +9,9 @@ The host keeps a copy of each counter that it uses, in a table that its workers 
   That needs a counter on which nothing else is under way, so meanwhile the host answers for it.
 """
 
-import time
 from collections.abc import Iterator
 from functools import partial
+from time import monotonic
 from typing import Final
 
 from limitgate._core import algorithms
@@ -52,14 +52,15 @@ class Ledger:
             self._rules[rule.label] = rule
 
     def has_debts(self) -> bool:
-        words = self._copies.table.words
-        return words[DEBTORS_START] < words[DEBTORS_END]
+        table = self._copies.table
+        return table.words[DEBTORS_START] < table.words[DEBTORS_END]
 
     def sendable(self, jobs: list[Job]) -> list[Job]:
         """The jobs, less the items that must not reach the store now."""
         in_doubt = set(self._copies.transact(_in_doubt, jobs)) if self.has_debts() else None
-        sendable = []
+        sendable, now_s = [], monotonic()
         for job in jobs:
+            job.began_s = now_s
             if job.operation == SETTLE or in_doubt:
                 items = []
                 for item in job.items:
@@ -74,13 +75,12 @@ class Ledger:
                 sendable.append(job)
         return sendable
 
-    def conclude(self, jobs: list[Job], began_s: float) -> list[Job]:
+    def conclude(self, jobs: list[Job]) -> list[Job]:
         """End each job. Gives jobs that take back what the store charged for refused requests."""
-        undoing: list[Job] = []
-        for start in range(0, len(jobs), _MOST_JOBS_A_LOCK):
-            some = jobs[start : start + _MOST_JOBS_A_LOCK]
-            undoing += self._copies.transact(partial(self._conclude, began_s), some)
-        return undoing
+        if len(jobs) <= _MOST_JOBS_A_LOCK:
+            return self._copies.transact(self._conclude, jobs)
+        half = len(jobs) // 2
+        return self.conclude(jobs[:half]) + self.conclude(jobs[half:])
 
     def claims(self, lease_s: float) -> Iterator[Claim]:
         """Go once through the queue of debtors. Each claim must be closed before the next."""
@@ -92,11 +92,11 @@ class Ledger:
     def close(self, claim: Claim) -> None:
         self._copies.transact(payments.close, claim)
 
-    def _conclude(self, began_s: float, table: Table, jobs: list[Job], now: int) -> list[Job]:
-        age_us = round((time.monotonic() - began_s) * 1e6)
+    def _conclude(self, table: Table, jobs: list[Job], now: int) -> list[Job]:
+        now_s = monotonic()
         undoing: list[Job] = []
         for job in jobs:
-            verdicts, is_complete = [], True
+            verdicts, is_complete, age_us = [], True, int((now_s - job.began_s) * 1e6)
             for item in job.items:
                 rule = item.charge.rule
                 self._rules[rule.label] = rule
@@ -180,7 +180,8 @@ def _undo_refused(job: Job, undoing: list[Job]) -> None:
     """The store may have charged what another shard, or this host's copy, then refused."""
     is_refused = job.error is not None or _is_refused(job)
     for index, item in enumerate(job.items):
-        if item.is_applied and (is_refused or not job.verdicts[index].allowed):
+        verdict = job.verdicts[index]
+        if item.is_applied and (is_refused or not verdict.allowed):
             charge = item.charge
             assert item.verdict is not None
             refund = Correction(charge.rule, charge.key, -charge.cost, item.verdict)

@@ -2,6 +2,8 @@ cimport cython
 
 from limitgate._stores.remote cimport Job, Wait
 
+cdef object monotonic
+
 
 @cython.final
 cdef class Alarm:
@@ -11,7 +13,7 @@ cdef class Alarm:
     cdef double _due
     cdef object __weakref__
 
-    @cython.locals(watched=Wait, due=double)
+    @cython.locals(due=double)
     cdef set(self, Wait wait, ring)
 
 

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import math
 import socket
-import time
 import weakref
 from collections.abc import Callable, Generator
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from limitgate._core.charges import Verdict
@@ -31,8 +31,8 @@ class Alarm:
         self._due = math.inf
 
     def set(self, wait: Wait, ring: Callable[[], None]) -> None:
-        loop, watched, due = self._loop, self._watched, time.monotonic() + wait.timeout_s
-        if watched is None or watched.on is not wait.on or watched.to_write != wait.to_write:
+        loop, due = self._loop, monotonic() + wait.timeout_s
+        if wait is not self._watched:
             self.stop()
             try:
                 self._fd = socket.dup(wait.on.fileno())
@@ -41,7 +41,8 @@ class Alarm:
                 (loop.add_writer if wait.to_write else loop.add_reader)(self._fd, ring)
             except (NotImplementedError, OSError):  # Windows' default loop cannot watch a socket.
                 self.stop()
-                loop.run_in_executor(None, block, wait).add_done_callback(partial(_call, ring))
+                own = Wait(wait.on, wait.to_write).at_most(wait.timeout_s)  # For one thread only.
+                loop.run_in_executor(None, block, own).add_done_callback(partial(_call, ring))
                 return
             self._watched = wait
         if due < self._due:

@@ -68,10 +68,13 @@ def close(table: Table, taken: Claim, now: int) -> list[Claim]:
         copy = Copy(table, last.charge.rule, last.digest, now)
         for item in job.items:
             _write_off(copy, item, taken.debts[item])
-        if last.fate == IN_DOUBT:
-            copy.doubt_until = NEVER
-        elif last.fate == RAN and last.verdict is not None:
+        if last.fate == RAN and last.verdict is not None:
             _note_paid(copy, last, last.verdict)
+        elif not copy.debts() and copy.ban() is NO_BAN:  # What was owed has expired meanwhile.
+            copy.behind_until = max(copy.now, copy.seen_at())
+            copy.doubt_until = min(copy.doubt_until, copy.behind_until)
+        elif last.fate == IN_DOUBT:
+            copy.doubt_until = NEVER
         copy.ticket = -1
         copy.keep_note()
     table.words[DEBTORS_START] = taken.tickets.stop

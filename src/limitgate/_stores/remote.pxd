@@ -10,6 +10,9 @@ cdef class Wait:
     cdef readonly object on
     cdef readonly double timeout_s
     cdef readonly bint to_write
+    cdef object poller
+
+    cpdef Wait at_most(self, double timeout_s)
 
 
 @cython.final
@@ -27,6 +30,7 @@ cdef class Item:
 cdef class Job:
     cdef readonly int operation
     cdef readonly list items
+    cdef double began_s
     cdef public list verdicts
     cdef public object error, failure
 

@@ -6,7 +6,7 @@ wait for, so the same steps run in a thread and on an event loop.
 
 from collections.abc import Callable, Generator, Iterator
 from socket import socket
-from typing import Final, Protocol, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
 from limitgate._core.charges import NO_BAN, Charge, Rule, Verdict
 
@@ -27,12 +27,18 @@ RAN: Final = 2
 class Wait:
     """Go on once a socket is ready, or after `timeout_s`. To go on early does no harm."""
 
-    __slots__ = ("on", "timeout_s", "to_write")
+    __slots__ = ("on", "poller", "timeout_s", "to_write")
 
-    def __init__(self, on: socket, timeout_s: float, to_write: bool = False) -> None:
+    def __init__(self, on: socket, to_write: bool = False) -> None:
         self.on = on
-        self.timeout_s = timeout_s if timeout_s > 0 else 0.0
         self.to_write = to_write
+        self.timeout_s = 0.0
+        #: Kept by `block` for the next time.
+        self.poller: Any = None
+
+    def at_most(self, timeout_s: float) -> "Wait":
+        self.timeout_s = timeout_s if timeout_s > 0 else 0.0
+        return self
 
 
 Result = TypeVar("Result")
@@ -94,11 +100,13 @@ class Item:
 class Job:
     """One call of a store's method. It ends with `verdicts` or with an `error`."""
 
-    __slots__ = ("error", "failure", "items", "operation", "verdicts")
+    __slots__ = ("began_s", "error", "failure", "items", "operation", "verdicts")
 
     def __init__(self, operation: int, items: list[Item]) -> None:
         self.operation = operation
         self.items = items
+        #: A monotonic time before it was sent.
+        self.began_s = 0.0
         self.verdicts: list[Verdict] = []
         self.error: Exception | None = None
         #: Why the store did not do all of it, if it was asked to.

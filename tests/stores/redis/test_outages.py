@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 import threading
 import time
@@ -273,6 +274,46 @@ def test_without_a_watcher_requests_try_again_by_themselves(monkeypatch):
     assert not is_back(limiter)
     with Redis(port=port):
         assert wait_until(lambda: is_back(limiter))
+
+
+def watchers():
+    return {each for each in threading.enumerate() if each.name == "limitgate-watch"}
+
+
+def test_a_dropped_limiter_stops_trying_without_waiting_for_a_collection():
+    before = watchers()
+    gc.disable()
+    try:
+        limiter = Limiter("9/hour", store=f"redis://127.0.0.1:{free_port()}")
+        assert limiter.hit("k") and asyncio.run(limiter.ahit("k"))
+        [watcher] = watchers() - before
+        del limiter
+        wait_until(lambda: not watcher.is_alive())
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("on_store_error", ["local", "allow"])
+def test_an_unused_limiter_stops_trying_once_its_debts_have_expired(monkeypatch, on_store_error):
+    monkeypatch.setattr("limitgate._stores.watcher._UNUSED_AFTER_S", 0.1)
+    monkeypatch.setattr("limitgate._stores.redis.node._RETRY_AFTER_S", 0.1)
+    port, before = free_port(), watchers()
+    policy = Policy("p", 9, 0.3)
+    limiter = Limiter(policy, store=f"redis://127.0.0.1:{port}", on_store_error=on_store_error)
+    assert limiter.hit("k")
+    wait_until(lambda: not watchers() - before)
+    with Redis(port=port):
+        assert is_back(limiter)
+
+
+def test_beside_other_hosts_only_the_charge_under_way_can_be_missing(server):
+    limiter, other = Limiter("20/hour", store=server.url), server.observer("20/hour")
+    limiter.hit("k")
+    other.hit("k", cost=5)
+    with failing(server, None, "frozen"):
+        assert limiter.hit("k", cost=2) and limiter.hit("k", cost=4)
+    wait_until(lambda: not limiter._engine.store._ledger.has_debts())
+    assert other.peek("k").remaining in (8, 10)
 
 
 def test_a_charge_made_in_an_outage_is_refunded_after_it():

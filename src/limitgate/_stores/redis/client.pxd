@@ -3,19 +3,30 @@ cimport cython
 from limitgate._stores.redis cimport script
 from limitgate._stores.redis.connection cimport Connection
 from limitgate._stores.redis.node cimport Node
-from limitgate._stores.redis.routing cimport Call, Routes
+from limitgate._stores.redis.routing cimport Call, Routes, Trip
+from limitgate._stores.remote cimport Wait
+
+cdef Py_ssize_t _MOST_ROUNDS, _SEND_AT_BYTES
+cdef object getpid, monotonic
 
 
 @cython.final
 cdef class RedisClient:
     cdef readonly bint needs_watching
-    cdef readonly object timeout_s
+    cdef readonly double timeout_s
     cdef readonly Routes _routes
     cdef object _dialer, _clock
 
     cdef Routes _own_routes(self)
 
     @cython.locals(call=Call, data=bytes)
-    cdef bint _send(self, Node node, Connection connection, list calls) except -1
+    cdef _send(self, Trip trip, Connection connection)
 
-    cdef list _follow(self, Routes routes, Node node, Call call, reply)
+    cdef bytes _command(self, Node node, Call call)
+
+    @cython.locals(call=Call, connection=Connection)
+    cdef Wait _receive(self, Routes routes, Trip trip, list again)
+
+
+cdef _follow(Routes routes, Node node, Call call, reply, list again)
+cdef _lose(Trip trip, Connection connection, error)

@@ -1,19 +1,16 @@
-"""One connection: opened by a thread that may block, and from then on used without blocking."""
+"""One open connection, which is used without blocking."""
 
 import contextlib
-import re
 import socket
 import ssl
-import time
 import weakref
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, Final
 
 import hiredis
 
-from limitgate._config.store_urls import Address, RedisUrl
-from limitgate._core.errors import Fault, PolicyError
-from limitgate._stores.remote import Failure, Steps, Wait
+from limitgate._stores.remote import Steps, Wait
 
 pack_command: Callable[[tuple[bytes | str | int, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
@@ -23,25 +20,6 @@ BROKEN: Final = (OSError, hiredis.ProtocolError)
 
 _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _READ_BYTES: Final = 65_536
-_ACL: Final = "Grant its user: ~limitgate:* +eval +evalsha +get +set +setrange +time +select"
-# The errors that no waiting cures, with their remedies.
-_SETUP_FAULTS: Final = (
-    (re.compile(r"NOPERM|ACL failure|user executing the script"), _ACL),
-    (re.compile(r"WRONGPASS|NOAUTH|ERR .*(AUTH|password)"), "Check the URL's user and password"),
-    (re.compile(r"ERR (DB index|SELECT is not allowed)"), "Check the URL's database number"),
-    (re.compile(r"ERR unknown command .EVAL"), "limitgate needs a server that runs scripts"),
-    (re.compile(r"DENIED"), "Give the server a password"),
-    (re.compile(r"CERTIFICATE"), "Check the URL's ssl_ca_certs and ssl_certfile"),
-)
-
-
-def failure_of(server: str, error: Exception | str) -> Failure:
-    # Redis repeats the arguments of a command that it does not know, and one may be a password.
-    problem = str(error).partition(", with args")[0].rstrip(". ")
-    for pattern, remedy in _SETUP_FAULTS:
-        if pattern.search(problem):
-            return Failure(f"Redis at {server} is not set up for this: {problem}. {remedy}.", True)
-    return Failure(f"Redis at {server} failed: {problem}.")
 
 
 class Connection:
@@ -53,27 +31,42 @@ class Connection:
         #: This sends nothing while another process has the socket, so a forked child may call it.
         self.close = weakref.finalize(self, _close, opened)
         self.close.atexit = False
+        self._readable, self._writable = Wait(opened), Wait(opened, to_write=True)
         self._reader = hiredis.Reader()
         self._unsent = bytearray()
+        self._received: Any = bytearray(_READ_BYTES)
+        self._is_waiting = False
         #: When bytes last went either way.
-        self.active_at = time.monotonic()
+        self.active_at = monotonic()
+        #: The set of its server's connections that it was added to.
+        self.pool: object = None
 
     def write(self, data: bytes) -> None:
         """What the socket does not take at once is sent while a reply is awaited."""
-        self._unsent += data
-        self.active_at = time.monotonic()
-        self._flush()
+        if self._unsent:
+            self._unsent += data
+            self._flush()
+        elif (sent := self._send_some(data)) < len(data):
+            self._unsent += data[sent:]
+        self.active_at = monotonic()
+
+    def reply_or_wait(self, timeout_s: float) -> Any:
+        """The next reply, or a `Wait` after which to ask again. An error is given, not raised."""
+        if self._is_waiting:
+            self._is_waiting = False
+            if self._flush() if self._unsent else self._read():
+                self.active_at = monotonic()
+            elif monotonic() >= self.active_at + timeout_s:
+                raise TimeoutError(f"it did not answer within {timeout_s:g} s")
+        if (reply := self._reader.gets()) is not False:
+            return reply
+        self._is_waiting = True
+        wait = self._writable if self._unsent else self._readable
+        return wait.at_most(self.active_at + timeout_s - monotonic())
 
     def receive(self, timeout_s: float) -> Steps[Any]:
-        """The next reply. An error is given as a `ReplyError`, and not raised."""
-        while (reply := self._reader.gets()) is False:
-            left_s = self.active_at + timeout_s - time.monotonic()
-            yield Wait(self._socket, left_s, bool(self._unsent))
-            has_moved = self._flush() if self._unsent else self._read()
-            if has_moved:
-                self.active_at = time.monotonic()
-            elif time.monotonic() >= self.active_at + timeout_s:
-                raise TimeoutError(f"it did not answer within {timeout_s:g} s")
+        while isinstance(reply := self.reply_or_wait(timeout_s), Wait):
+            yield reply
         return reply
 
     def ask(self, command: bytes, timeout_s: float) -> Steps[Any]:
@@ -89,55 +82,27 @@ class Connection:
         return True
 
     def _flush(self) -> bool:
-        try:
-            sent = self._socket.send(self._unsent)
-        except _WOULD_BLOCK:
-            return False
+        sent = self._send_some(self._unsent)
         del self._unsent[:sent]
-        return True
+        return sent > 0
+
+    def _send_some(self, data: bytes | bytearray) -> int:
+        try:
+            return self._socket.send(data)
+        except _WOULD_BLOCK:
+            return 0
 
     def _read(self) -> bool:
         try:
-            data = self._socket.recv(_READ_BYTES)
+            size = self._socket.recv_into(self._received)
         except _WOULD_BLOCK:
             return False
-        if not data:
+        if not size:
             raise ConnectionError("it closed the connection")
-        self._reader.feed(data)
+        self._reader.feed(self._received, 0, size)
         return True
 
 
 def _close(opened: socket.socket) -> None:
     with contextlib.suppress(OSError):
         opened.close()
-
-
-def connect(address: Address, tls: ssl.SSLContext | None, timeout_s: float) -> Connection:
-    host, port = address
-    with contextlib.ExitStack() as on_failure:
-        if port:
-            opened = on_failure.enter_context(socket.create_connection(address, timeout_s))
-            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        else:
-            opened = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-            opened.settimeout(timeout_s)
-            opened.connect(host)
-        connection = Connection(tls.wrap_socket(opened, server_hostname=host) if tls else opened)
-        on_failure.pop_all()
-    return connection
-
-
-def tls_context(url: RedisUrl) -> ssl.SSLContext | None:
-    if not url.tls:
-        return None
-    options = url.options
-    try:
-        context = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
-        if "ssl_certfile" in options:
-            context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
-    except OSError as error:
-        raise PolicyError([Fault("store", f"cannot load its certificates: {error}")]) from None
-    context.check_hostname = url.checks_hostname
-    if not url.checks_certificate:
-        context.verify_mode = ssl.CERT_NONE
-    return context

@@ -1,18 +1,14 @@
 """Finding a server and logging in to it. All of this blocks, so requests leave it to a thread."""
 
 import contextlib
+import socket
+import ssl
 from typing import Any, Final
 
 from limitgate._config.store_urls import Address, RedisUrl
+from limitgate._core.errors import Fault, PolicyError
 from limitgate._stores.blocking import result_of
-from limitgate._stores.redis.connection import (
-    BROKEN,
-    Connection,
-    ReplyError,
-    connect,
-    pack_command,
-    tls_context,
-)
+from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError, pack_command
 
 #: What dialling may raise.
 REFUSED: Final = (*BROKEN, ReplyError)
@@ -28,7 +24,7 @@ def name_of(address: Address) -> str:
 class Dialer:
     def __init__(self, url: RedisUrl, timeout_s: float) -> None:
         self.url = url
-        self._tls = tls_context(url)
+        self._tls = _tls_context(url)
         self._sentinels = url.addresses
         self.set_timeout(timeout_s)
 
@@ -79,7 +75,7 @@ class Dialer:
     def _open(self, address: Address, login: list[bytes], command: bytes) -> tuple[Connection, Any]:
         timeout_s = self.step_timeout_s
         with contextlib.ExitStack() as on_failure:
-            connection = connect(address, self._tls, timeout_s)
+            connection = _connect(address, self._tls, timeout_s)
             on_failure.callback(connection.close)
             reply = result_of(connection.ask(b"".join([*login, command]), timeout_s))
             for _ in login:
@@ -88,3 +84,34 @@ class Dialer:
                 reply = result_of(connection.receive(timeout_s))
             on_failure.pop_all()
         return connection, reply
+
+
+def _connect(address: Address, tls: ssl.SSLContext | None, timeout_s: float) -> Connection:
+    host, port = address
+    with contextlib.ExitStack() as on_failure:
+        if port:
+            opened = on_failure.enter_context(socket.create_connection(address, timeout_s))
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        else:
+            opened = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            opened.settimeout(timeout_s)
+            opened.connect(host)
+        connection = Connection(tls.wrap_socket(opened, server_hostname=host) if tls else opened)
+        on_failure.pop_all()
+    return connection
+
+
+def _tls_context(url: RedisUrl) -> ssl.SSLContext | None:
+    if not url.tls:
+        return None
+    options = url.options
+    try:
+        context = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
+        if "ssl_certfile" in options:
+            context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
+    except OSError as error:
+        raise PolicyError([Fault("store", f"cannot load its certificates: {error}")]) from None
+    context.check_hostname = url.checks_hostname
+    if not url.checks_certificate:
+        context.verify_mode = ssl.CERT_NONE
+    return context

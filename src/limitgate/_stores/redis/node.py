@@ -7,16 +7,17 @@ import contextlib
 import math
 import socket
 import threading
-import time
 import weakref
 from collections import deque
+from time import monotonic
 from typing import Any, Final
 
 from limitgate._config.store_urls import Address
 from limitgate._stores.blocking import in_background
 from limitgate._stores.redis import script
-from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError, failure_of
+from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError
 from limitgate._stores.redis.dialer import REFUSED, Dialer, name_of
+from limitgate._stores.redis.failures import failure_of
 from limitgate._stores.remote import Failure, Steps, Wait
 
 MOST_CONNECTIONS: Final = 4
@@ -56,22 +57,16 @@ class Node:
         #: For each caller who waits for a connection, a socket that wakes it.
         self._waiting: deque[socket.socket] = deque()
         self._opening = threading.Lock()
-        #: A reading of the server's clock, and our time just before it.
-        self._clock: tuple[int, float] | None = None
+        #: The server's time when ours was 0, erring late; 0 if unknown.
+        self._clock_start_us = 0.0
 
-    def last_moment(self) -> int:
-        """When a command sent now times out, on the server's clock and erring late; 0 if unknown.
-
-        A server that stalls runs its backlog when it wakes. By then others have answered in its
-        place, so the script is told to do nothing after this time.
-        """
-        if (clock := self._clock) is None:
-            return 0
-        elapsed_s = time.monotonic() + self._dialer.timeout_s - clock[1]
-        return clock[0] + int(elapsed_s * _SERVER_US_A_SECOND)
+    def time_at(self, our_time_s: float) -> int:
+        """What the server's clock shows at a time that is to come, erring late; 0 if unknown."""
+        start_us = self._clock_start_us
+        return int(start_us + our_time_s * _SERVER_US_A_SECOND) if start_us else 0
 
     def note_time(self, now_us: int, asked_at: float) -> None:
-        self._clock = now_us, asked_at
+        self._clock_start_us = now_us - asked_at * _SERVER_US_A_SECOND
         self.answered_at = asked_at
 
     def borrow(self) -> Connection | None:
@@ -95,7 +90,7 @@ class Node:
                 self._wake_waiters()
 
     def give_back(self, connection: Connection) -> None:
-        if connection not in self._connections:
+        if connection.pool is not self._connections:
             connection.close()
         elif len(self._idle) >= MOST_CONNECTIONS:
             self.discard(connection)
@@ -128,12 +123,12 @@ class Node:
             self.discard(connection)
             raise self.failed(error) from None
         self.give_back(connection)
-        self.answered_at = time.monotonic()
+        self.answered_at = monotonic()
         return reply
 
     def open(self) -> None:
         """Add a connection, which shows that the server is up. This blocks."""
-        asked_at = time.monotonic()
+        asked_at = monotonic()
         try:
             self.address = self.address or self._dialer.find_primary()
             connection, reply = self._dialer.open(self.address, script.PROBE)
@@ -144,16 +139,17 @@ class Node:
             elif script.is_reply(reply):
                 self.note_time(script.time_of(reply), asked_at)
         except REFUSED as error:
-            self._grow_at = time.monotonic() + _GROW_AFTER_FAILURE_S
+            self._grow_at = monotonic() + _GROW_AFTER_FAILURE_S
             if not self._connections:
                 self.mark_down(failure_of(self.name, error))
             return
         self.failure = None
-        self._connections.add(connection)
+        connection.pool = pool = self._connections
+        pool.add(connection)
         self.give_back(connection)
 
     def mark_down(self, failure: Failure) -> None:
-        self._retry_at = time.monotonic() + _RETRY_AFTER_S
+        self._retry_at = monotonic() + _RETRY_AFTER_S
         self.failure = failure
         self.drop_connections()
 
@@ -164,7 +160,7 @@ class Node:
         self._wake_waiters()
 
     def _check_breaker(self) -> None:
-        if (failure := self.failure) is not None and time.monotonic() < self._retry_at:
+        if (failure := self.failure) is not None and monotonic() < self._retry_at:
             raise Failure(str(failure), failure.is_setup)
 
     def _wait_for_connection(
@@ -175,28 +171,28 @@ class Node:
         The wait is counted in separate timeouts, so a busy process gives the handshake a turn in
         each. After the first, no place or connection that a stopped event loop holds is waited for.
         """
-        timeouts, answered_at = 0, self.answered_at
-        deadline = time.monotonic() + self._dialer.timeout_s
+        timeouts, answered_at, rung = 0, self.answered_at, Wait(listener)
+        deadline = monotonic() + self._dialer.timeout_s
         while True:
             self._check_breaker()
             if timeouts or self._waiting[0] is bell:
                 if (connection := self._reuse()) is not None:
                     return connection
                 self._grow(beyond_bound=timeouts > 0)
-            if time.monotonic() >= deadline:
+            if monotonic() >= deadline:
                 timeouts = timeouts + 1 if self.answered_at == answered_at else 1
-                answered_at, deadline = self.answered_at, time.monotonic() + self._dialer.timeout_s
+                answered_at, deadline = self.answered_at, monotonic() + self._dialer.timeout_s
                 if timeouts >= _HANDSHAKE_TRIPS:
                     raise self.failed(TimeoutError("it gave no connection in time"))
                 continue
-            yield Wait(listener, deadline - time.monotonic())
+            yield rung.at_most(deadline - monotonic())
             with contextlib.suppress(BlockingIOError):
                 listener.recv(4096)
 
     def _grow(self, beyond_bound: bool) -> None:
         count = len(self._connections)
         has_room = count < MOST_CONNECTIONS * (2 if beyond_bound else 1)
-        if count and not (has_room and time.monotonic() >= self._grow_at):
+        if count and not (has_room and monotonic() >= self._grow_at):
             return
         if not self._opening.acquire(False):
             return
@@ -222,7 +218,7 @@ class Node:
                 connection = self._idle.pop()
             except IndexError:
                 return None
-            idle_s = time.monotonic() - connection.active_at
+            idle_s = monotonic() - connection.active_at
             if idle_s < _TRUSTED_FOR_S or (idle_s < _LONGEST_IDLE_S and not connection.is_closed()):
                 return connection
             self.discard(connection)

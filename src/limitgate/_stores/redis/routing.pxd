@@ -1,20 +1,32 @@
 cimport cython
 
+from limitgate._stores.redis.connection cimport Connection
 from limitgate._stores.redis.node cimport Node
 from limitgate._stores.remote cimport Item, Job
+
+cdef Py_ssize_t _MOST_JOBS_A_CALL
 
 
 @cython.final
 cdef class Call:
-    cdef public object slot, asked_at
+    cdef public object slot
+    cdef double asked_at
     cdef public list jobs
     cdef public Node asking
-    cdef public bint met_replica, with_source
+    cdef public bint is_announced, met_replica, with_source
+
+
+@cython.final
+cdef class Trip:
+    cdef readonly Node node
+    cdef readonly list calls
+    cdef Connection connection
+    cdef Py_ssize_t answered
 
 
 @cython.final
 cdef class Routes:
-    cdef readonly object pid
+    cdef readonly long pid
     cdef public bint has_slots, is_stale
     cdef readonly list _seeds
     cdef object _dialer
@@ -25,11 +37,14 @@ cdef class Routes:
     @cython.locals(node=Node)
     cpdef Node node_for(self, Call call)
 
-    cpdef dict by_node(self, list calls)
+    @cython.locals(trip=Trip)
+    cdef list trips_for(self, list calls)
 
-    @cython.locals(start=Py_ssize_t, its_jobs=list)
     cpdef list calls_for(self, list jobs)
 
+
+@cython.locals(start=Py_ssize_t)
+cdef _add_calls(list calls, slot, list jobs)
 
 @cython.locals(job=Job, item=Item)
 cdef dict _by_slot(list jobs)

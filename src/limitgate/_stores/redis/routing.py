@@ -7,7 +7,7 @@ import time
 from typing import Final
 
 from limitgate._config.store_urls import Address
-from limitgate._stores.redis.connection import pack_command
+from limitgate._stores.redis.connection import Connection, pack_command
 from limitgate._stores.redis.dialer import REFUSED, Dialer
 from limitgate._stores.redis.node import Node
 from limitgate._stores.remote import Failure, Item, Job, Steps
@@ -25,7 +25,7 @@ _CLUSTER_SLOTS: Final = pack_command(("CLUSTER", "SLOTS"))
 class Call:
     """One run of the script, and how it is to be sent next."""
 
-    __slots__ = ("asked_at", "asking", "jobs", "met_replica", "slot", "with_source")
+    __slots__ = ("asked_at", "asking", "is_announced", "jobs", "met_replica", "slot", "with_source")
 
     def __init__(self, slot: int, jobs: list[Job]) -> None:
         self.slot = slot
@@ -33,8 +33,24 @@ class Call:
         self.asked_at = 0.0
         #: The server that its slot is moving to, if it was sent there.
         self.asking: Node | None = None
+        #: Whether an ASKING was sent before it, whose reply is yet to come.
+        self.is_announced = False
         self.with_source = False
         self.met_replica = False
+
+
+class Trip:
+    """The calls that go to one server together."""
+
+    __slots__ = ("answered", "calls", "connection", "node")
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.calls: list[Call] = []
+        #: Set once they are sent.
+        self.connection: Connection | None = None
+        #: How many of them have had their reply.
+        self.answered = 0
 
 
 class Routes:
@@ -72,11 +88,18 @@ class Routes:
                 break
         return node
 
-    def by_node(self, calls: list[Call]) -> dict[Node, list[Call]]:
-        by_node: dict[Node, list[Call]] = {}
+    def trips_for(self, calls: list[Call]) -> list[Trip]:
+        trips: list[Trip] = []
         for call in calls:
-            by_node.setdefault(self.node_for(call), []).append(call)
-        return by_node
+            node = self.node_for(call)
+            for trip in trips:
+                if trip.node is node:
+                    break
+            else:
+                trip = Trip(node)
+                trips.append(trip)
+            trip.calls.append(call)
+        return trips
 
     def in_use(self) -> set[Node]:
         return set(self._owners.copy().values()) or {self.node_for(Call(ANY_SLOT, []))}
@@ -87,11 +110,12 @@ class Routes:
 
     def calls_for(self, jobs: list[Job]) -> list[Call]:
         """A job whose keys lie in several slots becomes a job in each."""
-        by_slot = _by_slot(jobs) if self.has_slots else {ANY_SLOT: jobs}
-        calls = []
-        for slot, its_jobs in by_slot.items():
-            for start in range(0, len(its_jobs), _MOST_JOBS_A_CALL):
-                calls.append(Call(slot, its_jobs[start : start + _MOST_JOBS_A_CALL]))
+        calls: list[Call] = []
+        if self.has_slots:
+            for slot, its_jobs in _by_slot(jobs).items():
+                _add_calls(calls, slot, its_jobs)
+        else:
+            _add_calls(calls, ANY_SLOT, jobs)
         return calls
 
     def learn_slots(self) -> Steps[None]:
@@ -117,6 +141,13 @@ class Routes:
             if (primary := self._dialer.find_primary()) != node.address:
                 node.address = primary
                 node.drop_connections()
+
+
+def _add_calls(calls: list[Call], slot: int, jobs: list[Job]) -> None:
+    start = 0
+    while start < len(jobs):
+        calls.append(Call(slot, jobs[start : start + _MOST_JOBS_A_CALL]))
+        start += _MOST_JOBS_A_CALL
 
 
 def _by_slot(jobs: list[Job]) -> dict[int, list[Job]]:

@@ -1,16 +1,18 @@
 """Listing the counters that Redis holds, for a tool that looks for one by its fingerprint."""
 
 from collections.abc import Iterator
+from typing import Final
 
 from limitgate._core.charges import Rule
 from limitgate._stores.blocking import result_of, run_blocking
 from limitgate._stores.redis import script
-from limitgate._stores.redis.connection import ReplyError, failure_of, pack_command
+from limitgate._stores.redis.connection import ReplyError, pack_command
+from limitgate._stores.redis.failures import failure_of
 from limitgate._stores.redis.node import Node
 from limitgate._stores.redis.routing import Routes
 
 # Redis looks at this many keys in about a millisecond, and serves others between two calls.
-_KEYS_A_CALL = 2000
+_KEYS_A_CALL: Final = 2000
 
 
 def digests(routes: Routes, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:

@@ -16,41 +16,38 @@ from urllib.parse import quote
 from limitgate._core.algorithms import CalendarWindow
 from limitgate._core.charges import Ban, Charge, Correction, Verdict
 from limitgate._stores.aliases import ALIAS
-from limitgate._stores.redis.connection import pack_command
-from limitgate._stores.remote import DECIDE, RAN, SETTLE, Item, Job, Payment
+from limitgate._stores.remote import DECIDE, PAY, RAN, SETTLE, Item, Job, Payment
 
 #: The version of the keys' names and values.
 FORMAT_VERSION: Final = 1
 
 _SOURCE: Final = resources.files(__package__).joinpath("decide.lua").read_bytes()
 _SHA: Final = sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
+# A call begins with one of these, in Redis's protocol.
+_BY_SOURCE: Final = b"$4\r\nEVAL\r\n$%d\r\n%b\r\n" % (len(_SOURCE), _SOURCE)
+_BY_SHA: Final = b"$7\r\nEVALSHA\r\n$40\r\n%b\r\n" % _SHA
 
-# The input starts with the time, or 0 for the server's, and a deadline, or 0 for none.
-_TIMES: Final = struct.Struct("<2d")
-# Flags follow: whether the batch does more than decide, and whether it uses each algorithm.
-_USES: Final = 7
+# The input starts with the time, or 0 for the server's, and a deadline, or 0 for none. A byte each
+# then tells whether the batch does more than decide, and whether it uses each algorithm.
+_pack_start: Final = struct.Struct("<2dQ").pack
 # Then, for each key: its operation, whether it is the last of its job, its rule's algorithm,
 # shadow, limit, size, window, ban and longest wait, and the amount.
-_CHARGE: Final = struct.Struct("<4B6d")
+_pack_charge: Final = struct.Struct("<4B6d").pack
 # The script knows no time zone, so a calendar adds the starts of the periods around the server's
 # time, as far as we know it. If that is outside them, the script says that it is late.
-_STARTS: Final = struct.Struct("<4d")
+_pack_periods: Final = struct.Struct("<4d").pack
 # A correction adds the stamp, count, extra and resets of the verdict that it corrects.
-_CORRECTION: Final = struct.Struct("<4d")
+_pack_correction: Final = struct.Struct("<4d").pack
 # A payment adds its stamp, more, less, expected, ban and resets. On the way in and out, a ban is
 # the time at which it ends, negated if it was imposed.
-_PAYMENT: Final = struct.Struct("<6d")
+_pack_payment: Final = struct.Struct("<6d").pack
 
-# The output starts with a status and the time.
-_HEAD_BYTES: Final = 9
-_number_in: Final = int.from_bytes
-_LATE: Final = b"L"
-# Then, unless it is late, a verdict for each key. An admitted cost's wait is negated.
-_VERDICT: Final = struct.Struct("<9q")
-_VERDICT_BYTES: Final = _VERDICT.size
-
-#: Loads the script and reads the clock. It needs no permission that a decision does not.
-PROBE: Final = pack_command((b"EVAL", _SOURCE, 0, _TIMES.pack(0, 0) + bytes(_USES)))
+# The output is a verdict for each key, which starts with the time. An admitted cost's wait is
+# negated. A script that is late gives the time alone.
+_TIME_BYTES: Final = 8
+_VERDICT_BYTES: Final = 80
+_unpack_time: Final = struct.Struct("<q").unpack_from
+_unpack_verdict: Final = struct.Struct("<10q").unpack_from
 
 
 def digest(key: bytes) -> bytes:
@@ -58,32 +55,50 @@ def digest(key: bytes) -> bytes:
     return key[1:] if key.startswith(ALIAS) else blake2s(key).digest()[:16]
 
 
-@functools.lru_cache(16_384)
 def key_start(label: str) -> bytes:
     names = ":".join(quote(name, safe="/") for name in label.split("\n")[1:])
     return f"limitgate:{FORMAT_VERSION}:{names}:{{".encode()
 
 
-def command(jobs: list[Job], now: int, deadline: int, timeout_s: float, with_source: bool) -> bytes:
-    words: list[bytes | int] = [b"EVAL", _SOURCE, 0] if with_source else [b"EVALSHA", _SHA, 0]
-    data, uses = [], bytearray(_USES)
-    about = deadline - int(timeout_s * 1e6) if deadline else now
+@functools.lru_cache(16_384)
+def _key_opening(label: str) -> bytes:
+    """What comes before a key's hash in Redis's protocol."""
+    start = key_start(label)
+    return b"$%d\r\n%b" % (len(start) + len(b"}") + 32, start)
+
+
+def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: bool) -> bytes:
+    """A call of the script. `about` is the server's time as far as we know it, or 0."""
+    keys, charges, uses = [], [], 0
     for job in jobs:
         if job.operation != DECIDE:
-            uses[0] = 1
+            uses |= 1
         for item in job.items:
             rule = item.charge.rule
-            uses[rule.algorithm.code] = 1
-            words.append(key_start(rule.label) + hexlify(item.digest) + b"}")
-            data.append(_encode(item.charge, job.operation, item is job.items[-1], about))
-    words[2] = len(data)
-    words.append(_TIMES.pack(now, deadline) + uses + b"".join(data))
-    return pack_command(tuple(words))
+            uses |= 1 << 8 * rule.algorithm.code
+            keys.append(_key_opening(rule.label))
+            keys.append(hexlify(item.digest))
+            keys.append(b"}\r\n")
+            charges.append(_encode(item.charge, job.operation, item is job.items[-1], about))
+    count, data = len(charges), _pack_start(now, deadline, uses) + b"".join(charges)
+    return b"*%d\r\n%b$%d\r\n%d\r\n%b$%d\r\n%b\r\n" % (
+        count + 4,
+        _BY_SOURCE if with_source else _BY_SHA,
+        len(f"{count}"),
+        count,
+        b"".join(keys),
+        len(data),
+        data,
+    )
+
+
+#: Loads the script and reads the clock, as it is late. It needs no more rights than a decision.
+PROBE: Final = command([], 0, 1, 0, True)
 
 
 def _encode(charge: Charge, operation: int, is_last: bool, about: int) -> bytes:
     rule = charge.rule
-    data = _CHARGE.pack(
+    data = _pack_charge(
         operation,
         is_last,
         rule.algorithm.code,
@@ -96,37 +111,39 @@ def _encode(charge: Charge, operation: int, is_last: bool, about: int) -> bytes:
         charge.cost,
     )
     if isinstance(rule.algorithm, CalendarWindow):
-        data += _STARTS.pack(*rule.algorithm.calendar.around(about or time.time_ns() // 1000))
+        data += _pack_periods(*rule.algorithm.calendar.around(about or time.time_ns() // 1000))
     if isinstance(charge, Correction):
         charged = charge.charged
-        data += _CORRECTION.pack(charged.stamp, charged.count, charged.extra, charged.resets)
-    elif isinstance(charge, Payment):
+        data += _pack_correction(charged.stamp, charged.count, charged.extra, charged.resets)
+    elif operation == PAY:
+        assert isinstance(charge, Payment)
         ban = -charge.ban.end_us if charge.ban.is_imposed else charge.ban.end_us
-        data += _PAYMENT.pack(
+        data += _pack_payment(
             charge.stamp, charge.more, charge.less, charge.expected, ban, charge.resets
         )
     return data
 
 
 def is_reply(reply: object) -> bool:
-    return isinstance(reply, bytes) and len(reply) >= _HEAD_BYTES
+    return isinstance(reply, bytes) and len(reply) >= _TIME_BYTES
 
 
 def time_of(reply: bytes) -> int:
-    return _number_in(reply[1:_HEAD_BYTES], "little")
+    now: int = _unpack_time(reply)[0]
+    return now
 
 
 def was_late(reply: bytes) -> bool:
-    return reply.startswith(_LATE)
+    return len(reply) == _TIME_BYTES
 
 
 def take_reply(jobs: list[Job], reply: bytes) -> None:
     """Fill in the jobs' items."""
-    now, at = time_of(reply), _HEAD_BYTES
+    at = 0
     for job in jobs:
         is_refused = False
         for item in job.items:
-            is_refused |= _decode(item, reply, at, now).refuses()
+            is_refused |= _decode(item, reply, at).refuses()
             at += _VERDICT_BYTES
             if item.failure is None:  # Otherwise this peek stands in for a decision that failed.
                 item.fate = RAN
@@ -135,19 +152,12 @@ def take_reply(jobs: list[Job], reply: bytes) -> None:
                 item.is_applied = item.verdict is not None and item.verdict.allowed
 
 
-def _decode(item: Item, reply: bytes, at: int, now: int) -> Verdict:
+def _decode(item: Item, reply: bytes, at: int) -> Verdict:
+    numbers = _unpack_verdict(reply, at)
+    now, wait, remaining, reset, stamp, count, extra, drain, resets, ban = numbers
     verdict = item.verdict = Verdict(item.charge.rule, now)
-    (
-        wait,
-        remaining,
-        reset,
-        verdict.stamp,
-        verdict.count,
-        verdict.extra,
-        verdict.drain,
-        verdict.resets,
-        ban,
-    ) = _VERDICT.unpack_from(reply, at)
+    verdict.stamp, verdict.count, verdict.extra, verdict.drain = stamp, count, extra, drain
+    verdict.resets = resets
     if ban:
         item.ban = Ban(abs(ban), ban < 0)
     if wait > 0:

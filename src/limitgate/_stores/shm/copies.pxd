@@ -1,11 +1,14 @@
 cimport cython
 
+from limitgate._core.algorithms cimport FixedWindow
 from limitgate._core.charges cimport Rule, Verdict
 from limitgate._core.integers cimport i64, u64
+from limitgate._stores.shm.operations cimport rank_of
 from limitgate._stores.shm.table cimport Table
 
 cdef i64 CLOCK_OFFSET, DRAIN_SHIFT, _COUNTER_STAYS_US
 cdef u64 _NOTE
+cdef object xxh3_64_intdigest
 
 
 @cython.final

@@ -91,14 +91,14 @@ class Copy:
 
     def __init__(self, table: Table, rule: Rule, digest: bytes, host_now: int) -> None:
         self._table = table
-        account = self._table.account(rule.label)
+        self.rule = rule
+        account = self._table.account(self.rule.label)
         self._account = account.number
         self._tag = xxh3_64_intdigest(digest, account.seed)
         self._host_now = host_now
         self._offset = self._table.words[CLOCK_OFFSET]
-        self.rule = rule
         self.digest = digest
-        self.now = host_now + self._offset
+        self.now = self._host_now + self._offset
         note = self._find(_NOTE)
         #: The remote figures from before this time may lack a debt. `NEVER` while one is unpaid.
         self.behind_until = self._table.stamps[note] if note else 0
