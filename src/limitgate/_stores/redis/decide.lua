@@ -103,7 +103,8 @@ end
 
 if has_sliding > 0 then
   function sliding_window(cost, now, limit, size, window, stamp, count, extra, drain)
-    local left, passed = window - now % window, math.floor(now / window) - math.floor(stamp / window)
+    local left = window - now % window
+    local passed = math.floor(now / window) - math.floor(stamp / window)
     if passed > 0 then
       count = math.max(0, count - (passed - 1) * drain)
       extra = math.min(count, drain)
@@ -130,7 +131,8 @@ if has_bucket + has_leaky > 0 then
     if extra >= window then extra = 0 end
     if now > stamp then
       local tokens, refill = muldiv(now - stamp, drain, window)
-      count, extra = count - tokens - math.floor((extra + refill) / window), (extra + refill) % window
+      count = count - tokens - math.floor((extra + refill) / window)
+      extra = (extra + refill) % window
       if count <= 0 then count, extra = 0, 0 end
     end
     local room, wait = size - count, NEVER
@@ -151,7 +153,8 @@ end
 
 if has_slots > 0 then
   function concurrency(cost, now, limit, size, window, stamp, count, extra)
-    local left, passed = window - now % window, math.floor(now / window) - math.floor(stamp / window)
+    local left = window - now % window
+    local passed = math.floor(now / window) - math.floor(stamp / window)
     if passed > 0 then extra, count = passed == 1 and count or 0, 0 end
     local room, wait = size - count - extra, NEVER
     if cost <= room then
@@ -184,8 +187,11 @@ if has_changes > 0 then
       local tokens, refill = muldiv(math.max(0, now - charged_stamp), drain, window)
       local unpaid = charged_count - tokens - math.floor((charged_extra + refill) / window)
       local fraction = (charged_extra + refill) % window
-      if unpaid > amount or unpaid <= 0 then unpaid, fraction = math.max(0, math.min(unpaid, amount)), 0 end
-      count, extra = count - unpaid - math.floor((extra - fraction) / window), (extra - fraction) % window
+      if unpaid > amount or unpaid <= 0 then
+        unpaid, fraction = math.max(0, math.min(unpaid, amount)), 0
+      end
+      count = count - unpaid - math.floor((extra - fraction) / window)
+      extra = (extra - fraction) % window
       if count <= 0 then count, extra = 0, 0 end
     elseif algorithm == FIXED or algorithm == CALENDAR then
       if stamp == charged_stamp then count = math.max(0, count - amount) end
@@ -274,7 +280,9 @@ for index = 1, #keys do
       pay(amount, its_stamp, more, less, its_count, resets <= known_resets)
     else
       its_stamp, its_count, its_extra, known_resets, at = read(CORRECTION, input, at)
-      if amount >= 0 or resets <= known_resets then settle(amount, its_stamp, its_count, its_extra) end
+      if amount >= 0 or resets <= known_resets then
+        settle(amount, its_stamp, its_count, its_extra)
+      end
     end
     _, remaining, reset, stamp, count, extra, drain =
       step(0, now, limit, size, window, stamp, count, extra, drain)
@@ -336,7 +344,8 @@ end
 for key, value in next, changed do
   -- SETRANGE keeps the expiry, and takes half the time.
   if renewed[key] or try('SETRANGE', key, '0', value) ~= #value then
-    local lives_until = math.max(now, read(#value > ENTRY_BYTES and '<dddd' or '<dd', value, TIMES_AT))
+    local times = #value > ENTRY_BYTES and '<dddd' or '<dd'
+    local lives_until = math.max(now, read(times, value, TIMES_AT))
     local reply = try('SET', key, value, 'PX', math.ceil((lives_until - now) / 1000) + 1000)
     if reply.err then return redis.error_reply(reply.err .. ' (in SET)') end
   end

@@ -7,6 +7,7 @@ from limitgate._stores.remote cimport Item, Job
 
 cdef int DECIDE, PAY, RAN, SETTLE
 cdef Py_ssize_t _TIME_BYTES, _VERDICT_BYTES
+cdef u64 _USED
 cdef bytes ALIAS, _BY_SHA, _BY_SOURCE
 cdef object _pack_start, _pack_charge, _unpack_time, _unpack_verdict, blake2s, hexlify
 

@@ -30,6 +30,7 @@ _BY_SHA: Final = b"$7\r\nEVALSHA\r\n$40\r\n%b\r\n" % _SHA
 # The input starts with the time, or 0 for the server's, and a deadline, or 0 for none. A byte each
 # then tells whether the batch does more than decide, and whether it uses each algorithm.
 _pack_start: Final = struct.Struct("<2dQ").pack
+_USED: Final = 1
 # Then, for each key: its operation, whether it is the last of its job, its rule's algorithm,
 # shadow, limit, size, window, ban and longest wait, and the amount.
 _pack_charge: Final = struct.Struct("<4B6d").pack
@@ -72,10 +73,10 @@ def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: b
     keys, charges, uses = [], [], 0
     for job in jobs:
         if job.operation != DECIDE:
-            uses |= 1
+            uses |= _USED
         for item in job.items:
             rule = item.charge.rule
-            uses |= 1 << 8 * rule.algorithm.code
+            uses |= _USED << 8 * rule.algorithm.code
             keys.append(_key_opening(rule.label))
             keys.append(hexlify(item.digest))
             keys.append(b"}\r\n")
