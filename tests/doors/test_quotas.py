@@ -1,9 +1,12 @@
 """Waiting, limits that depend on the request, and OpenAI's dialect, through every door."""
 
+import json
+
 import pytest
 
-from limitgate import Limiter, Policy, PolicyError
-from limitgate._http.openai import span
+from limitgate import Limiter, Policy, PolicyError, RateLimited
+from limitgate._core.algorithms import ALGORITHMS
+from limitgate._http.openai import refusal, span
 from tests.support.doors import A, B
 
 PACED = {"algorithm": "leaky-bucket", "limit": 10, "window": 1}
@@ -111,12 +114,38 @@ class TestOpenai:
             "code": "rate_limit_exceeded",
         }
 
+    def test_a_ban_is_called_one(self, door):
+        opened = door({"name": "requests", "limit": 1, "ban": "1h"}, headers="openai")
+        opened.send()
+        message = "This client is banned under the limit for requests. Try again in 1h0m0s."
+        assert opened.send().json()["error"]["message"] == message
+
     @pytest.mark.needs("response")
     @pytest.mark.parametrize(("theirs", "shown"), [("0", "0"), ("5000", "1")])
     def test_a_backends_own_figures_stay_if_they_are_stricter(self, door, theirs, shown):
         wish = {"X-Want-Header": f"X-RateLimit-Remaining-Requests={theirs}"}
         response = door(*self.POLICIES, headers="openai").send(headers=wish)
         assert response["x-ratelimit-remaining-requests"] == shown
+
+    @pytest.mark.parametrize("algorithm", sorted(ALGORITHMS))
+    def test_a_refusal_gives_its_true_cause(self, make, clock, algorithm):
+        burst = 9 if algorithm == "leaky-bucket" else 0
+        limiter = make([Policy("p", 10, "1d", algorithm=algorithm, burst=burst)])
+
+        def error(key, cost):
+            with pytest.raises(RateLimited) as raised, limiter.reserve(key, cost=cost):
+                pass
+            return json.loads(refusal(raised.value.verdict))["error"]
+
+        limiter.hit("k", cost=7)
+        clock.advance(1)
+        assert "has 3 left, and this request needs more" in error("k", 4)["message"]
+        limiter.hit("k", cost=3)
+        assert "is used up" in error("k", 1)["message"]
+        limiter.hit("other")
+        limiter.ban("other", "1m")
+        assert "is banned" in error("other", 1)["message"]
+        assert error("other", 1)["code"] == "rate_limit_exceeded"
 
     def test_times_are_written_as_go_writes_them(self):
         seconds = (0, 0.0191, 1, 360, 3600, 90_061.001)

@@ -38,13 +38,27 @@ def retry_advice(verdict: Verdict, style: Style) -> Lines:
 
 def refusal(verdict: Verdict) -> bytes:
     rule, kind, code = verdict.rule, verdict.rule.name, "rate_limit_exceeded"
+    limit = f"The limit of {rule.size} for {rule.name}"
+    advice = f"Try again in {span(verdict.wait_us)}."
+    if verdict.wait_us >= NEVER:
+        message = f"{limit} is less than this request needs."
+    elif _is_banned(verdict):
+        return error(f"This client is banned under the limit for {rule.name}. {advice}", kind, code)
+    elif verdict.remaining:
+        message = f"{limit} has {verdict.remaining} left, and this request needs more. {advice}"
+    else:
+        message = f"{limit} is used up. {advice}"
     is_quota = rule.window_us >= _DAY_US and not rule.algorithm.holds_slot
     if is_quota or not rule.size:
         kind = code = "insufficient_quota"
-    message = f"The limit of {rule.size} for {rule.name} "
-    if verdict.wait_us >= NEVER:
-        return error(message + "is less than this request needs.", kind, code)
-    return error(message + f"is used up. Try again in {span(verdict.wait_us)}.", kind, code)
+    return error(message, kind, code)
+
+
+def _is_banned(verdict: Verdict) -> bool:
+    """A ban shows in figures that are worse than those of the counter alone."""
+    alone = verdict.counter()
+    verdict.rule.algorithm.step(alone, 0)
+    return verdict.remaining < alone.remaining or verdict.reset_us > alone.reset_us
 
 
 def error(message: str, kind: str, code: str | None = None) -> bytes:
@@ -59,13 +73,9 @@ def span(microseconds: int) -> str:
         return f"{milliseconds}ms"
     minutes, rest = divmod(milliseconds, 60_000)
     hours, seconds = minutes // 60, f"{rest / 1000:g}s"
-    return (
-        f"{hours}h{minutes % 60}m{seconds}"
-        if hours
-        else f"{minutes}m{seconds}"
-        if minutes
-        else seconds
-    )
+    if hours:
+        return f"{hours}h{minutes % 60}m{seconds}"
+    return f"{minutes}m{seconds}" if minutes else seconds
 
 
 @functools.lru_cache(1024)
