@@ -39,6 +39,7 @@ def _by_source(
     named: tuple[str, ...],
     read: Callable[[Source, object], tuple[Any, ...]],
 ) -> Tests:
+    """An object of lists. Its names are sources: one of `plain`, or one of `named` and a name."""
     faults = Faults()
     found: Tests = {}
     for typed, items in entries(value, example):

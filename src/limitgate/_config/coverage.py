@@ -58,7 +58,7 @@ def includes(source: Source, wider: Sequence[Any], own: Sequence[Any]) -> bool:
             return any(each.prefixlen == 0 and each.version == 4 for each in wider)
         return all(any(o.version == w.version and o.subnet_of(w) for w in wider) for o in own)
     if source.kind == "method":
-        return bool(own) and set(own) <= {*wider, *(["HEAD"] if "GET" in wider else [])}
+        return bool(own) and set(own) <= _with_head(wider)
     if not own:  # Any other source may be missing.
         return source.kind == "host" and "*" in wider
     wildcards = [pieces_of(each) for each in wider if "*" in each]
@@ -69,11 +69,14 @@ def includes(source: Source, wider: Sequence[Any], own: Sequence[Any]) -> bool:
 def may_overlap(source: Source, one: Sequence[Any], other: Sequence[Any]) -> bool:
     """Whether a request can match two lists of paths, methods or hosts. In doubt it can."""
     if source.kind == "method":
-        with_heads = [{*each, *(["HEAD"] if "GET" in each else [])} for each in (one, other)]
-        return not with_heads[0].isdisjoint(with_heads[1])
+        return not _with_head(one).isdisjoint(_with_head(other))
     if any(sign in each for each in (*one, *other) for sign in "*{"):
         return True
     if source.kind == "host":
         return not set(one).isdisjoint(other)
     pairs = [(f"{a}/".casefold(), f"{b}/".casefold()) for a in one for b in other]
     return any(a.startswith((b, f"{b[:-1]}.")) or b.startswith((a, f"{a[:-1]}.")) for a, b in pairs)
+
+
+def _with_head(methods: Sequence[str]) -> set[str]:
+    return {*methods, "HEAD"} if "GET" in methods else set(methods)

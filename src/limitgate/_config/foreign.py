@@ -14,10 +14,13 @@ _EXPRESSION = re.compile(
     r"^[~^=]|\\|\$$|(?<!\*)\.[*+]|\[[^\[\]]*+\][*+?{]|\[(?:\^|\w-\w)|\([^()]*\||\(\?|[)/]\?$"
 )
 _OTHER_ROUTER = re.compile(r"\*\*|/:|<|\{(?<!/\{)|\{(?![A-Za-z_][\w-]*\}(?:/|$))")
+# An ending that means "and anything below", which a prefix covers anyway.
 _REST = re.compile(r"(?:/?\(?\.[*+]\)?|\(/\.\*\)\?|/\*\*|/\{\w+:path\}|/<path:\w+>|/\?)$")
+# A named part of the path: :id, <int:id>, {id:int} or (?P<id>...).
 _NAMED = re.compile(
     r":(\w+)(?=/|$)|<(?!path:)(?:\w+:)?(\w+)>|\{(\w+)(?::(?!path)\w+)?\}|\(\?P?<(\w+)>[^().]*\)"
 )
+# Any text within a segment: [^/]+, [0-9]* or \d{4}.
 _RUN = re.compile(r"(?:\[\^/\]|\[[\w\\-]+\]|\\[dw])(?:[*+]|\{[0-9,]+\})?")
 _CHOICE = re.compile(r"\((?:\?:)?([\w.-]+(?:\|[\w.-]+)+)\)")
 
@@ -43,6 +46,7 @@ def problem_with(path: str) -> str:
 
 
 def _translated(path: str) -> list[str]:
+    """The patterns that mean the same, if there are any."""
     path = re.sub(r"^(?:\^~|~\*?|=)?\s*\^?", "", path).removesuffix("$").replace(r"\/", "/")
     if rest := _REST.search(path):
         ends_in_segment = rest[0].startswith(".") or rest[0].startswith("(.")

@@ -27,6 +27,8 @@ Section = Mapping[Any, Any] | None
 
 
 class _Settings(TypedDict, total=False):
+    """The settings whose names mean the same beside policies and beside a rate."""
+
     version: int | None
     store: str | None
     namespace: str | None
@@ -71,20 +73,22 @@ class RouteKeywords(_Settings, total=False):
     replaces: Words
 
 
-class _AnyRoute(RouteKeywords, total=False):
+class _PolicyKeywords(RouteKeywords, total=False):
+    """Adds the fields that a route limit takes from its route, or has with other types."""
+
     path: Words
     host: Words
     key: KeyParts | KeyFunction
     cost: int | CostFunction | None
 
 
-class RateKeywords(_AnyRoute, total=False):
+class RateKeywords(_PolicyKeywords, total=False):
     """Beside a limiter's rate string."""
 
     tier: TierFunction | None
 
 
-class ShortFormKeywords(_AnyRoute, total=False):
+class ShortFormKeywords(_PolicyKeywords, total=False):
     """In a middleware's short form."""
 
     limit: int | LimitFunction | None

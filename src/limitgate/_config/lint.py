@@ -10,6 +10,7 @@ from limitgate._config.patterns import ANY, PathPattern, Pieces
 from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import Fault, PolicyError
 
+_DAY_S = 86_400
 _IP, _PATH = Source("ip"), Source("path")
 
 
@@ -58,12 +59,13 @@ def check_without_store(settings: Settings) -> None:
 
 
 def _needing_a_store(settings: Settings) -> Iterator[Fault]:
-    problem = (
-        "this quota would start afresh whenever the server does; "
-        'set "store" or LIMITGATE_STORE to one that lasts, such as "file:///var/lib/app/limits"'
-    )
     for index, policy in enumerate(settings.policies):
-        if policy.outlasts_a_server:
+        if policy.calendar and policy.window >= _DAY_S:
+            problem = (
+                "the default store is in memory, so a restart could reset the quota "
+                f'{shown(policy.name)}; set "store" or LIMITGATE_STORE to a directory such as '
+                '"file:///var/lib/app/limits", or to a Redis URL'
+            )
             yield Fault(f"policies[{index}].calendar", problem)
 
 
@@ -101,14 +103,14 @@ def _never_applying(
 
 
 def _invented_keys(policy: Policy, guards: PathIndex[Policy]) -> Iterator[Fault]:
-    parts = () if callable(policy.key) else policy.key
-    chosen = [part for part in parts if part.name and part.kind != "claim"]
+    """A client chooses its headers and arguments, so only a policy by address bounds it."""
+    chosen = [part for part in policy.key_sources if part.name and part.kind != "claim"]
     replaced = {name.casefold() for name in policy.replaces}
 
     def bounds(guard: Policy) -> bool:
-        tests = [*_own_tests(guard).items(), *guard.when.items()]
-        if guard.path:
-            del tests[0]
+        # The index of guards has already compared the paths.
+        tests = [test for test in _own_tests(guard).items() if test[0] != _PATH]
+        tests += guard.when.items()
         return guard.name.casefold() not in replaced and all(_is_within(policy, *t) for t in tests)
 
     if chosen and not all(any(map(bounds, guards.over(path))) for path in _folded_paths(policy)):
@@ -139,6 +141,7 @@ def _exempt_formats(policy: Policy, suffixed: list[PathPattern]) -> Iterator[Fau
 
 
 def _own_tests(policy: Policy) -> dict[Source, tuple[Any, ...]]:
+    """The fields `path`, `methods` and `host`, in the form of `when`."""
     tests = {_PATH: policy.path, Source("method"): policy.methods, Source("host"): policy.host}
     return {source: values for source, values in tests.items() if values}
 

@@ -117,12 +117,13 @@ class Policy(Form):
     )
 
     @property
-    def manual(self) -> bool:
-        return isinstance(self.key, tuple) and Source("manual") in self.key
+    def key_sources(self) -> tuple[Source, ...]:
+        """The parts of the key. A function has none."""
+        return self.key if isinstance(self.key, tuple) else ()
 
     @property
-    def outlasts_a_server(self) -> bool:
-        return self.calendar is not None and self.window >= 86_400
+    def manual(self) -> bool:
+        return Source("manual") in self.key_sources
 
     def numbers(self, tier: Tier | None, limit: int | None = None) -> tuple[int, int]:
         """The limit and the burst for a tier. Until a function has given the limit, that is 1."""
@@ -135,13 +136,8 @@ class Policy(Form):
 
     def sources(self) -> list[tuple[str, Source]]:
         """What this policy reads from a request, and the field that says so."""
-        fields = {"key": self.key, "when": self.when, "unless": self.unless}
-        return [
-            (field, source)
-            for field, sources in fields.items()
-            if sources and not callable(sources)
-            for source in sources
-        ]
+        fields = {"key": self.key_sources, "when": self.when, "unless": self.unless}
+        return [(field, source) for field, sources in fields.items() for source in sources or ()]
 
     def cross_check(self, faults: Faults) -> None:
         if self.manual:

@@ -1,4 +1,4 @@
-"""Faults in how policies refer to each other and to the settings."""
+"""The field `replaces`: each name in it must be a policy's, and they must form no circle."""
 
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter

@@ -50,7 +50,7 @@ def _names(written: list[Any]) -> Iterable[tuple[int, str]]:
     for index, policy in enumerate(written):
         fields = vars(policy) if isinstance(policy, Policy) else policy
         for field, value in fields.items() if isinstance(fields, Mapping) else ():
-            if str(field).strip().lower() == "name" and isinstance(value, str):
+            if spelled(field) == "name" and isinstance(value, str):
                 yield index, value.strip()
 
 
@@ -127,6 +127,11 @@ class Settings(Form):
     refusal: Field[Section | Refusal, Refusal | None] = Field(
         Kind(Refusal.read, Refusal.schema()), "The response to a refused request.", default=None
     )
+    mode: Field[keywords.OverallMode | None, keywords.OverallMode] = Field(
+        one_of(*get_args(keywords.OverallMode)),
+        "Puts every limit in shadow, or turns it off. LIMITGATE_MODE overrides it.",
+        default="enforce",
+    )
 
     def sources(self) -> list[tuple[str, Source]]:
         """What the policies and the lists read from a request, and the place that says so."""
@@ -136,12 +141,6 @@ class Settings(Form):
         for index, policy in enumerate(self.policies or ()):
             found += [(f"policies[{index}].{field}", source) for field, source in policy.sources()]
         return found
-
-    mode: Field[keywords.OverallMode | None, keywords.OverallMode] = Field(
-        one_of(*get_args(keywords.OverallMode)),
-        "Puts every limit in shadow, or turns it off. LIMITGATE_MODE overrides it.",
-        default="enforce",
-    )
 
     def unknown(self, name: object) -> str:
         if spelled(name) in map(spelled, Policy.fields):

@@ -1,6 +1,7 @@
 """Store URLs. No message shows any part of one, as it may hold a password."""
 
 import contextlib
+import difflib
 import os
 import re
 from dataclasses import dataclass, field
@@ -129,8 +130,6 @@ class RedisUrl:
 
 def _refuse_option(name: str) -> NoReturn:
     """An unknown name may be the end of a password, so only known ones are shown."""
-    import difflib
-
     if name in _TLS_OPTIONS:
         raise PolicyError(f"this URL's {name} is not used without TLS; write ssl=true beside it")
     known = _OPTIONS + _SENTINEL_OPTIONS + _TLS_OPTIONS

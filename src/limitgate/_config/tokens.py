@@ -17,18 +17,22 @@ MAX_KEYS_BYTES = 1 << 20
 
 _HMAC = ("HS256", "HS384", "HS512")
 _RSA = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
-_BY_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
-_BY_CURVE |= {"secp256k1": "ES256K"}
+_BY_CURVE = {
+    "secp256r1": "ES256",
+    "secp384r1": "ES384",
+    "secp521r1": "ES512",
+    "secp256k1": "ES256K",
+}
 
 
 class SigningKey:
     """A key, and the only algorithms that a token may name to be checked with it."""
 
-    def __init__(self, key: Any, name: str | None = None, algorithm: str | None = None) -> None:
+    def __init__(self, key: Any, name: str | None = None) -> None:
         self.key = key
         #: Its `kid`.
         self.name = name
-        self.algorithms = [each for each in _algorithms_for(key) if algorithm in (None, each)]
+        self.algorithms = list(_algorithms_for(key))
 
 
 def _algorithms_for(key: Any) -> tuple[str, ...]:
