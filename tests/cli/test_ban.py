@@ -77,6 +77,24 @@ def test_a_fingerprint_is_banned_and_lifted(serve, shared_redis, on_redis):
     assert door.statuses("/api", headers=KEYED) == [200]
 
 
+@pytest.mark.parametrize("on_redis", [False, True])
+def test_a_fingerprint_is_known_without_its_prefix(serve, shared_redis, on_redis):
+    shared_redis.do("FLUSHALL")
+    file, door = serve(store=shared_redis.url if on_redis else None, store_timeout=10)
+    door.statuses(*["/api"] * 3, headers=KEYED)
+    top = json.loads(cli("top", file, "--json").stdout)["policies"]
+    [key] = [each["clients"][0]["key"] for each in top if each["policy"] == "api"]
+    digits = key.removeprefix("fp:")
+    banned(file, digits, "--policy", "api")
+    assert int(door.send("/api", headers=KEYED)["Retry-After"]) > 3600
+    done = cli("show", file, key.upper())
+    assert ("banned for" in done.stdout, f"the fingerprint {key}" in done.stderr) == (True, True)
+    # A client that sends those digits as its key is not mistaken for the other.
+    assert door.statuses("/api", headers={"X-Key": digits}) == [200]
+    assert cli("reset", file, digits).stdout == "Cleared api: 1 used.\n"
+    assert cli("reset", file, digits).stdout == "Cleared api: 2 used. The ban is lifted.\n"
+
+
 @pytest.mark.parametrize(
     ("settings", "arguments", "message"),
     [
@@ -118,6 +136,7 @@ def test_an_address_is_banned_as_a_log_gives_it(serve, typed, peer):
     ("key", "advice"),
     [
         (["fp:123"], "not a whole fingerprint"),
+        (["0123456789ab"], "looks like a fingerprint"),
         ([""], "the key is empty"),
         (["203.0.113.300"], "not a valid address"),
         (["X-Key: k1"], "give only its value"),
@@ -130,12 +149,19 @@ def test_a_mistyped_key_is_not_reported_as_banned(serve, key, advice):
     assert (done.returncode, done.stdout, advice in done.stderr) == (1, "", True)
 
 
+def test_show_and_reset_point_out_a_mistyped_key(serve):
+    file, _door = serve()
+    for command in ("show", "reset"):
+        assert "looks like a fingerprint" in cli(command, file, "0123456789ab").stderr
+
+
 def test_a_key_that_only_looks_mistyped_can_be_banned(serve):
     file, door = serve()
     door.send("/api", headers={"X-Key": "1.2.3"})
     banned(file, "1.2.3")
     banned(file, "fp:1", "--policy", "api")
-    for key in ("1.2.3", "fp:1"):
+    banned(file, "123456789012")
+    for key in ("1.2.3", "fp:1", "123456789012"):
         assert door.statuses("/api", headers={"X-Key": key}) == [429]
 
 

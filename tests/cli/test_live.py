@@ -140,6 +140,21 @@ def test_explain_with_nothing_running(file, arguments, outcome):
     assert as_json("explain", file, "GET", *arguments)["outcome"].startswith(outcome)
 
 
+def test_explain_says_what_matches_while_redis_is_down(file, serving, tmp_path):
+    serving(file, store=f"unix://{tmp_path}/gone.sock")
+    done = cli("explain", file, "GET", "/api", "--json")
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["status"]) == (1, None)
+    assert "gone.sock" in found["store_error"]
+    matching = {each["policy"]: each["counter"] for each in found["policies"] if each["matches"]}
+    assert matching == {"address": None, "api": None, "total": None}
+    done = cli("explain", file, "GET", "/api")
+    assert "the path is not under /w" in done.stdout
+    assert "The outcome is not known" in done.stdout
+    assert (done.returncode, done.stderr.count("gone.sock")) == (1, 1)
+    assert as_json("explain", file, "GET", "/up")["status"] == 200
+
+
 def test_an_edit_that_is_not_loaded_is_neither_used_nor_published(file, door):
     write_policies(file, {"name": "address", "limit": 99})
     done = cli("show", file, A, "--json")

@@ -2,7 +2,8 @@
 
 import click
 
-from limitgate._cli.common import json_option, policy_file, print_json
+from limitgate._cli.options import json_option, policy_file
+from limitgate._cli.output import print_json
 from limitgate._config import files, lint
 from limitgate._core.errors import Fault, PolicyError
 

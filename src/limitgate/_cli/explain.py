@@ -5,9 +5,13 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from limitgate._cli import live
-from limitgate._cli.common import harmless, json_option, note, policy_file, print_json, print_table
-from limitgate._core.errors import BadRequest, Denied
+from limitgate._cli.keys import may_be_missing
+from limitgate._cli.options import json_option, policy_file
+from limitgate._cli.output import harmless, note, print_json, print_table
+from limitgate._cli.standing import Standing, standing
+from limitgate._cli.target import Target, open_target
+from limitgate._core.charges import Charge
+from limitgate._core.errors import BadRequest, Denied, StoreUnavailable
 from limitgate._core.view import DescribedRequest, RequestView
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Overrides, Plan
@@ -20,7 +24,7 @@ class _Finding(msgspec.Struct):
     #: Why it does not match, or what it counts by.
     reason: str
     shadow: bool
-    counter: live.Standing | None = None
+    counter: Standing | None = None
 
 
 class _Explanation(msgspec.Struct):
@@ -32,6 +36,8 @@ class _Explanation(msgspec.Struct):
     #: Whether the request's token verifies, or why not. `None` without the setting `jwt`.
     token: str | None
     policies: list[_Finding]
+    #: Why some counters could not be read.
+    store_error: str | None
 
 
 @click.command()
@@ -46,18 +52,28 @@ def explain(
 ) -> None:
     """Say which policies in FILE match a request, what it is counted by, and what is left.
 
-    Nothing is charged. URL may be just a path.
+    Nothing is charged. URL may be just a path. If the store fails, this still says what matches,
+    and exits 1.
 
     \b
     Example:
       limitgate explain policies.json GET /api/items --ip 203.0.113.7 -H 'X-API-Key: abc'
     """
-    request, target = _request(method, url, ip, headers), live.open_live(file)
+    request, target = _request(method, url, ip, headers), open_target(file)
     if ip != "unix" and not target.engine.plan().clients.parse(ip).ip():
         raise click.BadParameter(f'{ip!r} is neither an address nor "unix"', param_hint="--ip")
     found = _explained(target, request)
+    if target.doubt:
+        note(f"{target.doubt}. This goes by the file.")
     if as_json:
-        return print_json(found)
+        print_json(found)
+    else:
+        _print(found)
+    if found.store_error:
+        raise click.ClickException(found.store_error)
+
+
+def _print(found: _Explanation) -> None:
     click.echo(harmless(f"Client: {found.client or 'no address'} ({found.client_from})"))
     click.echo(f"Token: {found.token}\n" if found.token else "")
     rows = [
@@ -92,72 +108,85 @@ def _request(method: str, url: str, ip: str, headers: tuple[str, ...]) -> Reques
     return DescribedRequest(method.upper(), url, ip, lines)
 
 
-def _explained(target: live.Target, request: RequestView) -> _Explanation:
-    engine, findings = target.engine, {}
-    plan = engine.plan()
-    status: int | None = 200
-    outcome, spared = "Admitted.", ""
+def _explained(target: Target, request: RequestView) -> _Explanation:
+    plan = target.engine.plan()
+    matching: dict[Limit, _Finding] = {}
+    store_error, skipped = None, ""
     try:
         match = plan.match(request)
-        for limit, charge in zip(
-            match.limits, plan.charges(match, request, Overrides()), strict=True
-        ):
-            counter = live.standing(engine, limit, charge)
+        charges = plan.charges(match, request, Overrides())
+    except (Denied, BadRequest) as error:
+        is_denied = isinstance(error, Denied)
+        status: int | None = 403 if is_denied else 400
+        skipped = "the client is on the deny list" if is_denied else str(error)
+        outcome = f"Refused with {status}: {skipped}."
+    else:
+        for limit, charge in zip(match.limits, charges, strict=True):
             reason = _counted_by(plan, limit, request, charge.key)
-            findings[limit] = _Finding(limit.rule.name, True, reason, limit.rule.shadow, counter)
-        if plan.allows(request):
-            spared = "the client is on the allow list"
-        elif plan.exempts(request):
-            spared = "the path is exempt"
-    except Denied:
-        status, outcome, spared = 403, "Refused with 403.", "the client is on the deny list"
-    except BadRequest as error:
-        status, outcome, spared = 400, "Refused with 400.", str(error)
-    counters = [each.counter for each in findings.values() if each.counter and not each.shadow]
-    if refusing := [counter for counter in counters if counter.state != "ok"]:
+            matching[limit] = _Finding(limit.rule.name, True, reason, limit.rule.shadow)
+            try:
+                matching[limit].counter = _known_counter(target, limit, charge)
+            except StoreUnavailable as error:
+                store_error = store_error or str(error)
+        status, outcome = _outcome(plan, matching)
+        if skipped := _why_unlimited(plan, request):
+            outcome = f"Admitted: {skipped}."
+        elif status is None and store_error:
+            outcome = "The outcome is not known, as the counters cannot be read."
+    if target.unseen:
+        outcome += f" The app's own {', '.join(target.unseen)} may change that."
+
+    def unmatched(limit: Limit) -> _Finding:
+        reason = skipped or "; ".join(plan.why_not(limit, request))
+        return _Finding(limit.rule.name, False, reason, limit.rule.shadow)
+
+    tokens = plan.clients.tokens
+    return _Explanation(
+        status=status,
+        outcome=outcome,
+        client=request.client.ip(),
+        client_from=_client_from(plan, request),
+        token=None if tokens is None else tokens.finding(request),
+        policies=[matching.get(limit) or unmatched(limit) for limit in plan.limits],
+        store_error=store_error,
+    )
+
+
+def _known_counter(target: Target, limit: Limit, charge: Charge) -> Standing | None:
+    """An unused counter proves nothing in a store that may not be the server's."""
+    counter = standing(target.engine, limit, charge)
+    return None if target.doubt and not counter.is_in_use and counter.state == "ok" else counter
+
+
+def _outcome(plan: Plan, matching: dict[Limit, _Finding]) -> tuple[int | None, str]:
+    counters = [each.counter for each in matching.values() if not each.shadow]
+    known = [counter for counter in counters if counter]
+    if refusing := [counter for counter in known if counter.state != "ok"]:
         worst = max(refusing, key=lambda counter: counter.retry_after or float("inf"))
         refusal = plan.select(worst.policy).limits[0].rule.refusal
         status = refusal.status if refusal and refusal.status else 429
-        outcome = f"Refused with {status} by {worst.policy}: {worst.summary}."
-    elif held_for := max((counter.held_for for counter in counters), default=0):
-        outcome = f"Admitted after a wait of {held_for:.1f} s."
-    elif spared:
-        outcome = f"{outcome[:-1]}: {spared}."
-    elif counters and target.doubt:
-        status, outcome = None, "Admitted unless a limit is used up, which is not known here."
-    if target.doubt:
-        note(f"{target.doubt}. This goes by the file.")
-        for each in findings.values():
-            if each.counter and not each.counter.is_in_use and each.counter.state == "ok":
-                each.counter = None
-    if target.unseen:
-        outcome += f" The app's own {', '.join(target.unseen)} may change that."
-    policies = [
-        findings.get(limit)
-        or _Finding(
-            limit.rule.name,
-            False,
-            spared or "; ".join(plan.why_not(limit, request)),
-            limit.rule.shadow,
-        )
-        for limit in plan.limits
-    ]
-    tokens = plan.clients.tokens
-    token = None if tokens is None else tokens.finding(request)
-    client_from = _client_from(plan, request)
-    return _Explanation(status, outcome, request.client.ip(), client_from, token, policies)
+        return status, f"Refused with {status} by {worst.policy}: {worst.summary}."
+    if held_for := max((counter.held_for for counter in known), default=0):
+        return 200, f"Admitted after a wait of {held_for:.1f} s."
+    if len(known) < len(counters):
+        return None, "Admitted unless a limit is used up, which is not known here."
+    return 200, "Admitted."
+
+
+def _why_unlimited(plan: Plan, request: RequestView) -> str:
+    if plan.allows(request):
+        return "the client is on the allow list"
+    return "the path is exempt" if plan.exempts(request) else ""
 
 
 def _counted_by(plan: Plan, limit: Limit, request: RequestView, key: bytes) -> str:
-    sources = limit.policy.key
-    assert not callable(sources)  # A file holds no functions.
+    sources = limit.policy.key_sources
     address = f"address {request.client.ip() or 'none'}"
     if ":" in request.client.ip():
         address += f" with its /{plan.settings.ipv6_prefix} network"
     if is_keyless(key):
-        lacking = [str(each) for each in sources if each.name or each.kind == "host"]
         unverified = " or its token does not verify" * any(each.kind == "claim" for each in sources)
-        return f"{address}, as {' or '.join(lacking)} is missing{unverified}"
+        return f"{address}, as {' or '.join(may_be_missing(limit))} is missing{unverified}"
     return " + ".join(address if each.kind == "ip" else str(each) for each in sources)
 
 

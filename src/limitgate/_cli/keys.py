@@ -1,26 +1,25 @@
 """From the KEY on a command line to the counters that it stands for."""
 
+import re
 from collections.abc import Sequence
-from ipaddress import IPv6Address, ip_network
+from ipaddress import ip_network
 from itertools import zip_longest
 
 import click
 
-from limitgate._cli.common import note
-from limitgate._cli.live import Target
-from limitgate._config.http import Source
-from limitgate._core.view import IPV6, Client
+from limitgate._cli.fingerprints import Counter, counters_with
+from limitgate._cli.output import note
+from limitgate._cli.standing import standing
+from limitgate._cli.target import Target
+from limitgate._config.form import shown
+from limitgate._core.charges import Charge
+from limitgate._core.view import Client
 from limitgate._engine.limits import Limit
-from limitgate._engine.offenders import recent_entries
 from limitgate._engine.plan import Plan
 from limitgate._request.encoding import keyless
-from limitgate._stores.aliases import fingerprint, is_fingerprint
+from limitgate._stores.aliases import is_fingerprint
 
-key_arguments = click.argument("key", nargs=-1, required=True)
-policy_option = click.option("--policy", multiple=True, metavar="NAME", help="Only this policy.")
-
-#: A policy, and a key or an alias under it.
-Counter = tuple[Limit, bytes]
+_LIKE_IPV4 = re.compile(r"[0-9]+(\.[0-9*]+){2,}[.,:;]?(:[0-9]+)?")
 
 
 class GivenKey:
@@ -28,24 +27,77 @@ class GivenKey:
 
     def __init__(self, target: Target, parts: Sequence[str], names: Sequence[str]) -> None:
         """`names` are those of the policies to keep to, if any."""
-        plan = target.engine.plan()
         self._target = target
+        self._plan = plan = target.engine.plan()
         self.parts = [_network_as_address(plan, part) for part in parts]
-        self.is_fingerprint = len(parts) == 1 and is_fingerprint(parts[0])
         #: It has no `key` unless KEY is an address.
         self.client: Client = plan.clients.parse(self.parts[0].strip() if len(parts) == 1 else None)
         self.limits = plan.select(names).limits if names else plan.limits
         self.are_limits_named = bool(names)
+        by_fingerprint = self._by_fingerprint()
+        self.is_fingerprint = bool(by_fingerprint)
+        #: Those that the key may have.
+        self.counters = by_fingerprint or self._by_plain_key()
+        if names and not self.counters:
+            raise click.UsageError(
+                "this policy's key has another number of parts; give each, in order"
+            )
 
-    def counters(self) -> list[Counter]:
-        """Those that the key may have."""
-        return self._by_fingerprint() if self.is_fingerprint else self._by_plain_key()
+    def likely_mistake(self) -> str:
+        """Why a key without a live counter is probably not the one that was meant, or ""."""
+        parse = self._plan.clients.parse
+        sources = [each for limit in self.limits for each in limit.policy.key_sources]
+        headers = {each.name for each in sources if each.kind == "header"}
+        if len(self.parts) > 1 and all(parse(part).key for part in self.parts):
+            return "several arguments are the parts of one key; give each address in turn"
+        for part in () if self.is_fingerprint else map(str.strip, self.parts):
+            name, colon, _ = part.lower().partition(":")
+            if not part:
+                return "the key is empty"
+            if is_fingerprint(_as_fingerprint(part)) and not part.isdigit():
+                problem = "looks like a fingerprint, but no live counter here has that one"
+            elif colon and name == "fp":
+                problem = "is not a whole fingerprint, which is fp: and 12 digits from 0-9 and a-f"
+            elif colon and name in headers:
+                problem = "begins with the header's name; give only its value"
+            elif _LIKE_IPV4.fullmatch(part) and not parse(part).key:
+                problem = "is not a valid address"
+            else:
+                continue
+            return f"{shown(part)} {problem}"
+        return ""
+
+    def confirm(self, has_live_counter: bool) -> None:
+        """Before a command says that it found nothing, doubt the store and then the key."""
+        self._target.confirm_store(has_live_counter)
+        if not has_live_counter and (mistake := self.likely_mistake()):
+            note(f"{mistake}.")
+
+    def _by_fingerprint(self) -> list[Counter]:
+        """Without its prefix, a fingerprint could be a plain key. If that is live, it is meant."""
+        engine, typed = self._target.engine, self.parts[0]
+        if len(self.parts) > 1 or not is_fingerprint(wanted := _as_fingerprint(typed)):
+            return []
+        if typed != wanted and any(
+            standing(engine, limit, Charge(limit.rule, key, 1)).is_in_use
+            for limit, key in self._by_plain_key()
+        ):
+            return []
+        found = counters_with(engine, wanted, self.limits)
+        if found and typed != wanted:
+            note(f"this is taken as the fingerprint {wanted}.")
+        elif not found and typed == wanted:
+            self._target.require_running()
+            raise click.ClickException(
+                f"no live counter has the fingerprint {wanted}. Unless the store is Redis, a "
+                "fingerprint holds only on the host that gave it"
+            )
+        return found
 
     def _by_plain_key(self) -> list[Counter]:
         parts, found = self.parts, []
         for limit in self.limits:
-            sources = sources_of(limit)
-            kinds = [source.kind for source in sources]
+            kinds = [source.kind for source in limit.policy.key_sources]
             # Everyone shares a global counter, so one customer's key must not reach it by accident.
             is_meant = kinds != ["global"] or self.are_limits_named or parts == ["global"]
             if is_meant and (len(parts) == len(kinds) or kinds == ["manual"]):
@@ -57,68 +109,21 @@ class GivenKey:
                 found.append((limit, limit.key.encode(key)))
             if self.client.key and (limit.policy.manual or may_be_missing(limit)):
                 found.append((limit, keyless(self.client)))
-        if self.are_limits_named and not found:
-            raise click.UsageError(
-                "this policy's key has another number of parts; give each, in order"
-            )
         return found
 
     def _bare_address(self, text: str) -> str:
         """Logs give an address with a port or in brackets, and no request is counted by those."""
-        client = self._target.engine.plan().clients.parse(text.strip())
-        if not client.key:
-            return text
-        return (
-            str(IPv6Address(client.number ^ IPV6)) if client.number & IPV6 else client.key.decode()
-        )
-
-    def _by_fingerprint(self) -> list[Counter]:
-        """Recent refusals are searched first, which spares a large Redis a walk of its keys."""
-        engine, [wanted] = self._target.engine, self.parts
-        by_label = {limit.rule.label: limit for limit in engine.plan().limits}
-        recent = ((entry.label, entry.alias) for entry in recent_entries(engine))
-        stored = ((rule.label, alias) for rule, alias in engine._opened.aliases(engine.rules()))
-        for known in (recent, stored):
-            if seen := {each for each in known if fingerprint(each[1]) == wanted}:
-                break
-        else:
-            self._target.require_running()
-            raise click.ClickException(
-                f"no live counter has the fingerprint {wanted}. Unless the store is Redis, a "
-                "fingerprint holds only on the host that gave it"
-            )
-        if engine._opened.batcher is not None:  # On Redis, a key has one alias under every policy.
-            kinds = {(by_label[label].policy.key, alias) for label, alias in seen}
-            seen = {
-                (label, alias)
-                for label, limit in by_label.items()
-                for key, alias in kinds
-                if limit.policy.key == key
-            }
-        found = [(e, alias) for e in self.limits for label, alias in seen if label == e.rule.label]
-        if not found:
-            names = ", ".join(sorted({by_label[label].rule.name for label, _ in seen}))
-            raise click.ClickException(f"{wanted} stands for a key under {names} only")
-        self._note_reach(found)
-        return found
-
-    def _note_reach(self, counters: list[Counter]) -> None:
-        """Say so where a fingerprint leaves out counters that the plain key would reach."""
-        reached = {limit for limit, _ in counters}
-        keys = {limit.policy.key for limit in reached}
-        missed = [e.rule.name for e in self.limits if e.policy.key in keys and e not in reached]
-        if missed:
-            note(f"this key has other fingerprints under {', '.join(missed)}, which are left out.")
-
-
-def sources_of(limit: Limit) -> tuple[Source, ...]:
-    sources: tuple[Source, ...] = limit.policy.key  # type: ignore[assignment]  # No file has code.
-    return sources
+        return self._plan.clients.parse(text.strip()).ip() or text
 
 
 def may_be_missing(limit: Limit) -> list[str]:
     """The parts of a policy's key without which a request is counted by its address."""
-    return [str(each) for each in sources_of(limit) if each.name or each.kind == "host"]
+    return [str(each) for each in limit.policy.key_sources if each.name or each.kind == "host"]
+
+
+def _as_fingerprint(text: str) -> str:
+    """A double click selects the digits alone, and other programs may change their case."""
+    return "fp:" + text.strip().lower().removeprefix("fp:")
 
 
 def _network_as_address(plan: Plan, text: str) -> str:

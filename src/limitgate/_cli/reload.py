@@ -5,7 +5,9 @@ import contextlib
 import click
 
 from limitgate._cli import running
-from limitgate._cli.common import json_option, policy_file, print_json
+from limitgate._cli.options import json_option, policy_file
+from limitgate._cli.output import print_json
+from limitgate._cli.variables import take_variables
 from limitgate._config import files
 from limitgate._core.errors import PolicyError
 
@@ -24,13 +26,14 @@ def reload(file: str, as_json: bool) -> None:
         raise click.ClickException(running.not_running(file))
     versions = []
     for each in users:
-        is_complete = running.take_variables(homes := each.homes(), each.published_text())
+        is_complete = take_variables(homes := each.homes(), each.published_text())
         with contextlib.suppress(PolicyError):  # The reload reports and counts that.
-            is_complete &= running.take_variables(homes, files.read_file(each.path))
+            is_complete &= take_variables(homes, files.read_file(each.path))
         if not is_complete:
             # What this shell lacks is no fault in the file, so it fails before it can be counted.
             each.published()
             files.load(each.path)
         versions.append(each.reload())
-    version = versions[0]
-    print_json({"version": version}) if as_json else click.echo(f"Reloaded: version {version}.")
+    if as_json:
+        return print_json({"version": versions[0]})
+    click.echo(f"Reloaded: version {versions[0]}.")

@@ -1,25 +1,26 @@
 """`limitgate replay`."""
 
+import contextlib
 import gc
 import os
-from datetime import UTC, datetime
+import sys
+from collections.abc import Callable, Iterator
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
-from limitgate._cli.common import harmless, json_option, policy_file, print_json, print_table
+from limitgate._cli.options import json_option, policy_file
+from limitgate._cli.output import harmless, print_json
+from limitgate._cli.replay_report import print_report
 from limitgate._config import files
-from limitgate._config.schema import Policy
 from limitgate._replay.entries import Layout, LogError
 from limitgate._replay.formats import BACKSLASHES
 from limitgate._replay.logs import Logs
 from limitgate._replay.reader import Hints
 from limitgate._replay.records import MAPPABLE
-from limitgate._replay.run import COLUMNS, PolicyReport, Replay, Report
+from limitgate._replay.run import Replay
 from limitgate._replay.templates import Template, template_in
 
-_BARS = " ▁▂▃▄▅▆▇█"
+# Smaller logs are done before a progress bar could help.
 _LONG_BYTES = 2_000_000
 
 
@@ -89,12 +90,9 @@ def replay(
     if log_format and fields:
         raise click.UsageError("give --log-format or --field, not both")
     settings = files.load(file)
-    size, console = sum(os.path.getsize(path) for path in log if path != "-"), Console(stderr=True)
-    is_quiet = size < _LONG_BYTES or not console.is_terminal
     gc.disable()  # Entries form no cycles, and it would scan the waiting ones again and again.
-    with Progress(console=console, transient=True, disable=is_quiet) as progress:
-        task = progress.add_task("Replaying", total=size)
-        logs = Logs(log, Hints(log_format, fields), lambda more: progress.advance(task, more))
+    with _progress_bar(sum(os.path.getsize(path) for path in log if path != "-")) as advance:
+        logs = Logs(log, Hints(log_format, fields), advance)
         try:
             report = Replay(settings).run(logs)
         except LogError as error:
@@ -107,53 +105,20 @@ def replay(
     if not report.requests:
         cause = report.first_skipped or "; ".join(logs.notes) or "the input is empty"
         raise click.ClickException(f"the logs hold no request: {harmless(cause)}")
-    print_json(report) if as_json else _print(report, settings.policies)
+    if as_json:
+        return print_json(report)
+    print_report(report, settings.policies)
 
 
-def _print(report: Report, policies: tuple[Policy, ...]) -> None:
-    start, end = (
-        f"{datetime.fromtimestamp(t, UTC):%Y-%m-%d %H:%M:%S}" for t in (report.start, report.end)
-    )
-    rejected = f", {report.rejected:,} rejected with 400 or 403" if report.rejected else ""
-    click.echo(f"{report.requests:,} requests from {start} to {end} UTC:")
-    click.echo(f"{report.allowed:,} allowed, {report.limited:,} limited{rejected}.\n")
-    pairs = list(zip(policies, report.policies.values(), strict=True))
-    print_table(
-        ("Policy", "Limit", "Allowed", "Limited", "Clients", "Hit", "For 99%", "For 99.9%"),
-        [_row(policy, result) for policy, result in pairs],
-    )
-    click.echo(
-        "\nHit: clients limited at least once. For 99%: a limit that 99% of clients never meet."
-    )
-    for policy, result in pairs:
-        if result.clients:
-            click.echo(f"\n{click.style(policy.name, bold=True)}")
-            click.echo(f"  allowed │{_chart(result.allowed_over_time, 'green')}")
-            click.echo(f"  limited │{_chart(result.limited_over_time, 'red')}")
-            click.echo(f"           {start}{end:>{COLUMNS - len(start)}}")
-        if result.hardest_hit:
-            click.echo()
-            rows = [(each.client, each.requests, each.limited) for each in result.hardest_hit]
-            print_table(("Hit hardest", "Requests", "Limited"), rows)
-    notes = report.notes
-    if report.skipped:
-        notes = [
-            *notes,
-            f"unreadable lines: {report.skipped:,}. The first is {report.first_skipped}",
-        ]
-    click.echo("".join(f"\nnote: {harmless(note)}" for note in notes))
+@contextlib.contextmanager
+def _progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
+    """Gives the function to tell of each further run of bytes."""
+    if total_bytes < _LONG_BYTES or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
 
-
-def _row(policy: Policy, result: PolicyReport) -> tuple[object, ...]:
-    return (
-        policy.name + " (shadow)" * (policy.mode == "shadow"),
-        *(policy.limit, result.allowed, result.limited + result.shadow_limited),
-        *(result.clients, result.clients_limited),
-        *(result.limit_for_99_percent, result.limit_for_99_9_percent),
-    )
-
-
-def _chart(counts: list[int], colour: str) -> str:
-    highest = max(counts)
-    bars = "".join(_BARS[-(-count * (len(_BARS) - 1) // (highest or 1))] for count in counts)
-    return f"{click.style(bars, fg=colour)}│ max {highest:,}"
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Replaying", total=total_bytes)
+        yield lambda more: progress.advance(task, more)

@@ -2,9 +2,11 @@
 
 import click
 
-from limitgate._cli import live
-from limitgate._cli.common import json_option, policy_file, print_json
-from limitgate._cli.keys import GivenKey, key_arguments, policy_option
+from limitgate._cli.keys import GivenKey
+from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
+from limitgate._cli.output import print_json
+from limitgate._cli.standing import standing
+from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
 
 
@@ -18,15 +20,15 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
 
     KEY is as for `show`. A counter that everyone shares is cleared only if --policy names it.
     """
-    target, cleared = live.open_live(file), []
-    engine, counters = target.engine, GivenKey(target, key, policy).counters()
-    for limit, data in counters:
+    target, cleared = open_target(file), []
+    engine, given = target.engine, GivenKey(target, key, policy)
+    for limit, data in given.counters:
         charge = Charge(limit.rule, data, 1)
-        before = live.standing(engine, limit, charge)
+        before = standing(engine, limit, charge)
         engine.store.reset([charge])
         if before.is_in_use:
             cleared.append(before)
-    target.vouch(bool(cleared))
+    given.confirm(bool(cleared))
     if as_json:
         return print_json({"cleared": cleared})
     for each in cleared:

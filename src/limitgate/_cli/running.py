@@ -1,13 +1,12 @@
-"""Finding the processes that use a policy file (its users), and seeing the file as they do."""
+"""Finding the processes that use a policy file, which are called its users."""
 
-import contextlib
 import os
-from pathlib import Path
 
 import click
 
-from limitgate._cli.common import note
-from limitgate._engine.homes import Home, checksum, published
+from limitgate._cli.output import note
+from limitgate._cli.variables import variables_in
+from limitgate._engine.homes import Home, published
 from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import choice, mounts
 
@@ -21,8 +20,8 @@ def users_of(path: str) -> list[PolicyFile]:
     return [file for each in dict.fromkeys(paths) if (file := PolicyFile(each, {})).is_in_use]
 
 
-def other_users(path: str) -> list[str]:
-    """The names of the other users of this host who seem to run on the file."""
+def other_accounts(path: str) -> list[str]:
+    """The names of this host's other accounts that seem to run on the file."""
     if not choice.CAN_SHARE:
         return []
     from limitgate._stores.shm import board
@@ -33,7 +32,7 @@ def other_users(path: str) -> list[str]:
 
 def not_running(path: str) -> str:
     said = f"no process of this user is running on {os.path.abspath(path)}"
-    if others := other_users(path):
+    if others := other_accounts(path):
         return f"{said}. It is in use by {' and '.join(others)}: run this as that user"
     return f"{said}. Run this on the server's host, as its user, with its LIMITGATE_RUNTIME_DIR"
 
@@ -53,7 +52,7 @@ def check_release(path: str) -> None:
 
 def home_of(file: PolicyFile) -> Home | None:
     """Where a file's users count. If they disagree, LIMITGATE_STORE must pick among them."""
-    names = _variables_in(file.published_text(), homes := file.homes())
+    names = variables_in(file.published_text(), homes := file.homes())
 
     def places(among: list[Home]) -> int:
         return len({(e.store, e.namespace, *map(e.variables.get, names)) for e in among})
@@ -72,40 +71,3 @@ def home_of(file: PolicyFile) -> Home | None:
     if any((each.mode, each.overrides) != (homes[0].mode, homes[0].overrides) for each in homes):
         note(f"this file's users differ in their settings; this goes by process {homes[0].pid}.")
     return homes[0] if homes else None
-
-
-def take_variables(homes: list[Home], text: bytes) -> bool:
-    """Give the variables in a file's text the first server's values, or else none.
-
-    They may be secrets, so a server publishes only checksums. Linux shows them to its own user.
-    Gives whether every value that the server has was learnt.
-    """
-    is_complete = True
-    for name in _variables_in(text, homes) if homes else ():
-        own, home = os.environ.pop(name, None), homes[0]
-        if not all(name in each.variables for each in homes):
-            note(f"the running server lacks the variable {name}; only a restart can give it one.")
-            continue
-        for value in (own, _variable_of(home.pid, name), home.store):
-            if value and checksum(value) == home.variables[name]:
-                os.environ[name] = value
-                break
-        else:
-            note(f"the variable {name} must have the value that the running server has.")
-            is_complete = False
-    return is_complete
-
-
-def _variables_in(text: bytes, homes: list[Home]) -> list[str]:
-    """Those that a text mentions, and that a server or this process has."""
-    written = text.replace(b"\0", b"")  # JSON may be in UTF-16.
-    names = set(os.environ).union(*(each.variables for each in homes))
-    return sorted(name for name in names if os.fsencode(f"${{{name}}}") in written)
-
-
-def _variable_of(pid: int, name: str) -> str | None:
-    with contextlib.suppress(OSError):
-        for line in os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0"):
-            if line.startswith(f"{name}="):
-                return line.partition("=")[2]
-    return None

@@ -2,7 +2,7 @@
 
 import click
 
-from limitgate._cli.common import print_json
+from limitgate._cli.output import print_json
 from limitgate._config.files import file_schema
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from limitgate._cli.common import policy_file, read_seconds
+from limitgate._cli.options import policy_file, read_seconds
 from limitgate._gate.logs import STDOUT
 from limitgate._gate.options import Address, Backend, Options, StartError, is_loopback
 from limitgate._gate.process import resources, supervisor

@@ -2,9 +2,11 @@
 
 import click
 
-from limitgate._cli import live
-from limitgate._cli.common import json_option, note, policy_file, print_json, print_table, span
-from limitgate._cli.keys import GivenKey, key_arguments, policy_option
+from limitgate._cli.keys import GivenKey
+from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
+from limitgate._cli.output import note, print_json, print_table, span
+from limitgate._cli.standing import standing
+from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
 
 
@@ -25,29 +27,28 @@ def show(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool
       limitgate show policies.json 203.0.113.7
       limitgate show policies.json 203.0.113.7 alice --policy login
     """
-    target = live.open_live(file)
+    target = open_target(file)
     engine, given = target.engine, GivenKey(target, key, policy)
-    counters = given.counters()
     standings = [
-        live.standing(engine, limit, Charge(rule, data, 1))
-        for limit, data in counters
+        standing(engine, limit, Charge(rule, data, 1))
+        for limit, data in given.counters
         for rule in (limit.rule, *limit.tiers.values())
     ]
     in_use = [each for each in standings if each.is_in_use]
     denials = list(dict.fromkeys(e for part in given.parts for e in engine.plan().denials_of(part)))
-    target.vouch(bool(in_use))
+    given.confirm(bool(in_use))
     if as_json:
         return print_json({"counters": in_use, "denied_by": denials})
     if denials:
         click.echo(f"This key is on the deny list as {', '.join(denials)}, and so gets 403.")
-        if not in_use:
-            return None
+    elif not in_use:
+        click.echo("This key has no live counter: its whole allowance is left.")
     if not in_use:
-        return click.echo("This key has no live counter: its whole allowance is left.")
+        return None
     print_table(
         ("Policy", "Limit", "Used", "Remaining", "All back in", "Next request"),
         [(e.title, e.limit, e.used, e.remaining, span(e.reset_after), e.summary) for e in in_use],
     )
-    by_code = {limit.rule.name for limit, _ in counters if limit.policy.manual}
+    by_code = {limit.rule.name for limit, _ in given.counters if limit.policy.manual}
     if any(each.policy in by_code for each in in_use):
         note("these are the file's limits. Where the app passes limit=, go by Used alone.")

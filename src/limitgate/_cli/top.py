@@ -2,8 +2,9 @@
 
 import click
 
-from limitgate._cli import live
-from limitgate._cli.common import json_option, policy_file, print_json, print_table, span
+from limitgate._cli.options import json_option, policy_file
+from limitgate._cli.output import print_json, print_table, span
+from limitgate._cli.target import open_target
 from limitgate._engine.offenders import Offender, rankings
 from limitgate._engine.refusals import MINUTES
 
@@ -25,7 +26,7 @@ def top(file: str, count: int, as_json: bool) -> None:
     Addresses are shown. Any other key is shown as a fingerprint, which `show`, `ban` and `reset`
     take in its place.
     """
-    target = live.open_live(file)
+    target = open_target(file)
     target.require_running()
     found = rankings(target.engine, count)
     if as_json:

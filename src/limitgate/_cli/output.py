@@ -1,4 +1,4 @@
-"""What several commands share: their arguments, and how they print."""
+"""How the commands print."""
 
 import math
 from collections.abc import Iterable
@@ -6,22 +6,8 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from limitgate._config.durations import duration
-from limitgate._core.errors import PolicyError
-
 # A unit, the next larger one, its seconds, and how many of it make the larger one.
 _UNITS = (("h", "d", 3600, 24), ("m", "h", 60, 60), ("s", "m", 1, 60))
-
-policy_file = click.argument("file", type=click.Path())
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for other programs.")
-
-
-def read_seconds(text: str) -> float:
-    """An option's duration. click reports a `ValueError` as a mistake in that option."""
-    try:
-        return duration.read(text)
-    except PolicyError as error:
-        raise ValueError(str(error)) from None
 
 
 def print_json(content: object) -> None:

@@ -1,0 +1,78 @@
+"""How one counter stands, as the commands show it."""
+
+import math
+
+import msgspec
+
+from limitgate._cli.output import span
+from limitgate._config.durations import microseconds
+from limitgate._core.charges import Charge
+from limitgate._core.decision import decision_of
+from limitgate._engine.engine import Engine
+from limitgate._engine.limits import Limit
+from limitgate._request.encoding import is_keyless
+
+
+class Standing(msgspec.Struct):
+    """One counter, now."""
+
+    policy: str
+    tier: str | None
+    limit: int
+    used: int
+    remaining: int
+    #: "ok", "limited" or "banned".
+    state: str
+    #: Seconds that an admitted request would wait for its turn.
+    held_for: float
+    #: Seconds; `None` if this cost can never pass.
+    retry_after: float | None
+    reset_after: float
+    #: Whether this is the address's counter for requests that lack the policy's key.
+    without_key: bool
+    #: Whether the policy refuses nothing, whatever `state` says.
+    shadow: bool
+
+    @property
+    def is_in_use(self) -> bool:
+        """A limit of 0 refuses every key, and holds nothing against this one."""
+        return bool(self.used) or self.state == "banned"
+
+    @property
+    def title(self) -> str:
+        remarks = [f"tier {self.tier}"] * bool(self.tier) + ["shadow"] * self.shadow
+        remarks += ["requests without the key"] * self.without_key
+        return f"{self.policy} ({', '.join(remarks)})" if remarks else self.policy
+
+    @property
+    def summary(self) -> str:
+        if self.state == "ok":
+            return f"held for {span(self.held_for)}" if self.held_for else "ok"
+        return f"{self.state} for {span(self.retry_after)}" if self.retry_after else "never passes"
+
+
+def standing(engine: Engine, limit: Limit, charge: Charge) -> Standing:
+    """Charges nothing. A policy in shadow is judged as if it were enforced."""
+    rule, key, cost = charge.rule, charge.key, charge.cost
+    enforced = rule.resized(rule.limit, rule.size)
+    enforced.shadow, enforced.max_wait_us = False, microseconds(limit.policy.max_wait or 0)
+    [verdict] = engine._opened.peek([Charge(enforced, key, cost)])
+    # What the counter alone says, as if there were no ban.
+    usage, trial = verdict.counter(), verdict.counter()
+    rule.algorithm.step(usage, 0)
+    rule.algorithm.step(trial, cost)
+    is_banned = trial.allowed or verdict.wait_us > trial.wait_us
+    wait = decision_of(verdict).retry_after
+    return Standing(
+        policy=rule.name,
+        tier=next((name for name, each in limit.tiers.items() if each is rule), None),
+        limit=rule.size,
+        used=max(rule.size - usage.remaining, usage.count),
+        remaining=verdict.remaining,
+        state="ok" if verdict.allowed else "banned" if is_banned else "limited",
+        held_for=verdict.wait_us / 1e6 if verdict.allowed else 0,
+        retry_after=None if math.isinf(wait) else wait,
+        reset_after=(verdict.reset_us - verdict.now_us) / 1e6,
+        without_key=is_keyless(key),
+        shadow=rule.shadow,
+    )
