@@ -10,7 +10,8 @@ DAILY = {"limit": 2, "window": "1 day", "calendar": "Asia/Tokyo"}
 
 
 def test_check_warns_of_a_quota_with_no_store(tmp_path):
-    assert "file:///" in cli("check", write_policies(tmp_path / "p.json", DAILY)).stdout
+    said = cli("check", write_policies(tmp_path / "p.json", DAILY)).stdout
+    assert ('a restart could reset the quota "p0"' in said, "file:///" in said) == (True, True)
     file = write_policies(tmp_path / "p.json", DAILY, store=tmp_path.as_uri())
     assert "warning" not in cli("check", file).stdout
 

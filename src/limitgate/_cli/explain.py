@@ -166,10 +166,10 @@ def _outcome(plan: Plan, matching: dict[Limit, _Finding]) -> tuple[int | None, s
         refusal = plan.select(worst.policy).limits[0].rule.refusal
         status = refusal.status if refusal and refusal.status else 429
         return status, f"Refused with {status} by {worst.policy}: {worst.summary}."
-    if held_for := max((counter.held_for for counter in known), default=0):
-        return 200, f"Admitted after a wait of {held_for:.1f} s."
     if len(known) < len(counters):
         return None, "Admitted unless a limit is used up, which is not known here."
+    if held_for := max((counter.held_for for counter in known), default=0):
+        return 200, f"Admitted after a wait of {held_for:.1f} s."
     return 200, "Admitted."
 
 

@@ -13,15 +13,10 @@ Counter = tuple[Limit, bytes]
 
 
 def counters_with(engine: Engine, wanted: str, limits: list[Limit]) -> list[Counter]:
-    """Those under `limits` that have the fingerprint. There are none if the store has no such key."""
+    """Those under `limits` with this fingerprint; none if the store does not know it."""
     if not (known := _under_any_policy(engine, wanted)):
         return []
-    found = [
-        (limit, alias)
-        for limit in limits
-        for each, alias in known
-        if each.rule.label == limit.rule.label
-    ]
+    found = [(limit, alias) for limit in limits for owner, alias in known if owner is limit]
     if not found:
         names = ", ".join(sorted({limit.rule.name for limit, _ in known}))
         raise click.ClickException(f"{wanted} stands for a key under {names} only")
@@ -38,9 +33,8 @@ def _under_any_policy(engine: Engine, wanted: str) -> set[Counter]:
     recent = ((entry.label, entry.alias) for entry in recent_entries(engine))
     stored = ((rule.label, alias) for rule, alias in engine._opened.aliases(engine.rules()))
     for known in (recent, stored):
-        if found := {
-            (limits[label], alias) for label, alias in known if fingerprint(alias) == wanted
-        }:
+        found = {(limits[label], alias) for label, alias in known if fingerprint(alias) == wanted}
+        if found:
             break
     if engine._opened.batcher is None:
         return found
