@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from limitgate._replay.entries import LogError, LoggedRequest
+from limitgate._replay.entries import LogError
 from limitgate._replay.formats import BACKSLASHES, TEMPLATES
 from limitgate._replay.reader import Hints, Reader
+from limitgate._replay.request import LoggedRequest
 from limitgate._replay.templates import Template, template_in
 
 WHEN_US = 1_431_857_103_000_000
@@ -137,7 +138,7 @@ def facts(entry):
     request = LoggedRequest(entry, {})
     assert request.header("referer") is None
     sent = (request.peer.partition(":")[0], request.method, request.path, request.args("key"))
-    return entry[0], entry[4], *sent, request.host(), request.header("user-agent")
+    return entry.time_us, entry.status, *sent, request.host(), request.header("user-agent")
 
 
 def expected(host=HOST, agent=AGENT):
@@ -188,7 +189,7 @@ def test_the_peer_and_the_forwarded_list(line, forwarded):
 @pytest.mark.parametrize("line", [COMBINED, HAPROXY, ALB, ENVOY])
 @pytest.mark.parametrize("peer", ["2001:db8::7", "::1", "::ffff:203.0.113.7", "fe80::"])
 def test_ipv6_peers(line, peer):
-    assert read(line.replace(IP, peer))[0][1] == peer
+    assert read(line.replace(IP, peer))[0].peer == peer
 
 
 @pytest.mark.parametrize(
@@ -317,7 +318,7 @@ damaged_lines = st.builds(
 def test_a_damaged_line_is_a_whole_request_or_none(text):
     for entry in Reader("log", Hints()).read(text.split("\n")):
         request = LoggedRequest(entry, {})
-        assert 0 < entry[0] < 2**53
+        assert 0 < entry.time_us < 2**53
         assert request.path[0] in "/*"
         assert all(
             isinstance(each, str | None) for each in (request.host(), request.header("user-agent"))

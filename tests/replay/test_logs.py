@@ -34,7 +34,7 @@ def test_many_logs_are_merged_with_few_open_and_few_lines_waiting(tmp_path):
     generator.shuffle(paths)
     read, times, descriptors = [], [], []
     for entry in logs.Logs(paths, Hints(), read.append):
-        times.append(entry[0])
+        times.append(entry.time_us)
         if len(times) % 100 == 0:
             descriptors.append(len(os.listdir("/proc/self/fd")))
             assert len(read) * 17 - len(times) < 600

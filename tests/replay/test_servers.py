@@ -3,10 +3,10 @@
 import json
 import time
 
-from limitgate._replay.entries import LoggedRequest
 from limitgate._replay.formats import BACKSLASHES
 from limitgate._replay.logs import Logs
 from limitgate._replay.reader import Hints
+from limitgate._replay.request import LoggedRequest
 from limitgate._replay.templates import Template, template_in
 from tests.support.gates import Gate, start_backend, write_policies
 from tests.support.nginx import nginx
@@ -28,8 +28,8 @@ def check(log, status, headers, log_format=None):
     entries = list(logs := Logs([str(log)], Hints(layout), int))
     for entry, (path, keys) in zip(entries, TARGETS.values(), strict=True):
         request = LoggedRequest(entry, {})
-        assert abs(entry[0] / 1e6 - time.time()) < 300
-        assert (request.peer, request.method, entry[4]) == ("127.0.0.2", "POST", status)
+        assert abs(entry.time_us / 1e6 - time.time()) < 300
+        assert (request.peer, request.method, entry.status) == ("127.0.0.2", "POST", status)
         assert (request.path, request.args("key")) == (path, keys)
         assert {name: request.header(name.lower()) for name in headers} == {
             name: HEADERS[name] for name in headers
@@ -120,7 +120,7 @@ def test_the_gate(tmp_path):
     ):
         send(gate.port)
         wait_for(log, "POST")
-    requests = [(LoggedRequest(each, {}), each[4]) for each in Logs([str(log)], Hints(), int)]
+    requests = [(LoggedRequest(each, {}), each.status) for each in Logs([str(log)], Hints(), int)]
     assert [(each.peer, each.host(), each.path, status) for each, status in requests] == [
         ("127.0.0.2", "shop.test", "/login", 200),
         ("127.0.0.2", "shop.test", '/a "b', 429),

@@ -7,7 +7,8 @@ import click
 
 from limitgate._cli.output import harmless, print_table
 from limitgate._config.schema import Policy
-from limitgate._replay.run import COLUMNS, PolicyReport, Report
+from limitgate._replay.run import PolicyReport, Report
+from limitgate._replay.timeline import COLUMNS
 
 _BARS = " ▁▂▃▄▅▆▇█"
 

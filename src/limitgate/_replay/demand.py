@@ -29,6 +29,12 @@ class HardestHit(msgspec.Struct):
 class Demand:
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
+        # No limit spares a leaky bucket's client whose requests come together; only a burst does.
+        # A limit of 0 closes a route, and is no rate to tune either.
+        policy = limit.policy
+        self._is_rate = (
+            policy.algorithm not in ("concurrency", "leaky-bucket") and policy.limit != 0
+        )
         # Clients with the same need share one rule.
         self._rule_of = functools.lru_cache(1024)(lambda size: limit.rule.resized(size, size))
         self.clients: dict[bytes, _Client] = {}
@@ -40,10 +46,12 @@ class Demand:
         if is_limited:
             client.limited += 1
             client.name = client.name or self._name(request, key)
+        if not self._is_rate:
+            return
         counter = client.counter
         counter.now_us = now
         while True:
-            counter.drain = 0
+            counter.drain = 0  # As if its present limit had always held.
             counter.rule.algorithm.step(counter, cost)
             if counter.allowed:
                 return
@@ -52,8 +60,10 @@ class Demand:
 
     def limit_sparing(self, per_mille: int) -> int | None:
         """A limit that this share of the clients would never have met, with no burst."""
+        if not self._is_rate or not self.clients:
+            return None
         needs = sorted(client.counter.rule.size for client in self.clients.values())
-        return needs[math.ceil(len(needs) * per_mille / 1000) - 1] if needs else None
+        return needs[math.ceil(len(needs) * per_mille / 1000) - 1]
 
     def hardest_hit(self, count: int) -> list[HardestHit]:
         top = heapq.nlargest(count, self.clients.values(), key=lambda client: client.limited)
@@ -63,14 +73,13 @@ class Demand:
         return sum(each.requests for key, each in self.clients.items() if encoding.is_keyless(key))
 
     def counts_addresses(self) -> bool:
-        sources = self._limit.policy.key
-        is_by_address = not callable(sources) and any(each.kind == "ip" for each in sources)
+        is_by_address = any(each.kind == "ip" for each in self._limit.policy.key_sources)
         return is_by_address or self.requests_without_key() > 0
 
     def _name(self, request: RequestView, key: bytes) -> str:
         """Reports get passed around, so a key that may be a secret shows only its start."""
-        sources, address = self._limit.policy.key, request.client.ip() or "no address"
-        if callable(sources) or encoding.is_keyless(key):
+        sources, address = self._limit.policy.key_sources, request.client.ip() or "no address"
+        if encoding.is_keyless(key):
             return address
         parts = []
         for source, value in zip(sources, encoding.parts_of(key), strict=True):

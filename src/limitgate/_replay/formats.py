@@ -38,6 +38,7 @@ def _forwarded_among(fields: list[str]) -> dict[str, str]:
 
 
 def _after_the_status(text: str) -> dict[str, str]:
+    """The headers at the end of a Combined line."""
     fields = _quoted_fields(text)
     named = dict(zip(("http_referer", "http_user_agent"), fields, strict=False))
     forwarded = _forwarded_among(fields[2:3]) or _forwarded_among(fields[3:])
@@ -45,6 +46,7 @@ def _after_the_status(text: str) -> dict[str, str]:
 
 
 def _captured(text: str) -> dict[str, str]:
+    """The request headers that HAProxy has captured, which it writes as {one|two}."""
     return _forwarded_among(text[1:].partition("}")[0].split("|"))
 
 

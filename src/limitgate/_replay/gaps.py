@@ -6,7 +6,8 @@ from limitgate._config.http import Source
 from limitgate._config.schema import Policy, Settings
 from limitgate._engine.limits import Limit
 from limitgate._replay.demand import Demand
-from limitgate._replay.entries import CLIENT_IS_KNOWN, LogError, LoggedRequest, variable_of
+from limitgate._replay.entries import CLIENT_IS_KNOWN, LogError
+from limitgate._replay.request import LoggedRequest, variable_of
 
 # The guard reads these of any OPTIONS request, whatever the policies say.
 _PREFLIGHT_HEADERS = ("origin", "access-control-request-method")
@@ -38,7 +39,7 @@ class Gaps:
     def notes(self, requests: int, demands: Mapping[Limit, Demand]) -> list[str]:
         """Raises `LogError` where a note would not be enough."""
         by_address = any(demand.counts_addresses() for demand in demands.values())
-        notes = self._order(requests) + self._clients(requests, by_address)
+        notes = self._on_order(requests) + self._on_clients(requests, by_address)
         if self._held:
             notes.append(
                 f"{self._held:,} of the allowed requests would have waited, for up to "
@@ -48,21 +49,21 @@ class Gaps:
         if self.needs_hosts:
             explained.add("host")
         for limit, demand in demands.items():
-            notes += [f"{limit.policy.name}: {each}" for each in self._of(limit, demand, requests)]
-            if not callable(key := limit.policy.key):
-                explained |= {each.name if each.kind == "header" else each.kind for each in key}
+            notes += self._on_policy(limit, demand, requests)
+            key = limit.policy.key_sources
+            explained |= {each.name if each.kind == "header" else each.kind for each in key}
         for name, is_logged in self.headers.items():
             if not is_logged and name not in explained:
                 notes.append(f"the header {name} is not in the log, so it counted as not sent")
         return notes
 
-    def _order(self, requests: int) -> list[str]:
+    def _on_order(self, requests: int) -> list[str]:
         said = f"{self.late:,} of {requests:,} requests are too far out of order to be replayed"
         if self.late * 100 > requests:
             raise LogError(f"{said}. Name each log as an argument, in place of joining them")
         return [f"{said} in their place"] if self.late else []
 
-    def _clients(self, requests: int, by_address: bool) -> list[str]:
+    def _on_clients(self, requests: int, by_address: bool) -> list[str]:
         header, variable = self._client_header, variable_of(self._client_header)
         if by_address and requests and self._without_client_field == requests:
             raise LogError(
@@ -77,7 +78,7 @@ class Gaps:
             f"trusted proxy and no {header}, so their clients cannot be told apart"
         ]
 
-    def _of(self, limit: Limit, demand: Demand, requests: int) -> list[str]:
+    def _on_policy(self, limit: Limit, demand: Demand, requests: int) -> list[str]:
         policy, said = limit.policy, []
         if policy.manual:
             said.append("only code applies it, so no log line meets it")
@@ -88,11 +89,11 @@ class Gaps:
             said.append(f"its host is not in the log{extent}, so no such line meets it")
         if policy.cost_header:
             said.append(f"{policy.cost_header} is not in the log, so each estimate stands")
-        if not callable(policy.key) and (missing := demand.requests_without_key()):
-            key = " + ".join(map(str, policy.key))
+        if missing := demand.requests_without_key():
+            key = " + ".join(map(str, policy.key_sources))
             extent = _extent(missing, sum(client.requests for client in demand.clients.values()))
             said.append(f"its key {key} is not in the log{extent}, so the address was counted")
-        return said
+        return [f"{policy.name}: {each}" for each in said]
 
 
 def _asks_for_a_host(policy: Policy) -> bool:

@@ -10,7 +10,7 @@ import heapq
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
+from operator import attrgetter
 
 from limitgate._replay.entries import Entry, LogError
 from limitgate._replay.files import LogFile
@@ -22,7 +22,7 @@ REORDERED_LINES = 100_000
 
 _BATCH_LINES = 1000
 _SAMPLED_LINES = 50
-_time = itemgetter(0)
+_time = attrgetter("time_us")
 
 
 class Logs:
@@ -60,7 +60,7 @@ class Logs:
             elif entries:
                 # The median, because a few lines may be far from their place.
                 entries.sort(key=_time)
-                heapq.heapreplace(logs, (entries[len(entries) // 2][0], number, batches))
+                heapq.heapreplace(logs, (entries[len(entries) // 2].time_us, number, batches))
                 fresh += entries
         _merge(waiting, fresh)
         yield waiting
@@ -84,19 +84,21 @@ class Logs:
             if file.damage:
                 raise LogError(f"{path} is damaged ({file.damage}), and {error}") from None
             raise
+        self._take_notes(path, reader, file.damage)
+
+    def _take_notes(self, path: str, reader: Reader, damage: str) -> None:
         self.skipped += reader.skipped
         self.first_skipped = self.first_skipped or reader.first_skipped or None
-        if file.damage:
-            self.notes.append(f"{path} is damaged, and was read only in part: {file.damage}")
+        if damage:
+            self.notes.append(f"{path} is damaged, and was read only in part: {damage}")
         if len(reader.formats) > 1:
             self.notes.append(
                 f"{path} mixes formats ({', '.join(sorted(reader.formats))}); "
                 "a request that two servers logged was counted twice"
             )
         for name in reader.formats.intersection(WITHOUT_ZONE):
-            if (
-                note := f"{name} logs no time zone, so its times were read as UTC"
-            ) not in self.notes:
+            note = f"{name} logs no time zone, so its times were read as UTC"
+            if note not in self.notes:
                 self.notes.append(note)
 
 

@@ -35,7 +35,9 @@ class Reader:
             else [Records(json_object, formats.JSON_NAMINGS, hints.fields), *formats.TEMPLATES]
         )
         self._w3c: Layout | None = None
-        self._lines = self._requests = self._empty_requests = self._lost_requests = 0
+        self._lines = self._requests = 0
+        #: Skipped lines that held no request, and those that seem to have held one.
+        self._empty_requests = self._lost_requests = 0
         self._first_lost = ""
         self.skipped = 0
         self.first_skipped = ""
@@ -57,7 +59,7 @@ class Reader:
                 read = self._layouts[0].read
         self._lines += len(lines)
         self._requests += len(entries)
-        self.formats.update(layout.name for layout in {entry[5] for entry in entries})
+        self.formats.update({entry.layout.name for entry in entries})
         return entries
 
     def check(self) -> None:
@@ -72,6 +74,7 @@ class Reader:
             )
 
     def _search(self, line: str, number: int) -> list[Entry]:
+        """Try every layout, with and without the line's wrappers."""
         texts, times = self._unwrapper.layers(line)
         if not texts or not (inner := texts[-1].strip()):
             return []

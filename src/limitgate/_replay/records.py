@@ -38,7 +38,10 @@ class OtherRecord(Exception):
 
 
 class Records(Layout):
-    """`decode` makes a record of a line, or gives `None`. `mapping` overrides every naming."""
+    """`decode` makes a record of a line, or gives `None`. `mapping` overrides every naming.
+
+    The layout of each entry is its `_Shape`, which has the name and the escapes of its server.
+    """
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class _Shape(Layout):
         mapping: Mapping[str, str],
     ) -> None:
         self._decode, self._mapping = decode, mapping
-        self._names = {_plain(name): name for name in record}
+        self._names = {_folded(name): name for name in record}
         self._naming = naming = next(
             each
             for each in namings
@@ -127,7 +130,7 @@ class _Shape(Layout):
 
     def _find(self, names: list[str]) -> _Places:
         places: _Places = []
-        for name in map(_plain, names):
+        for name in map(_folded, names):
             outer, *inner = [name] if name in self._names else name.split(".")
             if outer in self._names:
                 places.append((self._names[outer], inner))
@@ -194,12 +197,12 @@ def _first(record: Record, places: _Places) -> Any:
 
 def _loosely(record: Record, name: str) -> Any:
     for key, value in record.items():
-        if len(key) == len(name) and _plain(key) == name:
+        if len(key) == len(name) and _folded(key) == name:
             return value
     return None
 
 
-def _plain(name: str) -> str:
+def _folded(name: str) -> str:
     return name.lower().replace("-", "_")
 
 

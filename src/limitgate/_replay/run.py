@@ -1,7 +1,6 @@
 """The replay itself: the real engine, on a table of its own."""
 
 import functools
-import itertools
 from collections.abc import Iterable
 
 import msgspec
@@ -19,14 +18,14 @@ from limitgate._http.context import Context
 from limitgate._http.guard import Guard
 from limitgate._http.headers import TEXT
 from limitgate._replay.demand import Demand, HardestHit
-from limitgate._replay.entries import NO_STATUS, Entry, LogError, LoggedRequest
+from limitgate._replay.entries import NO_STATUS, Entry, LogError
 from limitgate._replay.gaps import Gaps
+from limitgate._replay.request import LoggedRequest
+from limitgate._replay.timeline import Timeline, Totals
 from limitgate._request.clients import Clients
 
-COLUMNS = 60
-_MOST_SAMPLES = 1000
 _REMEMBERED_ADDRESSES = 30_000
-_TOP = 5
+_HARDEST_HIT = 5
 
 
 class PolicyReport(msgspec.Struct):
@@ -85,30 +84,23 @@ class Replay:
         self._guard = Guard(Limiter._around(self._engine), "replay")
         self._gaps = Gaps(settings)
         self._demands = {limit: Demand(limit) for limit in self._plan.limits}
-        #: A time, and the running totals of each policy when the log left that time.
-        self._samples: list[tuple[int, list[tuple[int, int]]]] = []
+        self._timeline = Timeline(self._totals)
         self._report = Report()
 
     def run(self, entries: Iterable[Entry]) -> Report:
-        report, step = self._report, 1_000_000
-        began = start = end = latest = 0
+        report, timeline, latest = self._report, self._timeline, 0
         for entry in entries:
             report.requests += 1
-            self._now = now = entry[0]
+            self._now = now = entry.time_us
             if now < latest:
                 self._gaps.late += 1
             else:
                 latest = now
-            if not start <= now < end:
-                if began:
-                    self._samples.append((start, self._totals()))
-                if len(self._samples) > _MOST_SAMPLES:
-                    self._samples, step = self._samples[::2], step * 2
-                began, start, end = began or now, now, now + step
+            if not timeline.span_start_us <= now < timeline.span_end_us:
+                timeline.begin_span(now)
             self._decide(entry)
-        self._samples.append((self._now, self._totals()))
-        times = [began, *(time for time, _ in self._samples)]
-        report.start, report.end = min(times) / 1e6, max(times) / 1e6
+        timeline.close(self._now)
+        report.start, report.end = timeline.first_us / 1e6, timeline.last_us / 1e6
         report.allowed = report.requests - report.limited - report.rejected
         for index, outcomes in enumerate(self._outcomes()):
             limit = self._plan.limits[index]
@@ -121,7 +113,7 @@ class Replay:
         return report
 
     def _decide(self, entry: Entry) -> None:
-        now, status, gaps = entry[0], entry[4], self._gaps
+        now, status, gaps = entry.time_us, entry.status, self._gaps
         request, context = LoggedRequest(entry, gaps.headers), Context(TEXT)
         if gaps.needs_hosts and not request.host():
             gaps.without_host += 1
@@ -142,23 +134,17 @@ class Replay:
         else:
             reservation.decide()
         self._report.limited += self._guard.join(request, context, reservation) is not None
-        context.end(status)
-        context.settle()
-        for index, limit in enumerate(reservation.match.limits):
-            charge, is_limited = reservation.charges[index], not reservation.verdicts[index].allowed
-            is_free = charge.rule.algorithm.holds_slot
-            if limit.policy.count:
-                if status == NO_STATUS:
-                    raise LogError(
-                        f"{limit.policy.name} counts by status, and the log has none. Say where "
-                        "it is, with $status in --log-format or with --field status=NAME"
-                    )
-                is_free = not limit.counts(status)
-            self._demands[limit].add(
-                request, charge.key, 0 if is_free else charge.cost, now, is_limited
-            )
+        match, charges, verdicts = reservation.match, reservation.charges, reservation.verdicts
+        may_refund = match.heeds_response or match.holds_slots
+        if may_refund:
+            context.end(status)
+            context.settle()
+        for index, limit in enumerate(match.limits):
+            charge = charges[index]
+            cost = 0 if may_refund and _is_refunded(limit, status) else charge.cost
+            self._demands[limit].add(request, charge.key, cost, now, not verdicts[index].allowed)
 
-    def _totals(self) -> list[tuple[int, int]]:
+    def _totals(self) -> Totals:
         counts = self._outcomes()
         return [(each["allowed"], each["limited"] + each["shadow_limited"]) for each in counts]
 
@@ -166,24 +152,27 @@ class Replay:
         return self._engine.store.outcomes([limit.rule for limit in self._plan.limits])
 
     def _summary(self, index: int, limit: Limit, outcomes: dict[str, int]) -> PolicyReport:
-        report, demand = self._report, self._demands[limit]
-        allowed, limited = [0] * COLUMNS, [0] * COLUMNS
-        totals = [(0, (0, 0)), *((time, each[index]) for time, each in self._samples)]
-        for (_, before), (time, after) in itertools.pairwise(totals):
-            share = (time / 1e6 - report.start) / (report.end - report.start or 1)
-            column = min(int(share * COLUMNS), COLUMNS - 1)
-            allowed[column] += after[0] - before[0]
-            limited[column] += after[1] - before[1]
-        # No limit spares a leaky bucket's client whose requests come together; only a burst does.
-        is_rate = limit.policy.algorithm not in ("concurrency", "leaky-bucket")
-        is_rate &= limit.policy.limit != 0  # That closes a route, and is no rate to tune.
+        demand = self._demands[limit]
+        allowed, limited = self._timeline.columns(index)
         return PolicyReport(
             **outcomes,
             clients=len(demand.clients),
             clients_limited=sum(client.limited > 0 for client in demand.clients.values()),
-            hardest_hit=demand.hardest_hit(_TOP),
-            limit_for_99_percent=demand.limit_sparing(990) if is_rate else None,
-            limit_for_99_9_percent=demand.limit_sparing(999) if is_rate else None,
+            hardest_hit=demand.hardest_hit(_HARDEST_HIT),
+            limit_for_99_percent=demand.limit_sparing(990),
+            limit_for_99_9_percent=demand.limit_sparing(999),
             allowed_over_time=allowed,
             limited_over_time=limited,
         )
+
+
+def _is_refunded(limit: Limit, status: int) -> bool:
+    """Whether a request that has ended with this status leaves no charge under the limit."""
+    if not limit.policy.count:
+        return limit.rule.algorithm.holds_slot
+    if status == NO_STATUS:
+        raise LogError(
+            f"{limit.policy.name} counts by status, and the log has none. Say where it is, with "
+            "$status in --log-format or with --field status=NAME"
+        )
+    return not limit.counts(status)

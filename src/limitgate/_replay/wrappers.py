@@ -40,7 +40,7 @@ class Unwrapper:
         A format may begin as a prefix does, so any of these texts may be the server's line. There
         are none for a piece of a line that has not ended yet.
         """
-        line = _plain(line)
+        line = _cleaned(line)
         texts, times = [line], 1
         for _ in range(_MOST_LAYERS):
             if prefix := _prefix(line):
@@ -62,7 +62,7 @@ class Unwrapper:
         return texts, times
 
 
-def _plain(line: str) -> str:
+def _cleaned(line: str) -> str:
     """The line without a terminal's colours, and with ordinary spaces."""
     return (_COLOUR.sub("", line) if "\x1b" in line else line).replace("\xa0", " ")
 
@@ -73,7 +73,7 @@ def _opened(line: str) -> tuple[str, str, bool] | None:
         text, stream = record.get("log") or record.get("message"), record.get("stream")
         if isinstance(text, str) and stream in ("stdout", "stderr"):
             is_piece = "log" in record and len(text) >= _DOCKER_PIECE and not text.endswith("\n")
-            return _plain(text), stream, is_piece
+            return _cleaned(text), stream, is_piece
         if isinstance(text := record.get("MESSAGE"), str):
-            return _plain(text), "", False
+            return _cleaned(text), "", False
     return None
