@@ -20,7 +20,8 @@ from limitgate._http.context import Raw
 from limitgate._http.guard import Guard
 from limitgate._http.overrides import Values, awaited
 from limitgate._http.route_guard import RouteGuard
-from limitgate._http.routes import LimitKeywords, RouteLimit, bind_all
+from limitgate._http.routes import LimitKeywords, RouteLimit, announce_all, bind_all
+from limitgate._http.stacks import global_apps
 from limitgate._http.versions import require
 from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.messages import Receive, Scope, Send, read_scope
@@ -157,18 +158,33 @@ def _router_of(scope: Scope) -> Any:
 
 def _bind_app(scope: Scope) -> dict[int, _Route]:
     """Gives the app's routes by the `id` of their dependants."""
+    _announce_apps(scope["router"])
     router, routes = _router_of(scope), {}
     on_app = [each.dependency for each in getattr(router, "dependencies", ())]
     own = list(_routes_in(router.routes, "", in_other_apps=False))
     wanted = {limit for _, route in own for limit in _limits_in(route.dependant)}
     for path, route in [*_routes_in(scope["router"].routes, "", in_other_apps=True), *own]:
         if id(route.dependant) not in routes:
-            name = " ".join([*sorted(getattr(route, "methods", None) or ()), path])
+            name = _name_of(path, route)
             made = routes[id(route.dependant)] = _Route(name, route, route.dependant, on_app)
             limits = [each for each in made.limits if each in wanted]
             bind_all(name, limits, scope[_EXCHANGE].context.guard)
     vars(router)[_ROUTES] = routes
     return routes
+
+
+def _announce_apps(outermost: Any) -> None:
+    """A mounted app may be in a global too. Its routes go by their longest paths."""
+    routers = {id(each): each for each in [outermost, *(app.router for _, app in global_apps())]}
+    found = [each for router in routers.values() for each in _routes_in(router.routes, "", True)]
+    found.sort(key=lambda each: (len(each[0]), each[0]))
+    for path, route in {id(each[1].dependant): each for each in found}.values():
+        name = _name_of(path, route)
+        announce_all(name, _Route(name, route, route.dependant, []).limits)
+
+
+def _name_of(path: str, route: Any) -> str:
+    return " ".join([*sorted(getattr(route, "methods", None) or ()), path])
 
 
 def _route_for(dependant: Any, scope: Scope) -> _Route:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
@@ -14,9 +15,9 @@ from flask.views import View, http_method_funcs
 from limitgate._core.errors import PolicyError
 from limitgate._http import headers
 from limitgate._http.context import CONTEXT, Context, Raw, open_context_in
-from limitgate._http.middlewares import layers
 from limitgate._http.overrides import awaited
-from limitgate._http.routes import LIMITS, RouteLimit, bind_all, limits_on
+from limitgate._http.routes import LIMITS, RouteLimit, announce_all, bind_all, limits_on
+from limitgate._http.stacks import layers
 from limitgate._http.versions import require
 from limitgate.wsgi.environ import DECISION, read_environ
 from limitgate.wsgi.exchange import Body, Exchange
@@ -35,6 +36,8 @@ _DECORATED = "_limitgate_decorated"
 _TO_COMPLETE = "limitgate.to_complete"
 
 _preparing = threading.Lock()
+#: The apps whose limits have yet to be announced.
+_new_apps: "weakref.WeakSet[flask.Flask]" = weakref.WeakSet()
 
 
 class rate_limit(RouteLimit):
@@ -184,22 +187,44 @@ def _prepare(app: flask.Flask, **_: Any) -> None:
             app.extensions[__name__] = True
 
 
+def _noting_apps(add_url_rule: Any) -> Any:
+    """Flask has no list of apps, and one that has had no request yet may have the same routes."""
+
+    @functools.wraps(add_url_rule)
+    def add_and_note(app: flask.Flask, *args: Any, **kwargs: Any) -> Any:
+        _new_apps.add(app)
+        return add_url_rule(app, *args, **kwargs)
+
+    return add_and_note
+
+
+flask.Flask.add_url_rule = _noting_apps(flask.Flask.add_url_rule)  # type: ignore[method-assign]
+
+
 def _bind_app(app: flask.Flask, outer: Any) -> None:
+    for each in {app, *_new_apps}:
+        for route, limits in _limited_routes(each):
+            announce_all(route, limits)
+        _new_apps.discard(each)
+    for route, limits in _limited_routes(app):
+        bind_all(route, limits, outer)
+
+
+def _limited_routes(app: flask.Flask) -> Iterator[tuple[str, Iterable[RouteLimit]]]:
     for name, holder in {"*": app, **{f"{n}.*": b for n, b in app.blueprints.items()}}.items():
-        bind_all(name, [each for each in limits_on(holder) if not each._is_default], outer)
+        yield name, [each for each in limits_on(holder) if not each._is_default]
         defaults = [each for each in limits_on(holder) if each._is_default]
         for endpoint in app.view_functions if defaults else ():
             if any(_is_left_to(holder, app, endpoint, each.upper()) for each in http_method_funcs):
-                bind_all(endpoint, defaults, outer)
+                yield endpoint, defaults
     for handler in (each for handlers in _error_handlers(app) for each in handlers.values()):
-        bind_all(f"errorhandler {getattr(handler, '__name__', '')}", limits_on(handler), outer)
+        yield f"errorhandler {getattr(handler, '__name__', '')}", limits_on(handler)
     for endpoint, view in app.view_functions.items():
         view_class = getattr(view, "view_class", None)
-        if __name__ not in app.extensions and not flask.has_request_context():
-            view = _with_missed_limits(view)
-        bind_all(endpoint, limits_on(view) + limits_on(view_class, "dispatch_request"), outer)
+        on_class = limits_on(view_class, "dispatch_request")
+        yield endpoint, limits_on(_with_missed_limits(view)) + on_class
         for method in http_method_funcs if view_class else ():
-            bind_all(f"{endpoint}.{method}", limits_on(view_class, method), outer)
+            yield f"{endpoint}.{method}", limits_on(view_class, method)
 
 
 def _error_handlers(app: flask.Flask) -> list[dict[Any, Any]]:

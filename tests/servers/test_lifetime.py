@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gates import cli, write_policies
-from tests.support.living import FLASK, TARGETS, Server
+from tests.support.living import FASTAPI, FLASK, TARGETS, Server
 from tests.support.servers import Process, fetch, free_port, wait_until
 
 GUNICORN = "gunicorn app:app -b 127.0.0.1:{port}"
@@ -32,26 +32,6 @@ def about(environ, start_response, flask=app.wsgi_app):
     return [b'{"pid": %d, "release": %d}' % (os.getpid(), RELEASE)]
 
 app.wsgi_app = about  # Flask sees no request before the test's own, and so binds no limit.
-"""
-FASTAPI = """
-import os
-from fastapi import Depends, FastAPI, Response
-from limitgate import Limiter
-from limitgate.asgi import RateLimitMiddleware
-from limitgate.fastapi import RateLimit
-
-app = FastAPI()
-app.add_middleware(RateLimitMiddleware, limit=5, window="1h", path="/middleware")
-limiter = Limiter("5/hour")
-app.get("/about")(lambda: {"pid": os.getpid(), "release": RELEASE})
-app.get("/middleware")(lambda: "ok")
-app.get("/route", dependencies=[Depends(RateLimit("5/hour"))])(lambda: "ok")
-app.get("/code")(lambda: Response(status_code=200 if limiter.hit("k") else 429))
-
-@app.get("/handler")
-async def handler():
-    # More code.
-    return Response(status_code=200 if Limiter("5/hour").hit("k") else 429)
 """
 DJANGO = """
 import os
@@ -247,6 +227,22 @@ def test_a_new_worker_keeps_its_servers_store(tmp_path, runtime_dir, another_has
     remove_lasting_tables(runtime_dir, 1 + another_has_started)
 
 
+def test_a_route_limit_counts_in_the_table_of_its_middlewares_file(tmp_path, runtime_dir):
+    write_policies(tmp_path / "p.json", {"limit": 100}, capacity=1000)
+    source = f"""{ROUTE_ONLY}
+from limitgate import Limiter, metrics
+from limitgate.wsgi import RateLimitMiddleware
+
+app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limiter=Limiter.from_file("p.json"))
+app.add_url_rule("/metrics", "metrics", metrics)
+"""
+    for left in 3, 2:
+        with Server(tmp_path, source, GUNICORN) as server:
+            assert server.passed("/route", 3) == left
+            assert b"\nlimitgate_table_capacity 1000\n" in fetch(server.port, "/metrics").body
+    remove_lasting_tables(runtime_dir, 1)
+
+
 def test_a_route_limit_says_why_it_has_no_store(tmp_path):
     env = {"LIMITGATE_RUNTIME_DIR": str(tmp_path / "app.py" / "below")}
     with Server(tmp_path, ROUTE_ONLY, GUNICORN, env=env) as server:
@@ -254,26 +250,8 @@ def test_a_route_limit_says_why_it_has_no_store(tmp_path):
         assert server.output().count("Not a directory. Set LIMITGATE_RUNTIME_DIR") == 1
 
 
-NO_SHARING = 'import sys; sys.modules["fcntl"] = None'
-MIDDLEWARE_ONLY = FASTAPI.replace('limiter = Limiter("5/hour")', "")
-
-
-@pytest.mark.parametrize("source", [FASTAPI, MIDDLEWARE_ONLY], ids=["limiter", "middleware"])
-def test_where_processes_cannot_share_a_second_worker_fails_to_start(tmp_path, source):
-    command, env = f"{UVICORN} --workers 2", {"TMPDIR": str(tmp_path)}
-    with Server(tmp_path, NO_SHARING + source, command, env=env) as server:
-        wait_until(lambda: "Run one worker, or set LIMITGATE_STORE" in server.output(), 60)
-        assert server.output().count("startup complete") <= 1
-
-
-def test_where_processes_cannot_share_one_worker_holds_the_limit(tmp_path):
-    env = {"TMPDIR": str(tmp_path)}
-    with Server(tmp_path, NO_SHARING + FASTAPI, f"{UVICORN} --reload", env=env) as server:
-        assert passed(server, 6) == [5] * 4
-
-
 def test_a_middleware_with_no_store_stops_the_start(tmp_path):
-    (tmp_path / "app.py").write_text(MIDDLEWARE_ONLY)
+    (tmp_path / "app.py").write_text(FASTAPI.replace('limiter = Limiter("5/hour")', ""))
     env = {"LIMITGATE_RUNTIME_DIR": str(tmp_path / "app.py" / "below")}
     command = UVICORN.format(port=free_port()).split()
     with Process(sys.executable, "-m", *command, cwd=tmp_path, env=env) as server:

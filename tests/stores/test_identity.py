@@ -1,9 +1,6 @@
 """Which limits share a counter. Code in `python()` runs outside the test run."""
 
 import os
-import subprocess
-import sys
-import textwrap
 
 import flask
 import pytest
@@ -13,40 +10,6 @@ from limitgate.flask import rate_limit
 from tests.support.gates import write_policies
 from tests.support.living import Server
 from tests.support.servers import fetch, in_parallel, python
-
-PRELUDE = """
-from concurrent.futures import ThreadPoolExecutor
-from limitgate import Limiter, Policy, PolicyError
-
-def in_handler(function, *arguments):
-    return ThreadPoolExecutor(1).submit(function, *arguments).result()
-"""
-
-
-@pytest.fixture(params=["default", "shm", "redis"])
-def url(request, monkeypatch):
-    """Each kind of store, as the environment names it."""
-    url = "shm://app" if request.param == "shm" else None
-    if request.param == "redis":
-        (redis := request.getfixturevalue("shared_redis")).do("FLUSHALL")
-        url = redis.url
-    if url:
-        monkeypatch.setenv("LIMITGATE_STORE", url)
-    return url
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Runs code as the script app.py. Gives what it printed, and then its error."""
-
-    def run(code, *arguments):
-        (tmp_path / "app.py").write_text(PRELUDE + textwrap.dedent(code))
-        command = [sys.executable, tmp_path / "app.py", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-        return (done.stdout + "".join(done.stderr.splitlines()[-1:])).strip()
-
-    return run
-
 
 TWO_LIMITS = {
     "two lines": 'login = Limiter("2/minute")\nsms = Limiter("2/minute")',
@@ -119,7 +82,9 @@ def test_a_limit_stays_the_same_in_a_thread_that_outlives_its_script(run):
 
 
 def test_a_helper_serves_modules_that_are_imported_in_any_order(run, tmp_path):
-    (tmp_path / "helper.py").write_text(PRELUDE + 'def make(): return Limiter("5/hour")')
+    (tmp_path / "helper.py").write_text(
+        'from limitgate import Limiter\ndef make(): return Limiter("5/hour")'
+    )
     for name, cost in ("a", 1), ("b", 2):
         (tmp_path / f"{name}.py").write_text(
             f"import helper; made = helper.make(); print(made.hit('k', cost={cost}).remaining)"

@@ -36,7 +36,26 @@ def handler():
     # More code.
     return "", 200 if Limiter("5/hour").hit("k") else 429
 """
+FASTAPI = """
+import os
+from fastapi import Depends, FastAPI, Response
+from limitgate import Limiter
+from limitgate.asgi import RateLimitMiddleware
+from limitgate.fastapi import RateLimit
 
+app = FastAPI()
+app.add_middleware(RateLimitMiddleware, limit=5, window="1h", path="/middleware")
+limiter = Limiter("5/hour")
+app.get("/about")(lambda: {"pid": os.getpid(), "release": RELEASE})
+app.get("/middleware")(lambda: "ok")
+app.get("/route", dependencies=[Depends(RateLimit("5/hour"))])(lambda: "ok")
+app.get("/code")(lambda: Response(status_code=200 if limiter.hit("k") else 429))
+
+@app.get("/handler")
+async def handler():
+    # More code.
+    return Response(status_code=200 if Limiter("5/hour").hit("k") else 429)
+"""
 
 TARGETS = ["/middleware", "/route", "/code", "/handler"]
 

@@ -1,17 +1,16 @@
 """Making an engine: for limits written in code, or for a policy file."""
 
 import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 from limitgate._config import shorthand
 from limitgate._config.schema import Settings
-from limitgate._core.errors import StoreUnavailable
-from limitgate._core.logs import Notice
-from limitgate._engine.claims import claim
+from limitgate._engine import claims
 from limitgate._engine.engine import Clock, Engine
+from limitgate._engine.homes import Home
 from limitgate._engine.places import Place
 from limitgate._engine.plan import Plan
-from limitgate._engine.reloading import Home, PolicyFile
+from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import choice
 
 # The first engine of each limit that a handler makes. Those that follow last for one request each,
@@ -19,14 +18,22 @@ from limitgate._stores import choice
 _kept: "collections.OrderedDict[object, Engine]" = collections.OrderedDict()
 _MOST_KEPT = 1000
 
-_log_no_store = Notice("Requests to %s get 503: %s", every_s=60)
+
+class Route(NamedTuple):
+    """Where a rate string applies."""
+
+    name: str
+    #: Whether it leaves its name in a named store to an equal limit on a route of the same name.
+    gives_way: bool
+    #: The policy file of its middleware, whose table takes the place of the default store.
+    file: str | None
 
 
 def engine_in_code(
     policies: object,
     options: dict[str, Any],
     place: Place,
-    route: str = "",
+    route: Route | None = None,
     *,
     is_named: bool = True,
 ) -> Engine:
@@ -34,29 +41,26 @@ def engine_in_code(
     clock, from_rates = options.pop("clock", None), isinstance(policies, str)
     if isinstance(policies, str):
         fields, options = shorthand.split_options(options)
-        policies, is_named = shorthand.from_rates(policies, fields, route), "name" in fields
+        policies = shorthand.from_rates(policies, fields, route.name if route else "")
+        is_named = "name" in fields
     settings = Settings.read({**options, "policies": policies})
     url = choice.chosen_url(settings.store is not None, settings, clock is not None)
     plan = Plan(settings, "" if url or is_named else place.scope, applies_all=from_rates)
-    claim(plan, url, place, is_named, is_on_route=bool(route))
+    if url and not is_named:
+        is_second = route is not None and route.gives_way
+        if is_second or claims.must_give_way(plan, url, place, route is not None):
+            plan = Plan(settings, place.digest(), applies_all=from_rates)
+    claims.claim(plan, url, place, is_named, route is not None)
+    path = route.file if route and url is None else None
     wants_own_store = clock is not None or (settings.store == "memory://" and not route)
-    try:
-        if place.is_in_handler and not wants_own_store:
-            engine = _engine_in_handler(plan, url, place)
-        else:
-            engine = Engine(plan, url, None, clock)
-    except StoreUnavailable as error:
-        if route:  # Its first request makes the engine, and is answered without the cause.
-            _log_no_store(route, error)
-        raise
+    if place.is_in_handler and not wants_own_store:
+        terms = url, path, settings.capacity, settings.on_store_error, settings.store_timeout
+        key = (place.scope, *terms, *(limit.rule.label for limit in plan.limits))
+        engine = _keep(key, _engine(plan, url, path, None, like=_kept.get(key)))
+    else:
+        engine = _engine(plan, url, path, clock)
     engine.place = place
     return engine
-
-
-def place_of_route_limit(rate: str) -> Place:
-    """Called where the limit is written. Its engine is made once its route is known."""
-    choice.follow_predecessor()
-    return Place(rate)
 
 
 def engine_on_file(path: str, overrides: dict[str, Any], checks_store: bool = False) -> Engine:
@@ -82,16 +86,18 @@ def engine_following(
     return Engine(Plan(settings, "", version=file.version), url, file, clock)
 
 
-def _engine_in_handler(plan: Plan, url: str | None, place: Place) -> Engine:
-    settings, labels = plan.settings, [limit.rule.label for limit in plan.limits]
-    terms = url, settings.capacity, settings.on_store_error, settings.store_timeout
-    first = _kept.get(key := (place.scope, *terms, *labels))
-    engine = Engine(plan, url, None, None, first._opened if first else None)
-    _keep(key, engine)
-    return engine
+def _engine(
+    plan: Plan, url: str | None, path: str | None, clock: Clock | None, like: Engine | None = None
+) -> Engine:
+    """It counts where `like` does, or else in the table of the file at `path`, or else at `url`."""
+    store = like._opened if like else None
+    if store is None and path is not None:
+        store = choice.open_store(None, plan.settings, path, clock)
+    return Engine(plan, url, None, clock, store)
 
 
-def _keep(key: object, engine: Engine) -> None:
+def _keep(key: object, engine: Engine) -> Engine:
     _kept.setdefault(key, engine)
     if len(_kept) > _MOST_KEPT:
         _kept.popitem(last=False)
+    return engine

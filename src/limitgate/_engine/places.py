@@ -8,10 +8,12 @@ import bisect
 import collections
 import dis
 import functools
+import hashlib
 import inspect
 import itertools
 import os
 import sys
+import traceback
 import weakref
 from types import CodeType, FrameType
 from typing import Any
@@ -29,6 +31,9 @@ _latest: dict[object, tuple[CodeType, int, "weakref.ref[Place]"]] = {}
 
 class Place:
     """The place of the code that is calling this package. Its limit must keep it alive."""
+
+    #: Equal for the middlewares that are built after the import, but always in the same order.
+    sequence: int | None = None
 
     def __init__(self, what: str = "", *, is_middleware: bool = False) -> None:
         """`what` tells apart the limits that one statement makes, such as by their rates."""
@@ -69,6 +74,14 @@ class Place:
             return False
         return None in (self._import, other._import) or self._import == other._import
 
+    def comes_after(self, other: "Place") -> bool:
+        """Whether a middleware is built after `other` in every worker, given that it is here."""
+        return self.sequence is not None and (other.is_at_import or other.sequence == self.sequence)
+
+    def digest(self) -> str:
+        """The scope, as short as a store's keys need it."""
+        return hashlib.sha256(os.fsencode(self.scope)).hexdigest()[:12]
+
     def _number(self, frame: FrameType, module: FrameType) -> None:
         """A loop or a factory makes another limit each time, unless the last has been dropped."""
         code, number = module.f_code, 0
@@ -84,6 +97,17 @@ class Place:
             self.scope += f" for {_module_of(module)}"
         if number:
             self.scope += f" #{number + 1}"
+
+
+def frame_being_loaded() -> FrameType | None:
+    """The program's outermost frame, if a server runs it: the app's module, or its factory."""
+    outermost = loaded = None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if _is_installed(frame):
+            loaded = outermost
+        elif not _is_library(frame) and frame.f_code.co_filename != "<string>":
+            outermost, loaded = frame, None
+    return loaded
 
 
 def _root_of(frame: FrameType) -> FrameType:
@@ -102,11 +126,13 @@ def _calls_directly(module: FrameType, frame: FrameType) -> bool:
 
 
 def _user_of_framework(frame: FrameType) -> FrameType:
-    """The code that had a framework build a middleware, unless a request did."""
+    """The code that had a framework build a middleware, unless a request or this package did."""
     caller: FrameType | None = frame
     while caller is not None and not caller.f_code.co_flags & inspect.CO_COROUTINE:
         if not _is_library(caller):
             return caller
+        if _package_of(caller) == "limitgate":
+            break
         caller = caller.f_back
     return frame
 
@@ -115,10 +141,13 @@ def _is_top_level(frame: FrameType) -> bool:
     return frame.f_code.co_name == "<module>" and "__name__" in frame.f_globals
 
 
+def _is_installed(frame: FrameType) -> bool:
+    return any(path in frame.f_code.co_filename for path in _LIBRARY_PATHS)
+
+
 def _is_library(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    is_installed = any(path in file for path in _LIBRARY_PATHS)
-    return is_installed or file.startswith(_STANDARD_LIBRARY) or _package_of(frame) == "limitgate"
+    is_standard = frame.f_code.co_filename.startswith(_STANDARD_LIBRARY)
+    return is_standard or _is_installed(frame) or _package_of(frame) == "limitgate"
 
 
 def _package_of(frame: FrameType) -> str:

@@ -13,7 +13,7 @@ from limitgate._config.schema import Settings
 from limitgate._core.errors import Fault, PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice, log
 from limitgate._engine import homes
-from limitgate._engine.homes import Home as Home
+from limitgate._engine.homes import Home
 from limitgate._engine.plan import Publication
 from limitgate._engine.refusals import MEMORY_BYTES, Refusals
 from limitgate._stores import choice, mounts

@@ -1,22 +1,21 @@
-"""Making a middleware's guard from its arguments, and looking into the app that it wraps."""
+"""Making a middleware's guard from its arguments."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from limitgate._config import shorthand
 from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.making import engine_in_code
+from limitgate._http import second_worker
 from limitgate._http.guard import Guard
 from limitgate._http.stacks import place_of_middleware
-
-_DEEPEST_STACK = 100
 
 
 def guard_around(app: object, door: str, limiter: object, options: Any, *hooks: Any) -> Guard:
     """The guard of a middleware, in the policy form or the short form."""
+    second_worker.note_middleware()
     if limiter is None:
-        place = place_of_middleware(door, list(layers(app)))
+        place = place_of_middleware(door, app)
         if (rate := options.pop("rate", None)) is not None:
             engine = engine_in_code(checked_rate(rate), options, place)
         else:
@@ -40,11 +39,3 @@ def checked_rate(rate: object) -> str:
     if not isinstance(rate, str):
         raise PolicyError(f'rate: this is a {type(rate).__name__}; write one such as "100/minute"')
     return rate
-
-
-def layers(app: object) -> Iterator[Any]:
-    """An app and the apps inside it, by the attributes that middleware commonly uses."""
-    for _ in range(_DEEPEST_STACK):
-        yield (app := getattr(app, "__self__", app))
-        if (app := getattr(app, "app", None)) is None:
-            return

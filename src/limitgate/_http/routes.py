@@ -1,18 +1,16 @@
 """A limit on one route: what the FastAPI, Flask and Django layers share."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
-from limitgate._config import shorthand
-from limitgate._config.durations import Rate, read_rates
+from limitgate._config.durations import Rate
 from limitgate._config.form import shown
 from limitgate._config.keywords import RouteKeywords
-from limitgate._config.schema import Policy, Settings
+from limitgate._config.schema import Policy
 from limitgate._core.errors import PolicyError
 from limitgate._engine import serving
 from limitgate._engine.limiter import Limiter
-from limitgate._engine.making import engine_in_code, place_of_route_limit
 from limitgate._engine.plan import Names
 from limitgate._engine.terms import Amounts
 from limitgate._http.context import CONTEXT, Context, Raw
@@ -20,6 +18,7 @@ from limitgate._http.guard import Guard
 from limitgate._http.logins import name_in
 from limitgate._http.overrides import READS, Terms, taking_request
 from limitgate._http.route_guard import RouteGuard
+from limitgate._http.route_rates import RouteRates
 from limitgate._request.encoding import Key
 from limitgate._request.keys import source_of
 
@@ -72,11 +71,12 @@ class RouteLimit:
         if not (skip is None or callable(skip) or hasattr(skip, "dependency")):
             raise PolicyError(f"skip: {shown(skip)} is not a function; give one of the request")
         self._is_default, self._is_for_logins = default, login is not None
-        self._rate, self._limiter, self._policy, self._options = rate, limiter, policy, options
-        self._rates: set[Rate] = set()
-        #: The methods that it counts, if it lists any, and those that it never does.
-        self._methods: set[str] = set()
+        self._limiter, self._policy = limiter, policy
+        self._rate: RouteRates | None = None
+        #: The methods that it never counts.
         self._reads = READS if isinstance(login, str) else ()
+        if login is not None:
+            key = self._login_key(login, key, options)
         if limiter is None:
             if not isinstance(rate, str | None):
                 raise PolicyError(
@@ -85,32 +85,20 @@ class RouteLimit:
                 )
             if rate is None or policy is not None:
                 raise PolicyError('give a rate, as in "5/minute", or limiter= and policy=')
-            if options.keys() & {"path", "host"}:
-                raise PolicyError("a route limit covers its route; leave path and host out")
-            fields, settings = shorthand.split_options(options, _KEYWORDS)
-            settings.pop("clock", None)
-            if not (callable(limit) or hasattr(limit, "dependency")):
-                fields["limit"] = limit  # A fixed one contradicts the rate.
-            policies = shorthand.from_rates(rate, fields)
-            Settings.read({**settings, "policies": policies})
-            self._methods.update(policies[0].methods)
-            self._rates = set(read_rates(rate))
-            self._place = place_of_route_limit(rate)
+            # A login is counted with the address, so that a stranger cannot lock a user out.
+            keyed = options if login is None else {**options, "key": ["ip", "manual"]}
+            self._rate = RouteRates(rate, keyed, limit, _KEYWORDS)
         elif rate is not None or options:
             given = ", ".join(options) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
             limiter._engine.plan().select(policy)
         self._key_parts = None
-        if login is not None:
-            key = self._login_key(login, key)
         if isinstance(key, str | list | tuple):
             self._key_parts, key = Policy("route", 1, 1, key=key).key, None
         self._terms = Terms(key, cost, tier, limit, skip, skips_reads=isinstance(login, str))
         #: By route. A rate string's policy is named after its route, so it has a limiter for each.
         self._guards: dict[str, RouteGuard] = {}
-        #: By middleware. A limit with a name has one limiter for all of its routes there.
-        self._named: dict[Guard | None, Limiter] = {}
         self._binding = threading.Lock()
 
     def reset(self, key: Key) -> None:
@@ -139,8 +127,8 @@ class RouteLimit:
 
     def _counts(self, method: str) -> bool:
         """Whether it counts requests of a method. A default goes on covering the others."""
-        if self._methods:
-            return method in self._methods or (method == "HEAD" and "GET" in self._methods)
+        if self._rate is not None and (listed := self._rate.methods):
+            return method in listed or (method == "HEAD" and "GET" in listed)
         return method not in self._reads
 
     def _raw_of(self, request: Any) -> Raw:
@@ -150,11 +138,13 @@ class RouteLimit:
         """A request's form or JSON body, or a coroutine that gives it."""
         raise NotImplementedError
 
-    def _login_key(self, login: object, key: object) -> Callable[[Any], object]:
+    def _login_key(
+        self, login: object, key: object, options: Mapping[str, object]
+    ) -> Callable[[Any], object]:
         if key is not None:
             raise PolicyError("key cannot be given beside login=, which sets it; remove it")
         for name in ("methods", "when", "unless", "replaces"):
-            if self._options.get(name):
+            if options.get(name):
                 raise PolicyError(
                     f"{name} cannot be given beside login=; remove it. A login form's GET is not "
                     "counted, and skip= spares other requests"
@@ -167,6 +157,10 @@ class RouteLimit:
 
     def _find_routes(self) -> None:
         """Call `bind_all`, where a framework can find its app without a request."""
+
+    def _is_unlisted(self) -> bool:
+        """Whether the present request's route is of a kind that `announce_all` is never given."""
+        return False
 
     def _limiters(self) -> list[Limiter]:
         if self._limiter is not None:
@@ -187,8 +181,7 @@ class RouteLimit:
         """Make the guard for a route, now that its middleware is known."""
         with self._binding:
             if route not in self._guards:
-                limiter = self._limiter or self._limiter_on(route, earlier, outer)
-                guard = RouteGuard(limiter, route, self._policy, self._rates)
+                guard = self._new_guard(route, earlier, outer)
                 parts = self._key_parts
                 guard.source = source_of(parts, guard.plan().clients) if parts else None
                 guard.has_key = self._terms.has_key
@@ -196,29 +189,28 @@ class RouteLimit:
                 self._guards[route] = guard
         return self._guards[route]
 
-    def _limiter_on(
+    def _new_guard(
         self, route: str, earlier: Iterable[RouteGuard], outer: Guard | None
-    ) -> Limiter:
-        """Equal rates on one route, as by address and by user, are told apart by their order."""
-        if "name" in self._options and outer in self._named:
-            return self._named[outer]
-        equals = sum(not each.rates.isdisjoint(self._rates) for each in earlier)
-        options = {**(outer.engine.inheritance() if outer else {}), **self._options}
-        if self._is_for_logins:  # With the address, so that a stranger cannot lock a user out.
-            options["key"] = ["ip", "manual"]
-        name = f"{route} #{equals + 1}" if equals else route
-        engine = engine_in_code(self._rate, options, self._place, name)
-        if outer is not None:
-            outer.engine.route_engines.add(engine)
-        limiter = Limiter._around(engine)
-        if "name" in self._options:
-            self._named[outer] = limiter
-        return limiter
+    ) -> RouteGuard:
+        if self._rate is None:
+            assert self._limiter is not None
+            return RouteGuard(self._limiter, route, self._policy, set())
+        rates = [each.rates for each in earlier]
+        limiter = self._rate.limiter_on(route, rates, outer, self._is_unlisted())
+        return RouteGuard(limiter, route, None, self._rate.rates)
 
 
 def limits_on(holder: object, member: str = "") -> tuple[RouteLimit, ...]:
     """The limits that decorate something, or one of its members, in the order that they apply."""
     return getattr(getattr(holder, member, None) if member else holder, LIMITS, ())
+
+
+def announce_all(route: str, limits: Iterable[RouteLimit]) -> None:
+    """Say which limits a route has. Call this for every app's routes before binding any."""
+    earlier: list[set[Rate]] = []
+    for rate in filter(None, (limit._rate for limit in limits)):
+        rate.announce(route, earlier)
+        earlier.append(rate.rates)
 
 
 def bind_all(route: str, limits: Iterable[RouteLimit], outer: Guard | None) -> None:

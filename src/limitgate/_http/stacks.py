@@ -1,45 +1,118 @@
-"""The place of a middleware, which a framework may build far from where it was written."""
+"""The apps inside an app, and the place of a middleware that a framework builds among them."""
 
+import contextlib
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
+from limitgate._config.form import shown
 from limitgate._engine.places import Place, module_name
 
+_DEEPEST_STACK = 100
 # Django builds the one guard of its settings wherever that is first needed.
 _DJANGO_SETTINGS = Place.called("settings.LIMITGATE")
 
 
-def place_of_middleware(door: str, inside: list[Any]) -> Place:
-    """`inside` has the apps that it wraps, the outermost first."""
+def layers(app: object) -> Iterator[Any]:
+    """An app and the apps inside it, by the attributes that middleware commonly uses."""
+    for _ in range(_DEEPEST_STACK):
+        yield (app := getattr(app, "__self__", app))
+        if (app := getattr(app, "app", None)) is None:
+            return
+
+
+def global_apps() -> Iterator[tuple[str, Any]]:
+    """Each Starlette app in a global, with its name. Modules are listed as their imports finish."""
+    for module in list(sys.modules.values()):
+        names = vars(module) if type(module) is type(sys) else {}
+        for name, value in list(names.items()):
+            if _is_starlette(value):
+                yield f"{module_name(names)}.{name}", value
+
+
+def place_of_middleware(door: str, app: object) -> Place:
+    """`app` is what it wraps."""
     if door == "django":
         return _DJANGO_SETTINGS
     # Starlette builds all middleware in one place, and in the order of first use.
-    routers = [layer for layer in inside if isinstance(getattr(layer, "routes", None), list)]
-    app = routers and (_variable_of(routers[0]) or _routes_of(routers[0]))
-    depth = sum(hasattr(layer, "_guard") for layer in inside)
-    return Place(f"{app or ''} {depth}", is_middleware=True)
+    router = _router_in(app)
+    name = "" if router is None else _name_of(router)
+    depth = sum(hasattr(layer, "_guard") for layer in layers(app))
+    place = Place(f"{name} {depth}", is_middleware=True)
+    if router is not None and (scope := _scope_being_served()) is not None:
+        place.text = f"the app {shown(name)}"  # Its line is in Starlette.
+        outermost = scope.get("router", router)
+        if outermost is router or _build_apps_before(router, outermost):
+            place.sequence = id(outermost)
+    return place
 
 
 def is_built_at_startup() -> bool:
     """Whether a framework is building the calling middleware to pass it ASGI's lifespan."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if isinstance(scope := frame.f_locals.get("scope"), dict):
-            return scope.get("type") == "lifespan"
+    return (_scope_being_served() or {}).get("type") == "lifespan"
+
+
+def has_unbuilt_middleware(value: object) -> bool:
+    """Whether a value, which may be anything, is or holds a Starlette app that will build ours."""
+    with contextlib.suppress(Exception):  # A proxy may raise whatever it is asked.
+        app = _router_in(value)
+        return any(map(_lists_ours, [app, *_apps_under(app)]))
     return False
 
 
-def _variable_of(router: object) -> str:
-    """The global that holds a router's app. Modules are listed as their imports finish."""
-    for module in list(sys.modules.values()):
-        names = vars(module) if type(module) is type(sys) else {}
-        for name, value in list(names.items()):
-            if hasattr(type(value), "build_middleware_stack") and value.router is router:
-                return f"{module_name(names)}.{name}"
-    return ""
+def _scope_being_served() -> dict[str, Any] | None:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if isinstance(scope := frame.f_locals.get("scope"), dict):
+            return scope
+    return None
 
 
-def _routes_of(router: Any) -> str:
+def _build_apps_before(router: object, outermost: object) -> bool:
+    """Have mounted apps build our middleware in the order of their routes, and not of requests.
+
+    False if the router's app is not to be found under the outermost one.
+    """
+    apps = list(_apps_under(outermost))
+    position = next((n for n, each in enumerate(apps) if each.router is router), None)
+    for app in apps[: position or 0]:
+        if app.middleware_stack is None and _lists_ours(app):
+            with contextlib.suppress(Exception):  # Its own first request raises this again.
+                app.middleware_stack = app.build_middleware_stack()
+    return position is not None
+
+
+def _apps_under(router: Any) -> Iterator[Any]:
+    for route in getattr(router, "routes", ()):
+        if (
+            hasattr(route, "routes")
+            and (inner := _router_in(getattr(route, "app", None))) is not None
+        ):
+            if _is_starlette(inner):
+                yield inner
+            yield from _apps_under(inner)
+
+
+def _router_in(app: object) -> Any:
+    """The first layer that has routes, which is an app or its router."""
+    return next((e for e in layers(app) if isinstance(getattr(e, "routes", None), list)), None)
+
+
+def _is_starlette(value: object) -> bool:
+    return hasattr(type(value), "build_middleware_stack")
+
+
+def _lists_ours(app: object) -> bool:
+    listed = (each.cls for each in getattr(app, "user_middleware", ()))
+    classes = (base for each in listed for base in getattr(each, "__mro__", ()))
+    return any(each.__module__.startswith("limitgate.") for each in classes)
+
+
+def _name_of(router: Any) -> str:
+    """The global that holds a router's app, or else what its routes are."""
+    if variable := next((name for name, app in global_apps() if app.router is router), ""):
+        return variable
+
     def described(route: object) -> str:
         module = getattr(getattr(route, "endpoint", None), "__module__", "")
         return f"{getattr(route, 'path', '')} {module} {getattr(route, 'name', '')}"

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import functools
 import os
 import sqlite3
 import tempfile
@@ -13,15 +12,17 @@ from limitgate._stores import siblings
 # A worker that is being replaced may not have ended yet.
 _WAIT_S = 2.0
 
+_is_alone = False
 
-@functools.cache
-def be_the_only_worker() -> None:
+
+def be_the_only_worker(waits: bool) -> None:
     """SQLite has the standard library's one portable lock that ends with its process."""
-    if not siblings.is_spawned():
+    global _is_alone
+    if _is_alone or not siblings.is_spawned():
         return
     path = os.path.join(tempfile.gettempdir(), f"limitgate-worker-of-{os.getppid()}")
     try:
-        lock = sqlite3.connect(path, _WAIT_S, check_same_thread=False)
+        lock = sqlite3.connect(path, _WAIT_S if waits else 0, check_same_thread=False)
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
     except sqlite3.OperationalError as error:
         raise StoreUnavailable(
@@ -30,6 +31,7 @@ def be_the_only_worker() -> None:
             "to memory:// to count in each process apart"
         ) from None
     atexit.register(_release, lock, path)
+    _is_alone = True
 
 
 def _release(lock: sqlite3.Connection, path: str) -> None:

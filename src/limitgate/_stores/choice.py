@@ -65,6 +65,13 @@ def follow_predecessor() -> None:
             server()
 
 
+def require_only_worker(*, waits: bool = True) -> None:
+    """Where processes cannot share, raises `StoreUnavailable` in a server's second worker."""
+    from limitgate._stores.alone import be_the_only_worker  # It imports SQLite.
+
+    be_the_only_worker(waits)
+
+
 def chosen_url(in_code: bool, settings: Settings, has_clock: bool) -> str | None:
     """The store's URL, or `None` for the default sharing."""
     if in_code:
@@ -96,10 +103,8 @@ def open_store(
         """A table that had a `former` identity in format 1 is one that lasts."""
         if CAN_SHARE:
             return local(identity, capacity, lasting=bool(former), former=former)
-        from limitgate._stores.alone import be_the_only_worker
-
         if not is_test_run():
-            be_the_only_worker()
+            require_only_worker()
         if identity not in _process_stores:
             _process_stores[identity] = local(None, capacity)
         return _process_stores[identity]

@@ -12,7 +12,7 @@ from typing import Any
 
 from limitgate._http.guard import ANSWERABLE, Guard
 from limitgate._http.headers import as_text
-from limitgate._http.middlewares import layers
+from limitgate._http.stacks import layers
 from limitgate._http.versions import advise
 from limitgate.asgi.answers import Worded, answer, close_code, code_for
 from limitgate.asgi.messages import App, Message, Scope

@@ -10,8 +10,8 @@ from limitgate._core.request import Request
 from limitgate._engine.lifecycle import leave_shared_memory
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import OnLimited
-from limitgate._http.middlewares import guard_around, layers
-from limitgate._http.stacks import is_built_at_startup
+from limitgate._http.middlewares import guard_around
+from limitgate._http.stacks import is_built_at_startup, layers
 from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.frameworks import hook_into, one_guard
 from limitgate.asgi.messages import App, Message, Receive, Scope, Send

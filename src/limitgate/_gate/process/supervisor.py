@@ -18,9 +18,9 @@ from typing import Any
 
 from limitgate._config import files, lint
 from limitgate._core.logs import log
+from limitgate._engine.homes import Home
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.making import engine_on_file
-from limitgate._engine.reloading import Home
 from limitgate._gate import logs
 from limitgate._gate.options import Options, StartError, is_loopback
 from limitgate._gate.process import admin
