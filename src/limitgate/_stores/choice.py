@@ -90,55 +90,47 @@ def open_store(
     url: str | None, settings: Settings, path: str | None, clock: Callable[[], float] | None
 ) -> Store:
     """The store at `url`, for a limiter that is made in code or from the file at `path`."""
-    capacity = settings.capacity or DEFAULT_CAPACITY
     clock_ns: Clock = time.time_ns if clock is None else lambda: round(clock() * 1e6) * 1000
-
-    def local(
-        identity: str | None, capacity: int, *, lasting: bool = False, former: str = ""
-    ) -> LocalStore:
-        sharing = Sharing(identity, lasting, former) if identity and CAN_SHARE else None
-        return LocalStore(sharing, capacity, settings.store_timeout, clock_ns)
-
-    def shared(identity: str, former: str = "") -> LocalStore:
-        """A table that had a `former` identity in format 1 is one that lasts."""
-        if CAN_SHARE:
-            return local(identity, capacity, lasting=bool(former), former=former)
-        if not is_test_run():
-            require_only_worker()
-        if identity not in _process_stores:
-            _process_stores[identity] = local(None, capacity)
-        return _process_stores[identity]
-
-    def users() -> str:
-        return f"file {mounts.file_identity(path)}" if path else f"server {server()}"
-
-    if url is None:
-        store = shared(users(), f"file {path}") if path else shared(f"{users()} {capacity}")
-    elif url == "memory://":
-        store = local(None, capacity)
-    elif url.startswith("shm://"):
-        store = shared(url, url)
-    elif url.startswith("file://"):
-        if not CAN_SHARE:
-            raise StoreUnavailable("this system has no file:// store; use a Redis")
-        on_disk = Sharing(directory_of(url), lasting=True, is_on_disk=True)
-        store = LocalStore(on_disk, capacity, settings.store_timeout, clock_ns)
-    else:
-        is_alone = is_test_run() or clock is not None
-        # Limiters with equal settings, such as an app's route limits, share one client.
-        terms = url, capacity, settings.on_store_error, settings.store_timeout
-        if is_alone or path or (remote := _redis_stores.get(terms)) is None:
-            redis_store = _redis_store()
-            fallback = local(None if is_alone else f"copies {url}", capacity, lasting=True)
-            tallies = local(None if is_alone else f"tallies {users()} {url}", 1)
-            remote = redis_store(url, settings, fallback, tallies, clock and clock_ns)
-        return remote if is_alone or path else _redis_stores.setdefault(terms, remote)
+    if url is not None and not url.startswith(("memory://", "shm://", "file://")):
+        return _on_redis(url, settings, path, None if clock is None else clock_ns)
+    store = _on_this_host(url, settings, path, clock_ns)
     if settings.capacity not in (None, store.table.capacity):
-        _log_capacity(capacity, store.table.capacity)
+        _log_capacity(settings.capacity, store.table.capacity)
     return store
 
 
-def _redis_store() -> "type[RedisStore]":
+def _on_this_host(
+    url: str | None, settings: Settings, path: str | None, clock: Clock
+) -> LocalStore:
+    capacity = settings.capacity or DEFAULT_CAPACITY
+    if url == "memory://":
+        return LocalStore(None, capacity, settings.store_timeout, clock)
+    if url is None and path is None:
+        sharing = Sharing(f"{_users(path)} {capacity}", lasting=False)
+    elif url is None:
+        sharing = Sharing(_users(path), lasting=True, former=f"file {path}")
+    elif url.startswith("shm://"):
+        sharing = Sharing(url, lasting=True, former=url)
+    else:
+        sharing = Sharing(directory_of(url), lasting=True, is_on_disk=True)
+    if CAN_SHARE:
+        return LocalStore(sharing, capacity, settings.store_timeout, clock)
+    if sharing.is_on_disk:
+        raise StoreUnavailable("this system has no file:// store; use a Redis")
+    if not is_test_run():
+        require_only_worker()
+    if sharing.identity not in _process_stores:
+        _process_stores[sharing.identity] = _on_this_host("memory://", settings, None, clock)
+    return _process_stores[sharing.identity]
+
+
+def _on_redis(url: str, settings: Settings, path: str | None, clock: Clock | None) -> "RedisStore":
+    capacity, is_alone = settings.capacity or DEFAULT_CAPACITY, is_test_run() or clock is not None
+    # Limiters with equal settings, such as an app's route limits, share one client.
+    shares_client = not is_alone and path is None
+    terms = url, capacity, settings.on_store_error, settings.store_timeout
+    if shares_client and (found := _redis_stores.get(terms)) is not None:
+        return found
     try:
         from limitgate._stores.redis.store import RedisStore
     except ModuleNotFoundError as error:
@@ -146,4 +138,16 @@ def _redis_store() -> "type[RedisStore]":
             f"a Redis store needs the redis extra ({error.name} is missing). "
             'In a clone of limitgate, run: pip install ".[redis]"'
         ) from None
-    return RedisStore
+    copies = tallies = None
+    if CAN_SHARE and not is_alone:
+        copies = Sharing(f"copies {url}", lasting=True)
+        tallies = Sharing(f"tallies {_users(path)} {url}", lasting=False)
+    fallback = LocalStore(copies, capacity, settings.store_timeout, clock or time.time_ns)
+    outcomes = LocalStore(tallies, 1, settings.store_timeout, clock or time.time_ns)
+    store = RedisStore(url, settings, fallback, outcomes, clock)
+    return _redis_stores.setdefault(terms, store) if shares_client else store
+
+
+def _users(path: str | None) -> str:
+    """Who shares by default: the users of a policy file, or the workers of a server."""
+    return f"server {server()}" if path is None else f"file {mounts.file_identity(path)}"
