@@ -177,6 +177,35 @@ def test_processes_of_two_pid_namespaces_share_a_table():
     assert 29_997 <= sum(int(each.communicate(timeout=60)[0]) for each in both) <= 29_998
 
 
+def test_processes_of_two_c_libraries_never_share_a_mutex():
+    """Each library lays a mutex out in its own way. The child only claims to have another."""
+    code = """
+        make = lambda: Limiter("30000/3650d", store="shm://app")
+        passed, (reading, writing) = memoryview(mmap.mmap(-1, 16)).cast("q"), os.pipe()
+
+        def work(slot, limiter):
+            passed[slot] += sum(limiter.hit("k").allowed for _ in range(20000))
+            kind = type(limiter._engine.store.table.region.lock)
+            os.write(1, f"{kind.__name__} ".encode())
+
+        def on_musl():
+            os.read(reading, 1)
+            locks.mutex_identity = lambda own=locks.mutex_identity(): own ^ 1
+            limiter = make()
+            os.write(ready, b"!")
+            work(1, limiter)
+
+        joined, ready = os.pipe()
+        other, limiter = fork(on_musl), make()
+        passed[0] = limiter.hit("k").allowed
+        os.write(writing, b"!")
+        os.read(joined, 1)
+        work(0, limiter)
+        print(os.waitpid(other, 0)[1], sum(passed))
+    """
+    assert scenario(code, "mutex") == ["FileLock", "FileLock", "0", "30000"]
+
+
 def test_a_deleted_lock_file_never_gives_two_holders():
     code = """
         limiter = Limiter("30000/3650d", store="shm://app")

@@ -53,12 +53,15 @@ def test_a_flood_takes_nothing_from_other_policies(clock):
         Policy("slots", 5, "1h", algorithm="concurrency"),
         Policy("month", 1000, "30d"),
     ]
-    limiter = Limiter([*others, Policy("flooded", 1, "1h")], capacity=2500, clock=clock)
+    limiter = Limiter([*others, Policy("flooded", 1, "1h")], clock=clock)
     limiter.hit("A", "nearly", cost=99)
     limiter.hit("A", "month", cost=50)
     with limiter.reserve("A", "slots"):
-        for key in range(27_000):
-            limiter.hit(key // 2, "flooded")
+        for key in range(270_000):
+            limiter.hit(key, "flooded")
+            if key % 10 == 0:  # Some are refused, and so rank with those that are kept longest.
+                limiter.hit(key, "flooded")
+        assert snapshot(limiter).evictions > 0
         assert [limiter.peek("A", each.name).remaining for each in others] == [1, 4, 950]
 
 
