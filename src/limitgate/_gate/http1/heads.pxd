@@ -5,7 +5,8 @@ from limitgate._core.view cimport percent_decoded
 from limitgate._gate.http1.fields cimport Block, framing_line, lists
 from limitgate._gate.http1.scanning cimport has_word, name_among, number_in, skip
 
-cdef bytes _IN_METHOD, _IN_PATH, _IN_QUERY, _IN_REASON, _IN_HOST_NAME, _IN_IPV6, _IN_NUMBER
+cdef bytes _IN_METHOD, _IN_UNENCODED_PATH, _IN_PATH, _IN_QUERY, _IN_REASON
+cdef bytes _IN_HOST_NAME, _IN_IPV6, _IN_NUMBER
 cdef bytes _REQUEST_SIEVE, _RESPONSE_SIEVE
 cdef list _OF_REQUESTS, _OF_RESPONSES
 cdef tuple _FORWARDED
@@ -23,7 +24,7 @@ cdef class Line:
     cdef str authority, path, query, sent_path
     cdef bint is_old
 
-    @cython.locals(space=Py_ssize_t, mark=Py_ssize_t, gap=Py_ssize_t)
+    @cython.locals(space=Py_ssize_t, encoded=Py_ssize_t, mark=Py_ssize_t, gap=Py_ssize_t)
     cpdef Py_ssize_t read(self, bytes data, Py_ssize_t start) except -1
 
 

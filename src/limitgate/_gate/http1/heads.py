@@ -31,6 +31,9 @@ from limitgate._gate.http1.scanning import (
 
 _IN_METHOD: Final = table_of(TOKEN)
 _IN_PATH: Final = table_of(TEXT, but=" \t#?")
+_IN_UNENCODED_PATH: Final = table_of(
+    string.ascii_letters + string.digits + string.punctuation, but="#?%"
+)
 _IN_QUERY: Final = table_of(TEXT, but=" \t#")
 _IN_REASON: Final = table_of(TEXT)
 _IN_HOST_NAME: Final = table_of(string.ascii_letters + string.digits + "_.~-")
@@ -77,7 +80,8 @@ class Line:
 
     def read(self, data: bytes, start: int) -> int:
         space = skip(data, start, _IN_METHOD)
-        mark = skip(data, space + 1, _IN_PATH)
+        encoded = skip(data, space + 1, _IN_UNENCODED_PATH)
+        mark = skip(data, encoded, _IN_PATH)
         gap = skip(data, mark, _IN_QUERY)
         if not (
             0 < space - start <= _MOST_METHOD_BYTES
@@ -104,7 +108,7 @@ class Line:
                 raise BadMessage("the request target is malformed")
             self.authority, self.sent_path = url[1], url[2] or "/"
         self.path = self.sent_path
-        if "%" in self.path or not self.path.isascii():
+        if encoded < mark:
             self.path = percent_decoded(self.path.encode("latin-1"))
         return gap + 9
 
