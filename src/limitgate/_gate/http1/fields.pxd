@@ -5,7 +5,7 @@ from limitgate._gate.http1.scanning cimport check_size, number_in, place_of, ski
 
 cdef bytes _IN_NAME, _IN_VALUE
 cdef int _CR, _LF, _COLON
-cdef Py_ssize_t MAX_HEADER_LINES
+cdef Py_ssize_t _MOST_LINES
 
 
 cdef class Block:

@@ -21,7 +21,7 @@ from limitgate._gate.http1.scanning import (
     table_of,
 )
 
-MAX_HEADER_LINES: Final = 1000
+_MOST_LINES: Final = 1000
 #: In place of a body's length.
 CHUNKED: Final = -1
 UNDECLARED: Final = -2
@@ -63,8 +63,8 @@ class Block:
             if colon == at + 2 or data[colon] != _COLON:
                 raise BadMessage("a header is malformed: it must start with a name and a colon")
             count += 1
-            if count > MAX_HEADER_LINES:
-                raise BadMessage(f"the head has over {MAX_HEADER_LINES} header lines", 431)
+            if count > _MOST_LINES:
+                raise BadMessage(f"the head has over {_MOST_LINES} header lines", 431)
             line_end = skip(data, colon, _IN_VALUE)
             name = None
             if sieve[place_of(data[at + 2], colon - at - 2)]:

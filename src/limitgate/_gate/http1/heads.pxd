@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport percent_decoded
-from limitgate._gate.http1.fields cimport Block, framing_line, lists
+from limitgate._gate.http1.fields cimport Block, lists
 from limitgate._gate.http1.scanning cimport has_word, name_among, number_in, skip
 
 cdef bytes _IN_METHOD, _IN_UNENCODED_PATH, _IN_PATH, _IN_QUERY, _IN_REASON
@@ -52,13 +52,3 @@ cdef class ResponseHead(Block):
     cdef str _name_to_take(self, bytes data, Py_ssize_t start, Py_ssize_t end)
     cdef bint is_websocket(self)
     cdef bint is_endless(self)
-
-
-@cython.locals(host=str, first_host=str, chain=str, chain_start=str, extras=str)
-cpdef bytes forwarded_head(Line line, Head head, str peer, bint trusted, str scheme, str backend)
-
-@cython.locals(claims=str, name=str, value=str)
-cdef str _other_claims(Head head)
-
-@cython.locals(hops=i64)
-cpdef object hops_left(Line line, Head head)

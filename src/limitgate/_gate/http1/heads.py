@@ -1,4 +1,4 @@
-"""Reading the heads of requests and responses, and writing the head that goes to the backend.
+"""Reading the heads of requests and responses.
 
 A head is read in place at `data[start]`, once `has_head` holds. Each `read` gives where it stopped.
 """
@@ -8,14 +8,7 @@ import string
 from typing import Final
 
 from limitgate._core.view import percent_decoded
-from limitgate._gate.http1.fields import (
-    HOP_BY_HOP,
-    UNDECLARED,
-    UPGRADE_LINES,
-    Block,
-    framing_line,
-    lists,
-)
+from limitgate._gate.http1.fields import HOP_BY_HOP, UNDECLARED, Block, lists
 from limitgate._gate.http1.scanning import (
     TEXT,
     TOKEN,
@@ -45,7 +38,8 @@ _ABSOLUTE: Final = re.compile(r"(?ai)https?://([^/?]++)(.*)")
 # Some backends read "_" in a header's name as "-".
 _FORWARDED: Final = tuple([f"x{one}forwarded{two}" for one in "-_" for two in "-_"])
 _REAL_IP: Final = [f"x{one}real{two}ip" for one in "-_" for two in "-_"]
-_TAKEN: Final = [*HOP_BY_HOP, *_REAL_IP, "forwarded", "host", "expect", "max-forwards"]
+_CLAIMS: Final = [f"x-forwarded-{end}" for end in ("for", "host", "method", "proto", "uri")]
+_TAKEN: Final = [*HOP_BY_HOP, *_REAL_IP, *_CLAIMS, "forwarded", "host", "expect", "max-forwards"]
 _OF_REQUESTS: Final = by_length(_TAKEN)
 _REQUEST_SIEVE: Final = sieve_for(_TAKEN, _FORWARDED)
 _OF_RESPONSES: Final = by_length(HOP_BY_HOP)
@@ -137,11 +131,12 @@ class Head(Block):
         return end
 
     def _name_to_take(self, data: bytes, start: int, end: int) -> str | None:
-        if data[start] in b"xX":
+        name = name_among(_OF_REQUESTS, data, start, end)
+        if name is None:
             for prefix in _FORWARDED:
                 if has_word(data, start, prefix):
                     return data[start:end].decode("latin-1").lower()
-        return name_among(_OF_REQUESTS, data, start, end)
+        return name
 
     def values(self, name: str) -> list[str]:
         if name == "host":
@@ -195,47 +190,3 @@ class ResponseHead(Block):
         """Whether a tunnel or an event stream follows."""
         content_type = "".join(self.values("content-type")).lower()
         return self.is_websocket() or content_type.startswith("text/event-stream")
-
-
-def forwarded_head(
-    line: Line, head: Head, peer: str, trusted: bool, scheme: str, backend: str
-) -> bytes:
-    """The head that the backend gets. Only a trusted peer's claims about its client stay.
-
-    No Via is added: nginx takes it as a reason not to compress.
-    """
-    host = first_host = head.host or backend
-    chain, extras = peer, ""
-    if trusted:
-        chain = ", ".join(filter(None, [*head.values("x-forwarded-for"), peer]))
-        scheme = head.field("x-forwarded-proto") or scheme
-        first_host = head.field("x-forwarded-host") or host
-        extras = _other_claims(head)
-    if head.wants_websocket:
-        extras += UPGRADE_LINES
-    if head.expects_continue:
-        extras += f"\r\nExpect: {head.field('expect')}"
-    hops = hops_left(line, head)
-    if hops is not None:
-        extras += f"\r\nMax-Forwards: {hops}"
-    chain_start = "\r\nX-Forwarded-For: " if chain else ""
-    return (
-        f"{line.method} {line.sent_path}{line.query} HTTP/1.1\r\nHost: {host}"
-        f"{framing_line(head.length)}{chain_start}{chain}\r\nX-Forwarded-Proto: {scheme}"
-        f"\r\nX-Forwarded-Host: {first_host}{extras}{head.passed()}\r\n\r\n"
-    ).encode("latin-1")
-
-
-def _other_claims(head: Head) -> str:
-    claims = ""
-    for name, value in head.taken:
-        is_written = name in ("x-forwarded-for", "x-forwarded-proto", "x-forwarded-host")
-        if not is_written and name[0] in "xf" and "_" not in name:
-            claims += f"\r\n{name.title()}: {value}"
-    return claims
-
-
-def hops_left(line: Line, head: Head) -> int | None:
-    """What is left of Max-Forwards after this hop, for the methods that heed it; -1 for none."""
-    hops = number_in(head.field("max-forwards") or "")
-    return None if hops < 0 else hops - (line.method in ("OPTIONS", "TRACE"))

@@ -8,7 +8,7 @@ import stat
 
 from limitgate._gate.options import Address, StartError
 
-BACKLOG = 4096
+_BACKLOG = 4096
 
 
 class Listeners:
@@ -84,7 +84,7 @@ def _made_at(path: str) -> int | None:
 def _tcp(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     listener = socket.create_server(
-        address, family=family, backlog=BACKLOG, dualstack_ipv6=address.host == "::"
+        address, family=family, backlog=_BACKLOG, dualstack_ipv6=address.host == "::"
     )
     # Connections inherit this. It ends the tunnels and event streams of clients that vanished.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -99,5 +99,5 @@ def _unix(path: str, mode: int) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(path)
     os.chmod(path, mode)
-    listener.listen(BACKLOG)
+    listener.listen(_BACKLOG)
     return listener

@@ -13,8 +13,8 @@ from limitgate._gate.scoreboard import HEARTBEATS, Scores
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR2, signal.SIGCHLD)
 _PAUSE_AFTER_CRASH_S = 1.0
-STUCK_AFTER_S = 5.0
-KILLED_AFTER_S = 30.0
+_STUCK_AFTER_S = 5.0
+_KILLED_AFTER_S = 30.0
 # If the supervisor was suspended too, as in a paused container, that time is no worker's fault.
 _LONGEST_STEP_S = 1.0
 
@@ -46,11 +46,11 @@ class Workers:
 
     @property
     def stuck(self) -> int:
-        return sum(each.silent_s > STUCK_AFTER_S for each in self._by_pid.values())
+        return sum(each.silent_s > _STUCK_AFTER_S for each in self._by_pid.values())
 
     @property
     def serving(self) -> int:
-        return sum(e.has_started and e.silent_s <= STUCK_AFTER_S for e in self._by_pid.values())
+        return sum(e.has_started and e.silent_s <= _STUCK_AFTER_S for e in self._by_pid.values())
 
     @property
     def are_stopping(self) -> bool:
@@ -70,9 +70,9 @@ class Workers:
             heartbeats, worker.silent_s = worker.scores.words[HEARTBEATS], worker.silent_s + step_s
             if heartbeats != worker.heartbeats:
                 worker.heartbeats, worker.has_started, worker.silent_s = heartbeats, True, 0.0
-            if worker.silent_s > KILLED_AFTER_S:
-                log.error("Worker %d has been stuck for %d s, and is killed.", pid, KILLED_AFTER_S)
-                worker.silent_s = STUCK_AFTER_S
+            if worker.silent_s > _KILLED_AFTER_S:
+                log.error("Worker %d has been stuck for %d s, and is killed.", pid, _KILLED_AFTER_S)
+                worker.silent_s = _STUCK_AFTER_S
                 os.kill(pid, signal.SIGKILL)
             elif self._kill_at is not None and now > self._kill_at:
                 os.kill(pid, signal.SIGKILL)

@@ -52,7 +52,7 @@ class ClientConnection(TimedConnection):
         exchange.start_deciding(self)
 
     def refusal(self, exchange: Exchange) -> Reply:
-        return exchange.refusal(exchange.request)
+        return exchange.refusal()
 
     def admit(self, exchange: Exchange) -> None:
         raise NotImplementedError

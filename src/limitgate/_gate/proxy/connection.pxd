@@ -30,6 +30,5 @@ cdef class Inbound(Connection):
     cdef public double deadline
 
     cpdef object await_request(self, Batch batch, double deadline)
-
-    @cython.locals(host=str)
     cpdef bint attach(self, transport)
+    cpdef object name_peer(self, str address)

@@ -108,9 +108,11 @@ class Inbound(Connection):
         if address is None:
             transport.abort()
         elif isinstance(address, tuple):
-            host = address[0]
-            self.peer = host.removeprefix("::ffff:")
+            self.name_peer(address[0])
         return address is not None
+
+    def name_peer(self, address: str) -> None:
+        self.peer = address.removeprefix("::ffff:")
 
     def tick(self) -> None:
         """Act on the time that has passed."""

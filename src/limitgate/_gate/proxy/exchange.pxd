@@ -50,7 +50,7 @@ cdef class Exchange:
     @cython.locals(reservation=Reservation)
     cdef bint take_decision(self)
 
-    cdef Reply refusal(self, GateRequest request)
+    cdef Reply refusal(self)
     cdef Reply error(self, status, str detail)
 
     @cython.locals(limit=Limit)

@@ -108,11 +108,11 @@ class Exchange:
                 self._cause = fault.with_traceback(None)
         return self._cause is None
 
-    def refusal(self, request: GateRequest) -> Reply:
+    def refusal(self) -> Reply:
         assert self._cause is not None
         if isinstance(self._cause, Verdict):  # The gate warns of unlisted proxies by itself.
-            return self._guard.responder.refusal(request, self._cause, TEXT)
-        return self._guard.reply(request, self._cause, TEXT, True)
+            return self._guard.responder.refusal(self.request, self._cause, TEXT)
+        return self._guard.reply(self.request, self._cause, TEXT, True)
 
     def error(self, status: int, detail: str) -> Reply:
         return self._guard.responder.error(self.request, status, detail, TEXT)

@@ -44,7 +44,7 @@ class ForwardAuthConnection(ClientConnection):
         if (
             self.peer
             and not is_loopback(self.peer)
-            and not self.service.clients().trusts(self.peer)
+            and not self.service.plan().clients.trusts(self.peer)
         ):
             raise _misconfigured(f"{self.peer} may not ask; add it to trusted_proxies")
         method = _needed(head, "x-forwarded-method")
@@ -62,7 +62,7 @@ class ForwardAuthConnection(ClientConnection):
         # Any 2xx admits, so a preflight cannot get its 204; and the proxy drops a HEAD's body.
         request = exchange.request
         method, request.method = request.method, "GET"
-        reply = exchange.refusal(request)
+        reply = exchange.refusal()
         request.method = method
         return reply
 

@@ -30,7 +30,7 @@ class Greeting(Inbound):
     def connection_made(self, transport: asyncio.Transport) -> None:
         if not self.attach(transport):
             return
-        if self._awaits_header and not self._service.guard.plan().clients.trusts(self.peer):
+        if self._awaits_header and not self._service.plan().clients.trusts(self.peer):
             self._refuse("it is not in trusted_proxies")
         else:
             self._service.roster.admit(self)
@@ -45,7 +45,8 @@ class Greeting(Inbound):
             if not length:
                 return
             self._awaits_header, self.received = False, self.received[length:]
-            self.peer = source.removeprefix("::ffff:") or self.peer
+            if source:
+                self.name_peer(source)
         certificate = self._service.options.tls
         if certificate is None:
             self._hand_over(self.transport)

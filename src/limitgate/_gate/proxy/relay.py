@@ -10,7 +10,8 @@ from limitgate._gate.http1.fields import (
     as_lines,
     framing_line,
 )
-from limitgate._gate.http1.heads import ResponseHead, forwarded_head, hops_left
+from limitgate._gate.http1.forwarding import forwarded_head, hops_left
+from limitgate._gate.http1.heads import ResponseHead
 from limitgate._gate.http1.scanning import BadMessage, has_head
 from limitgate._gate.proxy.client import ClientConnection
 from limitgate._gate.proxy.connection import FINISHING, FORWARDED, SETTLING
@@ -51,7 +52,7 @@ class ProxyConnection(ClientConnection):
         self._backend_keeps_alive = False
 
     def serve(self, exchange: Exchange) -> None:
-        clients = self.service.clients()
+        clients = self.service.plan().clients
         if clients is not self._clients:
             self._clients, self._peer_client = clients, clients.parse(self.peer)
             self.service.warn_of_unlisted_proxy(exchange.request)

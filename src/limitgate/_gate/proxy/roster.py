@@ -30,8 +30,8 @@ class Roster:
         "_limit",
         "_log_full",
         "_next_round",
-        "_scores",
         "_victims",
+        "_words",
         "members",
     )
 
@@ -39,7 +39,7 @@ class Roster:
         self.members: set[Inbound] = set()
         self._limit = limit
         self._guard = guard
-        self._scores = scores
+        self._words = scores.words
         self._next_round = 0.0
         #: From the census: each one's kind, its client's holding, and itself. The last goes first.
         self._victims: list[tuple[int, int, Inbound]] = []
@@ -52,18 +52,18 @@ class Roster:
         )
 
     def admit(self, newcomer: Inbound) -> None:
-        self._scores.add(ACCEPTED, 1)
+        self._words[ACCEPTED] += 1
         victim = self._victim_for(newcomer) if len(self.members) >= self._limit else None
         self.members.add(newcomer)
         if victim is not None:
             self.members.remove(victim)
             victim.abort()
-            self._scores.add(SHED, 1)
+            self._words[SHED] += 1
             self._log_full(self._limit)
 
     def tick(self, now: float) -> None:
-        self._scores.words[CONNECTIONS] = len(self.members)
-        self._scores.words[CONNECTION_LIMIT] = self._limit
+        self._words[CONNECTIONS] = len(self.members)
+        self._words[CONNECTION_LIMIT] = self._limit
         if now >= self._next_round:
             self._next_round = now + len(self.members) * _ROUND_S_PER_CONNECTION
             self._victims, self._held, self._census_serves = [], {}, 0

@@ -5,8 +5,8 @@ from limitgate._core.view cimport RequestView
 from limitgate._engine.plan cimport Plan
 from limitgate._gate.proxy.batch cimport Batch
 from limitgate._gate.proxy.exchange cimport Exchange
+from limitgate._gate.proxy.roster cimport Roster
 from limitgate._http.guard cimport Guard
-from limitgate._request.clients cimport Clients
 
 cdef tuple BOUNDS_US
 cdef Py_ssize_t LATENCY_BUCKETS, LATENCY_SUM_US
@@ -14,7 +14,8 @@ cdef Py_ssize_t LATENCY_BUCKETS, LATENCY_SUM_US
 
 @cython.final
 cdef class Service:
-    cdef readonly object options, scores, roster, pool, access_log
+    cdef readonly object options, scores, pool, access_log
+    cdef readonly Roster roster
     cdef readonly Batch batch
     cdef readonly Guard guard
     cdef readonly double now
@@ -23,14 +24,14 @@ cdef class Service:
     cdef double head_timeout_s, idle_timeout_s, upstream_timeout_s
     cdef str date_line
     cdef long long[::1] _words
-    cdef Clients _clients
-    cdef size_t _clients_run
+    cdef Plan _plan
+    cdef size_t _plan_run
 
-    cdef Clients clients(self)
+    cpdef Plan plan(self)
     cdef object record(self, Exchange exchange)
 
     @cython.locals(position=Py_ssize_t, bound_us=i64)
     cpdef object record_latency(self, i64 latency_us)
 
     @cython.locals(plan=Plan)
-    cpdef object warn_of_unlisted_proxy(self, RequestView request)
+    cdef object warn_of_unlisted_proxy(self, RequestView request)

@@ -6,6 +6,7 @@ from email.utils import formatdate
 from limitgate._core.logs import log
 from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
+from limitgate._engine.plan import Plan
 from limitgate._gate.logs import LogWriter
 from limitgate._gate.options import Options
 from limitgate._gate.proxy.access_log import AccessLog
@@ -21,7 +22,6 @@ from limitgate._gate.scoreboard import (
     Scores,
 )
 from limitgate._http.guard import Guard
-from limitgate._request.clients import Clients
 
 # A client may be sending its next request just as the drain begins. That one is still answered.
 _IDLE_GRACE_S = 1.0
@@ -30,8 +30,8 @@ _WARN_EVERY_S = 86_400
 
 class Service:
     __slots__ = (
-        "_clients",
-        "_clients_run",
+        "_plan",
+        "_plan_run",
         "_words",
         "access_log",
         "batch",
@@ -61,7 +61,7 @@ class Service:
         self._words = scores.words
         self.batch = Batch(loop)
         self.guard = Guard(limiter, "gate")
-        self._clients, self._clients_run = self.guard.plan().clients, 0
+        self._plan, self._plan_run = self.guard.plan(), 0
         self.roster = Roster(options.max_connections, self.guard, scores)
         self.pool = Pool(options.backends, self.batch, scores)
         self.access_log: AccessLog | None = None
@@ -81,11 +81,11 @@ class Service:
         if self.access_log is not None:
             self.access_log.flush()
 
-    def clients(self) -> Clients:
-        """Those of the plan in force. A batch's requests have all come before it begins."""
-        if self._clients_run != self.batch.runs or not self.batch.in_logic:
-            self._clients, self._clients_run = self.guard.plan().clients, self.batch.runs
-        return self._clients
+    def plan(self) -> Plan:
+        """The plan in force. A batch's requests have all come before it begins."""
+        if self._plan_run != self.batch.runs or not self.batch.in_logic:
+            self._plan, self._plan_run = self.guard.plan(), self.batch.runs
+        return self._plan
 
     def record(self, exchange: Exchange) -> None:
         """An exchange has ended."""
@@ -107,7 +107,7 @@ class Service:
         return self.now + _IDLE_GRACE_S
 
     def warn_of_unlisted_proxy(self, request: RequestView) -> None:
-        plan = self.guard.plan()
+        plan = self.plan()
         header = plan.settings.client_ip_header
         if not request.lines(header):
             return

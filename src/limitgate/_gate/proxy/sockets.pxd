@@ -4,7 +4,7 @@ from limitgate._gate.proxy.batch cimport Batch, Job
 
 cdef int _IN, _OUT, _FAILED
 cdef Py_ssize_t _HIGH_WATER_BYTES, _LOW_WATER_BYTES
-cdef object _AT_ONCE, _BEFORE_EOF, _READ_BYTES, _STREAM, SocketType
+cdef object _AT_ONCE, _BEFORE_EOF, _READ_BYTES, _STREAM, _WRITING, SocketType
 
 
 @cython.final

@@ -19,7 +19,7 @@ HAS_EPOLL: Final = hasattr(select, "epoll")
 _IN: Final = select.POLLIN
 _OUT: Final = select.POLLOUT
 _FAILED: Final = select.POLLERR | select.POLLHUP
-_STREAM: Final = int(socket.SOCK_STREAM)
+_STREAM, _WRITING = int(socket.SOCK_STREAM), socket.SHUT_WR
 # An accepted socket blocks. A flag on each call saves the system call that would change that.
 _AT_ONCE: Final = int(socket.MSG_DONTWAIT)
 # The kernel keeps these bytes back, and sends the end of the stream in the same packet.
@@ -238,7 +238,7 @@ class SocketTransport(Job):
     def _send_eof(self) -> None:
         self._owes_eof = False
         try:
-            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.shutdown(_WRITING)
         except OSError as error:
             self._end(error)
 
