@@ -18,13 +18,13 @@ POLICIES = [
 
 
 @contextlib.contextmanager
-def behind(proxy, directory, backend):
+def behind(proxy, directory, backend, configs="examples/forward-auth"):
     settings = {"deny": {"ip": "127.0.0.3"}, "trusted_proxies": BALANCER, "cors_origins": ORIGIN}
     file = write_policies(directory / "p.json", *POLICIES, **settings)
     status = ("--refuse-status", 403) if proxy == "nginx" else ()
     with Gate(file, "--forward-auth", *status) as gate:
         name, port = {"nginx": "nginx.conf", "caddy": "Caddyfile"}[proxy], free_port()
-        config = (ROOT / "examples/forward-auth" / name).read_text()
+        config = (ROOT / configs / name).read_text()
         for shipped, ours in {8080: gate.port, 8000: backend.port, 8090: port}.items():
             config = config.replace(f":{shipped}", f":{ours}")
         if proxy == "nginx":
@@ -90,6 +90,13 @@ def test_a_refusal_keeps_its_cors_headers_and_its_own_wording(port):
     assert (refused["Access-Control-Allow-Origin"], refused["Vary"]) == (ORIGIN, "Origin")
     assert refused["Access-Control-Allow-Credentials"] == "true"
     assert "Retry-After" in refused["Access-Control-Expose-Headers"]
+
+
+@pytest.mark.parametrize("proxy", ["nginx", "caddy"])
+def test_the_configurations_of_the_first_release_still_work(proxy, tmp_path, backend):
+    with behind(proxy, tmp_path, backend, "tests/servers/forward-auth-0.1.0") as port:
+        test_a_client_gets_exactly_the_limit_and_then_a_429(port)
+        test_the_method_host_query_and_body_are_the_clients(port)
 
 
 def test_what_forward_auth_cannot_do_is_refused(tmp_path):
