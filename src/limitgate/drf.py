@@ -33,7 +33,9 @@ __all__ = [
 require("djangorestframework")
 
 
-class _Checking(throttling.BaseThrottle):  # type: ignore[misc]
+class _BaseThrottle(throttling.BaseThrottle):  # type: ignore[misc]
+    """Turns the refusal that `_charge` raises into the answer that REST framework expects."""
+
     _wait_s: float | None = None
 
     def allow_request(self, request: Any, view: Any) -> bool:
@@ -75,7 +77,7 @@ class Throttle(ViewLimit):
         super().__init__(rate, **options)
         self._actions = sorted([actions] if isinstance(actions, str) else actions)
 
-    def __call__(self) -> _Checking:
+    def __call__(self) -> _BaseThrottle:
         """REST framework makes a throttle for each request by calling its class."""
         return _OneRequest(self)
 
@@ -96,10 +98,13 @@ class Throttle(ViewLimit):
         return f"{route} {','.join(self._actions)}" if self._actions else route
 
     def _limits_at(self, route: str, *_: object) -> Iterator[tuple[str, RouteLimit]]:
+        """The limits to bind to a route when the site loads, and their names there."""
         yield self._name(route), self
 
 
-class _OneRequest(_Checking):
+class _OneRequest(_BaseThrottle):
+    """A `Throttle` is shared by all requests, and so cannot hold the wait of one."""
+
     def __init__(self, limit: Throttle) -> None:
         self._limit = limit
 
@@ -110,7 +115,7 @@ class _OneRequest(_Checking):
             self._limit._check(self._limit._name(route), context, request)
 
 
-class SimpleRateThrottle(WithoutHistory, _Checking, throttling.SimpleRateThrottle):  # type: ignore[misc]
+class SimpleRateThrottle(WithoutHistory, _BaseThrottle, throttling.SimpleRateThrottle):  # type: ignore[misc]
     """Counts what `get_cache_key` gives, under one limit for all the views of a scope."""
 
     def get_ident(self, request: Any) -> str:
@@ -121,7 +126,8 @@ class SimpleRateThrottle(WithoutHistory, _Checking, throttling.SimpleRateThrottl
     def _charge(self, request: Any, view: Any, context: Context) -> None:
         if self.rate is not None and (key := self.get_cache_key(request, view)) is not None:
             limit = self._limit(context.guard or configured_guard())
-            limit._charge("", context, request, (key, None, None, None))
+            terms = key, None, None, None  # The cost, the tier and the limit are the policy's.
+            limit._charge("", context, request, terms)
 
     def _limit(self, outer: Guard | None) -> ViewLimit:
         scope = self.scope or type(self).__qualname__

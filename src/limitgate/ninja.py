@@ -32,10 +32,11 @@ __all__ = [
     "UserRateThrottle",
 ]
 
+#: The attribute of an async request that lists the throttles which are yet to be awaited.
 _QUEUED = "_limitgate_queued"
 
 
-class _Checking(throttling.BaseThrottle):
+class _BaseThrottle(throttling.BaseThrottle):
     def allow_request(self, request: Any) -> bool:
         """A refusal is raised, as all requests share a throttle and so would share its `wait`."""
         if (queued := vars(request).get(_QUEUED)) is not None:
@@ -51,7 +52,7 @@ class _Checking(throttling.BaseThrottle):
         raise NotImplementedError
 
 
-class Throttle(ViewLimit, _Checking):
+class Throttle(ViewLimit, _BaseThrottle):
     """A route limit for `throttle=`, with the arguments of `rate_limit`."""
 
     def _apply(self, request: Any, context: Context) -> None:
@@ -61,6 +62,7 @@ class Throttle(ViewLimit, _Checking):
         await self._acheck(_route_of(request), context, request)
 
     def _limits_at(self, route: str, *_: object) -> Iterator[tuple[str, RouteLimit]]:
+        """The limits to bind to a route when the site loads, and their names there."""
         yield route, self
 
 
@@ -69,7 +71,7 @@ def _route_of(request: Any) -> str:
     return f"{route_of(request, view)} {view.__name__}"
 
 
-class SimpleRateThrottle(WithoutHistory, _Checking, throttling.SimpleRateThrottle):
+class SimpleRateThrottle(WithoutHistory, _BaseThrottle, throttling.SimpleRateThrottle):
     """Counts what `get_cache_key` gives, under one limit for all the operations of a scope."""
 
     def get_ident(self, request: Any) -> str:
@@ -123,7 +125,7 @@ def _awaiting_throttles(run_checks: Any) -> Any:
 
     @functools.wraps(run_checks)
     async def run_checks_and_wait(operation: Any, request: Any) -> Any:
-        queued: list[_Checking] = vars(request).setdefault(_QUEUED, [])
+        queued: list[_BaseThrottle] = vars(request).setdefault(_QUEUED, [])
         if (error := await run_checks(operation, request)) is None:
             for throttle in queued:
                 await throttle._aapply(request, raw_of(request)[CONTEXT])
