@@ -87,7 +87,7 @@ def run() -> Iterator[Row]:
         batches = {"ours": in_turn(limiter.hit), "peer": in_turn(lambda key: sync.hit(item, key))}
         ours, peer = race(batches).values()
         yield Row("One at a time (`limits`)", micros(ours), micros(peer), peer / ours, 1.3)
-        for count, must, aim in ((1, 1, None), (64, 7, 10)):
+        for count, must, aim in ((1, 1, 1.3), (64, 7, 12)):
             batches = {
                 "ours": in_flight(count, limiter.ahit),
                 "peer": in_flight(count, lambda key: strategy.hit(item, key)),

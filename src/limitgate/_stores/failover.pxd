@@ -5,7 +5,7 @@ from limitgate._stores.base cimport Store
 from limitgate._stores.batcher cimport Batcher
 from limitgate._stores.ledger cimport Ledger
 from limitgate._stores.remote cimport Job
-from limitgate._stores.shm cimport operations
+from limitgate._stores.shm.operations cimport record
 from limitgate._stores.shm.store cimport LocalStore
 from limitgate._stores.shm.table cimport Table
 

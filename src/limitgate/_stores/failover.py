@@ -27,7 +27,7 @@ from limitgate._stores.remote import (
     Steps,
     bans_of,
 )
-from limitgate._stores.shm import operations
+from limitgate._stores.shm.operations import record
 from limitgate._stores.shm.store import LocalStore
 from limitgate._stores.shm.table import Table
 from limitgate._stores.watcher import Watcher
@@ -144,5 +144,5 @@ class _Pipeline:
 def _tally(table: Table, jobs: list[Job], now: int) -> list[Job]:
     for job in jobs:
         if job.operation == DECIDE and job.error is None:
-            operations.record(table, job.verdicts, now)
+            record(table, job.verdicts, now)
     return jobs

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._stores.redis cimport script
+cimport limitgate._stores.redis.script as script
 from limitgate._stores.redis.connection cimport Connection
 from limitgate._stores.redis.node cimport Node
 from limitgate._stores.redis.routing cimport Call, Routes, Trip

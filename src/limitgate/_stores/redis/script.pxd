@@ -6,14 +6,14 @@ from limitgate._core.integers cimport i64, u64
 from limitgate._stores.remote cimport Item, Job
 
 cdef int DECIDE, PAY, RAN, SETTLE
-cdef Py_ssize_t _TIME_BYTES, _VERDICT_BYTES
+cdef Py_ssize_t _START_BYTES, _TIME_BYTES, _VERDICT_BYTES
 cdef u64 _USED
-cdef bytes ALIAS, _BY_SHA, _BY_SOURCE
+cdef bytes ALIAS
 cdef object _pack_start, _pack_charge, _unpack_time, _unpack_verdict, blake2s, hexlify
 
 cpdef bytes digest(bytes key)
 
-@cython.locals(job=Job, item=Item, uses=u64, rule=Rule, count=Py_ssize_t, data=bytes)
+@cython.locals(job=Job, item=Item, uses=u64, rule=Rule, size=Py_ssize_t, data=bytes)
 cpdef bytes command(list jobs, i64 now, i64 deadline, i64 about, bint with_source)
 
 cdef bytes _encode(Charge charge, int operation, bint is_last, i64 about)

@@ -17,20 +17,20 @@ from urllib.parse import quote
 from limitgate._core.algorithms import CalendarWindow
 from limitgate._core.charges import Ban, Charge, Correction, Verdict
 from limitgate._stores.aliases import ALIAS
+from limitgate._stores.redis.connection import pack_command
 from limitgate._stores.remote import DECIDE, PAY, RAN, SETTLE, Item, Job, Payment
 
 #: The version of the keys' names and values.
-FORMAT_VERSION: Final = 1
+_FORMAT_VERSION: Final = 1
+_HASH_DIGITS: Final = 32
 
 _SOURCE: Final = resources.files(__package__).joinpath("decide.lua").read_bytes()
 _SHA: Final = sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
-# A call begins with one of these, in Redis's protocol.
-_BY_SOURCE: Final = b"$4\r\nEVAL\r\n$%d\r\n%b\r\n" % (len(_SOURCE), _SOURCE)
-_BY_SHA: Final = b"$7\r\nEVALSHA\r\n$40\r\n%b\r\n" % _SHA
 
 # The input starts with the time, or 0 for the server's, and a deadline, or 0 for none. A byte each
 # then tells whether the batch does more than decide, and whether it uses each algorithm.
 _pack_start: Final = struct.Struct("<2dQ").pack
+_START_BYTES: Final = 24
 _USED: Final = 1
 # Then, for each key: its operation, whether it is the last of its job, its rule's algorithm,
 # shadow, limit, size, window, ban and longest wait, and the amount.
@@ -60,39 +60,51 @@ def digest(key: bytes) -> bytes:
 def key_start(label: str) -> bytes:
     place, *parts = label.split("\n")
     names = ":".join(quote(name, safe="/") for name in ([*parts, place] if place else parts))
-    return f"limitgate:{FORMAT_VERSION}:{names}:{{".encode()
+    return f"limitgate:{_FORMAT_VERSION}:{names}:{{".encode()
+
+
+# The parts of a call, in Redis's protocol, that repeat. Writing out numbers is slow.
+
+
+@functools.lru_cache(1024)
+def _call_opening(key_count: int, with_source: bool) -> bytes:
+    words = (b"EVAL", _SOURCE) if with_source else (b"EVALSHA", _SHA)
+    words_so_far = pack_command((*words, key_count)).partition(b"\r\n")[2]
+    return b"*%d\r\n%b" % (key_count + 4, words_so_far)
 
 
 @functools.lru_cache(16_384)
 def _key_opening(label: str) -> bytes:
-    """What comes before a key's hash in Redis's protocol."""
     start = key_start(label)
-    return b"$%d\r\n%b" % (len(start) + len(b"}") + 32, start)
+    return _word_opening(len(start) + _HASH_DIGITS + len(b"}")) + start
+
+
+@functools.lru_cache(1024)
+def _word_opening(size: int) -> bytes:
+    return b"$%d\r\n" % size
 
 
 def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: bool) -> bytes:
     """A call of the script. `about` is the server's time as far as we know it, or 0."""
-    keys, charges, uses = [], [], 0
+    parts, charges, uses, size = [b""], [], 0, _START_BYTES
     for job in jobs:
         if job.operation != DECIDE:
             uses |= _USED
         for item in job.items:
             rule = item.charge.rule
             uses |= _USED << 8 * rule.algorithm.code
-            keys.append(_key_opening(rule.label))
-            keys.append(hexlify(item.digest))
-            keys.append(b"}\r\n")
-            charges.append(_encode(item.charge, job.operation, item is job.items[-1], about))
-    count, data = len(charges), _pack_start(now, deadline, uses) + b"".join(charges)
-    return b"*%d\r\n%b$%d\r\n%d\r\n%b$%d\r\n%b\r\n" % (
-        count + 4,
-        _BY_SOURCE if with_source else _BY_SHA,
-        len(f"{count}"),
-        count,
-        b"".join(keys),
-        len(data),
-        data,
-    )
+            parts.append(_key_opening(rule.label))
+            parts.append(hexlify(item.digest))
+            parts.append(b"}\r\n")
+            data = _encode(item.charge, job.operation, item is job.items[-1], about)
+            charges.append(data)
+            size += len(data)
+    parts[0] = _call_opening(len(charges), with_source)
+    parts.append(_word_opening(size))
+    parts.append(_pack_start(now, deadline, uses))
+    parts += charges
+    parts.append(b"\r\n")
+    return b"".join(parts)
 
 
 #: Loads the script and reads the clock, as it is late. It needs no more rights than a decision.
