@@ -37,7 +37,7 @@ cdef class Block:
     cdef i64 _body_length(self, bint is_old) except? -3
 
 
-cpdef bint lists(str members, str token)
+cpdef bint lists(str members, str token) except -1
 cdef list _split_members(str members)
 
 cpdef str framing_line(i64 length)

@@ -12,10 +12,10 @@ cdef list _OF_REQUESTS, _OF_RESPONSES
 cdef tuple _FORWARDED
 cdef Py_ssize_t UNDECLARED, _MOST_METHOD_BYTES
 
-cdef bint _is_version(bytes data, Py_ssize_t at)
+cdef bint _is_version(bytes data, Py_ssize_t at) except -1
 
 @cython.locals(end=Py_ssize_t)
-cdef bint _is_host(bytes host)
+cdef bint _is_host(bytes host) except -1
 
 
 @cython.final
@@ -50,5 +50,5 @@ cdef class ResponseHead(Block):
     cdef Py_ssize_t read(self, bytes data, Py_ssize_t start) except -1
 
     cdef str _name_to_take(self, bytes data, Py_ssize_t start, Py_ssize_t end)
-    cdef bint is_websocket(self)
-    cdef bint is_endless(self)
+    cdef bint is_websocket(self) except -1
+    cdef bint is_endless(self) except -1

@@ -14,4 +14,4 @@ cdef class AccessLog:
     cdef i64 _epoch_us
 
     @cython.locals(request=GateRequest, host=str)
-    cpdef object add(self, Exchange exchange)
+    cdef object add(self, Exchange exchange)

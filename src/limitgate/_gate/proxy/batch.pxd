@@ -5,7 +5,7 @@ from limitgate._core.integers cimport i64
 cdef object monotonic_ns
 
 @cython.locals(now_ns=i64)
-cpdef i64 monotonic_us()
+cpdef i64 monotonic_us() except? -1
 
 
 cdef class Job:
@@ -25,7 +25,7 @@ cdef class Batch:
     cdef size_t runs
     cdef i64 _began_us
 
-    cdef i64 now_us(self)
+    cdef i64 now_us(self) except? -1
     cdef object add(self, Job job, list phase)
     cdef object begin(self)
     cpdef object run(self)

@@ -21,7 +21,7 @@ cdef class ClientConnection(TimedConnection):
     cpdef object serve(self, Exchange exchange)
     cdef Reply refusal(self, Exchange exchange)
     cdef object admit(self, Exchange exchange)
-    cdef bint relay(self, Exchange exchange)
+    cdef bint relay(self, Exchange exchange) except -1
 
     @cython.locals(status_line=str, block=str, ending=str, head=str)
     cdef bytes written(self, Exchange exchange, Reply reply)
@@ -29,10 +29,10 @@ cdef class ClientConnection(TimedConnection):
     @cython.locals(moved=bint, steps=Py_ssize_t)
     cdef object advance(self)
 
-    cdef bint _step(self)
+    cdef bint _step(self) except -1
 
     @cython.locals(start=Py_ssize_t)
-    cdef bint _read_between_exchanges(self)
+    cdef bint _read_between_exchanges(self) except -1
 
     @cython.locals(line=Line, head=Head, line_end=Py_ssize_t)
     cdef object _begin_exchange(self, bytes data, Py_ssize_t start)

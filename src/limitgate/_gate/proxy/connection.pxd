@@ -14,7 +14,7 @@ cdef class Connection(Job):
     cdef object enter(self, Batch batch)
     cdef object wake(self)
     cpdef object abort(self)
-    cdef bint has_input(self)
+    cdef bint has_input(self) except -1
 
     @cython.locals(paused=bint)
     cdef object throttle(self)
@@ -30,5 +30,5 @@ cdef class Inbound(Connection):
     cdef public double deadline
 
     cpdef object await_request(self, Batch batch, double deadline)
-    cpdef bint attach(self, transport)
+    cpdef bint attach(self, transport) except -1
     cpdef object name_peer(self, str address)

@@ -22,7 +22,7 @@ cdef class TimedConnection(Inbound):
     cdef object on_silence(self, Exchange exchange)
     cpdef object pause_writing(self)
     cpdef object resume_writing(self)
-    cdef bint has_left(self)
+    cdef bint has_left(self) except -1
     cpdef object abort(self)
 
     @cython.locals(exchange=Exchange)

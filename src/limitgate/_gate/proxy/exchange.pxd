@@ -14,6 +14,7 @@ from limitgate._http.headers cimport Style
 from limitgate._http.responses cimport Reply
 
 cdef Style TEXT
+cdef int CLIENT_LEFT
 cdef object NO_RESPONSE
 
 cdef str _as_utf8(str sent)
@@ -44,27 +45,27 @@ cdef class Exchange:
     cdef object _cause, _deciding, _settling
 
     cdef object open(self, Guard guard, Line line, Head head, str peer, Batch batch)
-    cpdef bint is_waiting(self)
+    cpdef bint is_waiting(self) except -1
     cdef object start_deciding(self, Connection waiter)
 
     @cython.locals(reservation=Reservation)
-    cdef bint take_decision(self)
+    cdef bint take_decision(self) except -1
 
     cdef Reply refusal(self)
     cdef Reply error(self, status, str detail)
 
     @cython.locals(limit=Limit)
-    cdef bint reads_response_lines(self)
+    cdef bint reads_response_lines(self) except -1
 
     cdef list complete(self, status, list lines, bint has_ended)
     cdef object refund(self)
     cdef object release(self)
     cdef object start_settling(self, Connection waiter)
     cdef object end(self)
-    cdef bint ends_with_its_client(self)
+    cdef bint ends_with_its_client(self) except -1
 
-    cdef i64 age_us(self)
-    cdef int final_status(self)
+    cdef i64 age_us(self) except? -1
+    cdef int final_status(self) except? -1
     cdef str client_ip(self)
 
     @cython.locals(verdict=Verdict)

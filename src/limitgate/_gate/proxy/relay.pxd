@@ -37,10 +37,10 @@ cdef class ProxyConnection(ClientConnection):
 
     cdef object _send(self, Exchange exchange, bytes request, bint may_reuse)
     cdef object advance(self)
-    cdef bint relay(self, Exchange exchange)
+    cdef bint relay(self, Exchange exchange) except -1
 
     @cython.locals(body=Body, head=ResponseHead, start=Py_ssize_t)
-    cdef bint _read_response(self, Exchange exchange, Upstream upstream)
+    cdef bint _read_response(self, Exchange exchange, Upstream upstream) except -1
 
     @cython.locals(
         is_old=bint, has_body=bint, status=long, declared=i64, content=bytes, lines=list,
@@ -59,4 +59,4 @@ cdef class ProxyConnection(ClientConnection):
     cdef object _drop_backend(self)
 
 
-cdef bint _may_repeat(Exchange exchange)
+cdef bint _may_repeat(Exchange exchange) except -1

@@ -3,6 +3,7 @@ cimport cython
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport RequestView
 from limitgate._engine.plan cimport Plan
+from limitgate._gate.proxy.access_log cimport AccessLog
 from limitgate._gate.proxy.batch cimport Batch
 from limitgate._gate.proxy.exchange cimport Exchange
 from limitgate._gate.proxy.roster cimport Roster
@@ -14,7 +15,8 @@ cdef Py_ssize_t LATENCY_BUCKETS, LATENCY_SUM_US
 
 @cython.final
 cdef class Service:
-    cdef readonly object options, scores, pool, access_log
+    cdef readonly object options, scores, pool
+    cdef readonly AccessLog access_log
     cdef readonly Roster roster
     cdef readonly Batch batch
     cdef readonly Guard guard

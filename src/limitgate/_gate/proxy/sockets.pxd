@@ -39,7 +39,7 @@ cdef class SocketTransport(Job):
     cdef object watch(self)
 
     cdef object _wake(self)
-    cdef bint _reads(self)
+    cdef bint _reads(self) except -1
 
     @cython.locals(data=bytes)
     cdef object _receive(self)
