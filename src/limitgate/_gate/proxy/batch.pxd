@@ -9,10 +9,10 @@ cpdef i64 monotonic_us() except? -1
 
 
 cdef class Job:
-    cdef readonly Batch batch
     cdef bint is_due
 
     cdef object advance(self)
+    cdef object flush(self)
     cpdef object abort(self)
 
 
@@ -20,17 +20,18 @@ cdef class Job:
 cdef class Batch:
     cdef readonly object loop
     cdef readonly list due
-    cdef list outputs
+    cdef list _writers
     cdef bint in_logic, _is_coming
     cdef size_t runs
     cdef i64 _began_us
 
     cdef i64 now_us(self) except? -1
-    cdef object add(self, Job job, list phase)
+    cdef object advance_soon(self, Job job)
+    cdef object flush_soon(self, Job job)
     cdef object begin(self)
     cpdef object run(self)
+
+    @cython.locals(count=Py_ssize_t, index=Py_ssize_t, job=Job)
+    cdef object _work_off(self, list jobs)
+
     cdef object _schedule(self)
-
-
-@cython.locals(count=Py_ssize_t, index=Py_ssize_t, job=Job)
-cdef object _advance(list jobs)

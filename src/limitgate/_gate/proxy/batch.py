@@ -18,14 +18,17 @@ def monotonic_us() -> int:
 class Job:
     """A connection or its transport, which does its work when a batch comes to it."""
 
-    __slots__ = ("batch", "is_due")
+    __slots__ = ("is_due",)
 
-    batch: "Batch"
-    #: Whether a batch will come to it.
+    #: Whether it will advance in the next batch.
     is_due: bool
 
     def advance(self) -> None:
-        """Do all that can be done now."""
+        """Do all the logic that can be done now."""
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """Make the system calls that have been put off."""
         raise NotImplementedError
 
     def abort(self) -> None:
@@ -33,13 +36,12 @@ class Job:
 
 
 class Batch:
-    __slots__ = ("_began_us", "_is_coming", "due", "in_logic", "loop", "outputs", "runs")
+    __slots__ = ("_began_us", "_is_coming", "_writers", "due", "in_logic", "loop", "runs")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        #: The connections that have logic to do, and the transports that will write or close.
         self.due: list[Job] = []
-        self.outputs: list[Job] = []
+        self._writers: list[Job] = []
         self.in_logic = False
         self.runs = 0
         self._began_us = 0
@@ -49,12 +51,15 @@ class Batch:
         """During the logic this is its start, by which time all of its input had come."""
         return self._began_us if self.in_logic else monotonic_us()
 
-    def add(self, job: Job, phase: list[Job]) -> None:
-        """`phase` is `due` or `outputs`."""
+    def advance_soon(self, job: Job) -> None:
         if not job.is_due:
             job.is_due = True
-            phase.append(job)
+            self.due.append(job)
             self._schedule()
+
+    def flush_soon(self, job: Job) -> None:
+        self._writers.append(job)
+        self._schedule()
 
     def begin(self) -> None:
         """The caller will read and then call `run`, so the loop need not."""
@@ -64,28 +69,30 @@ class Batch:
         self._is_coming = self.in_logic = True
         self.runs += 1
         self._began_us = monotonic_us()
-        _advance(self.due)
+        self._work_off(self.due)
         self.in_logic = False
-        _advance(self.outputs)
+        self._work_off(self._writers)
         self._is_coming = False
-        if self.due or self.outputs:
+        if self.due or self._writers:
             self._schedule()
+
+    def _work_off(self, jobs: list[Job]) -> None:
+        """Those that are added meanwhile wait for the next batch."""
+        count = len(jobs)
+        for index in range(count):
+            job = jobs[index]
+            try:
+                if self.in_logic:
+                    job.is_due = False
+                    job.advance()
+                else:
+                    job.flush()
+            except Exception:
+                log.exception("A connection failed, and is closed.")
+                job.abort()
+        del jobs[:count]
 
     def _schedule(self) -> None:
         if not self._is_coming:
             self._is_coming = True
             self.loop.call_soon(self.run)
-
-
-def _advance(jobs: list[Job]) -> None:
-    """Those that are added meanwhile wait for the next batch."""
-    count = len(jobs)
-    for index in range(count):
-        job = jobs[index]
-        job.is_due = False
-        try:
-            job.advance()
-        except Exception:
-            log.exception("A connection failed, and is closed.")
-            job.abort()
-    del jobs[:count]

@@ -1,13 +1,16 @@
 cimport cython
 
 from limitgate._gate.proxy.batch cimport Batch, Job
+from limitgate._gate.proxy.sockets cimport SocketTransport
 
 cdef Py_ssize_t _MOST_UNREAD_BYTES
 
 
 cdef class Connection(Job):
+    cdef readonly Batch batch
     cdef public object transport, wire
     cdef public bytes received
+    cdef bytes _held
     cdef Py_ssize_t at
     cdef bint write_paused, _read_paused
 
@@ -22,6 +25,8 @@ cdef class Connection(Job):
     cpdef object pause_writing(self)
     cpdef object resume_writing(self)
     cdef object write(self, bytes data)
+    cdef object flush(self)
+    cdef object flush_last(self)
 
 
 cdef class Inbound(Connection):

@@ -10,6 +10,7 @@ from typing import Final
 
 from limitgate._gate.http1.scanning import MAX_HEAD_BYTES
 from limitgate._gate.proxy.batch import Batch, Job
+from limitgate._gate.proxy.sockets import SocketTransport
 
 _MOST_UNREAD_BYTES = MAX_HEAD_BYTES + len(b"\r\n\r\n")
 
@@ -28,7 +29,16 @@ CLOSING: Final = 8  # Nothing more is written, and input is dropped.
 class Connection(Job):
     """An asyncio protocol by its methods alone, since a compiled class cannot inherit from one."""
 
-    __slots__ = ("_read_paused", "at", "received", "transport", "wire", "write_paused")
+    __slots__ = (
+        "_held",
+        "_read_paused",
+        "at",
+        "batch",
+        "received",
+        "transport",
+        "wire",
+        "write_paused",
+    )
 
     transport: asyncio.Transport
 
@@ -42,6 +52,7 @@ class Connection(Job):
         self.at = 0
         self.write_paused = False
         self._read_paused = False
+        self._held = b""
 
     def on_done(self, future: object) -> None:
         """A callback for a future that the connection waits for."""
@@ -49,7 +60,7 @@ class Connection(Job):
 
     def wake(self) -> None:
         """Advance in the next batch."""
-        self.batch.add(self, self.batch.due)
+        self.batch.advance_soon(self)
 
     def abort(self) -> None:
         self.transport.abort()
@@ -84,8 +95,24 @@ class Connection(Job):
         self.wake()
 
     def write(self, data: bytes) -> None:
+        """Only a connection's first write in a batch is held, so that little can pile up here."""
+        if self._held or not self.batch.in_logic:
+            self._held += data
+            self.flush()
+        else:
+            self._held = data
+            self.batch.flush_soon(self)
+
+    def flush(self) -> None:
+        data, self._held = self._held, b""
         if data and not self.transport.is_closing():
             self.transport.write(data)
+
+    def flush_last(self) -> None:
+        """`flush`, when nothing more will be written."""
+        if self._held and isinstance(self.transport, SocketTransport):
+            self.transport.expect_eof()
+        self.flush()
 
 
 class Inbound(Connection):

@@ -115,6 +115,7 @@ class TimedConnection(Inbound):
         if self.state == CLOSING:
             return
         self.end_exchange(CLOSING)
+        self.flush_last()
         transport = self.transport
         self._unsent_bytes = transport.get_write_buffer_size()
         self.renew_deadline()

@@ -22,33 +22,30 @@ cdef class Poller:
 
 cdef class SocketTransport(Job):
     cdef Poller _poller
-    cdef object _error, _fd, _peer, _protocol, _socket
-    cdef bytes _held
+    cdef object _error, _fd, _flags, _peer, _protocol, _socket
     cdef bytearray _unsent
     cdef int _watched
     cdef bint _has_ended, _has_eof, _is_closing, _is_paused, _is_throttling, _owes_eof
 
     cdef object open(self, Poller poller, fd, peer, protocol)
+
+    @cython.locals(sent=Py_ssize_t)
     cpdef object write(self, bytes data)
+
     cpdef object close(self)
-    cdef object advance(self)
+    cdef object flush(self)
     cpdef object abort(self)
     cdef object handle(self, int events)
 
     @cython.locals(events=int)
     cdef object watch(self)
 
-    cdef object _wake(self)
     cdef bint _reads(self) except -1
 
     @cython.locals(data=bytes)
     cdef object _receive(self)
 
-    cdef Py_ssize_t _send(self, data, flags) except -1
-
-    @cython.locals(sent=Py_ssize_t)
-    cdef object _send_held(self, flags)
-
+    cdef Py_ssize_t _send(self, data) except -1
     cdef object _send_unsent(self)
     cdef object _send_eof(self)
     cdef object _on_error(self, error)

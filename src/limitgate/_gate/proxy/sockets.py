@@ -73,9 +73,9 @@ class SocketTransport(Job):
     __slots__ = (
         "_error",
         "_fd",
+        "_flags",
         "_has_ended",
         "_has_eof",
-        "_held",
         "_is_closing",
         "_is_paused",
         "_is_throttling",
@@ -89,15 +89,13 @@ class SocketTransport(Job):
     )
 
     def open(self, poller: Poller, fd: int, peer: Any, protocol: Any) -> None:
-        self.batch, self.is_due = poller.batch, False
         self._poller = poller
         self._fd = fd
         self._socket = SocketType(-1, _STREAM, 0, fd)
         self._peer = peer
         self._protocol = protocol
         self._error: Exception | None = None
-        #: What waits for the batch's writes, and what the kernel has had no room for.
-        self._held = b""
+        self._flags = _AT_ONCE
         self._unsent = bytearray()
         #: The events that the epoll set reports for it.
         self._watched = 0
@@ -128,28 +126,33 @@ class SocketTransport(Job):
         self.watch()
 
     def write(self, data: bytes) -> None:
-        """Only the first write in a batch is held, so that little can pile up here."""
         if self._is_closing:
             return
-        if self._held or not self.batch.in_logic:
-            self._held += data
-            self._send_held(_AT_ONCE)
-        else:
-            self._held = data
-            self._wake()
+        sent = 0 if self._unsent else self._send(data)
+        if sent < len(data) and not self._has_ended:
+            self._unsent += memoryview(data)[sent:]
+            self.watch()
+            if len(self._unsent) > _HIGH_WATER_BYTES and not self._is_throttling:
+                self._is_throttling = True
+                self._protocol.pause_writing()
+
+    def expect_eof(self) -> None:
+        """The next write is the last, and `write_eof` or `close` follows it.
+
+        Even `close` then shuts down first. With input unread, it would drop what is kept back.
+        """
+        self._flags, self._owes_eof = _BEFORE_EOF, True
 
     def can_write_eof(self) -> bool:
         return True
 
     def write_eof(self) -> None:
         self._owes_eof = True
-        self._wake()
+        self._poller.batch.flush_soon(self)
 
     def close(self) -> None:
         self._is_closing = True
-        # With input unread, closing alone would drop the bytes that the kernel has kept back.
-        self._owes_eof |= len(self._held) > 0
-        self._wake()
+        self._poller.batch.flush_soon(self)
 
     def abort(self) -> None:
         self._end(None)
@@ -164,9 +167,7 @@ class SocketTransport(Job):
         if events & (_OUT | _FAILED) and self._unsent:
             self._send_unsent()
 
-    def advance(self) -> None:
-        if self._held:
-            self._send_held(_BEFORE_EOF if self._owes_eof else _AT_ONCE)
+    def flush(self) -> None:
         if self._unsent:
             self.watch()
             return
@@ -188,9 +189,6 @@ class SocketTransport(Job):
             self._poller.epoll.register(self._fd, events)
         self._watched = events
 
-    def _wake(self) -> None:
-        self.batch.add(self, self.batch.outputs)
-
     def _reads(self) -> bool:
         return not (self._is_paused or self._has_eof or self._is_closing)
 
@@ -209,28 +207,19 @@ class SocketTransport(Job):
         else:
             self.close()
 
-    def _send(self, data: bytes | bytearray, flags: int) -> int:
+    def _send(self, data: bytes | bytearray) -> int:
         try:
-            return self._socket.send(data, flags)
+            return self._socket.send(data, self._flags)
         except OSError as error:
             self._on_error(error)
             return 0
 
-    def _send_held(self, flags: int) -> None:
-        data, self._held = self._held, b""
-        sent = 0 if self._unsent else self._send(data, flags)
-        if sent < len(data) and not self._has_ended:
-            self._unsent += memoryview(data)[sent:]
-            self.watch()
-            if len(self._unsent) > _HIGH_WATER_BYTES and not self._is_throttling:
-                self._is_throttling = True
-                self._protocol.pause_writing()
-
     def _send_unsent(self) -> None:
-        sent = self._send(self._unsent, _AT_ONCE)
+        sent = self._send(self._unsent)
         del self._unsent[:sent]
         self.watch()
-        self._wake()
+        if self._is_closing or self._owes_eof:
+            self._poller.batch.flush_soon(self)
         if self._is_throttling and len(self._unsent) <= _LOW_WATER_BYTES and not self._has_ended:
             self._is_throttling = False
             self._protocol.resume_writing()
@@ -250,8 +239,8 @@ class SocketTransport(Job):
         if not self._has_ended:
             self._has_ended = self._is_closing = True
             self._error = error and error.with_traceback(None)
-            self._held, self._unsent = b"", bytearray()
-            self._wake()
+            self._unsent = bytearray()
+            self._poller.batch.flush_soon(self)
 
     def _finish(self) -> None:
         protocol, self._protocol, self._has_ended = self._protocol, None, True

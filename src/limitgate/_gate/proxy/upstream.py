@@ -149,6 +149,7 @@ class Upstream(Connection):
             self.abort()
             return
         self.client = None
+        self.flush_last()
         self.transport.close()
 
     def abort(self) -> None:
