@@ -27,7 +27,7 @@ cdef class Ledger:
 
     cpdef list conclude(self, list jobs)
 
-    @cython.locals(now_s=double, age_us=i64, job=Job, item=Item, copy=Copy, is_complete=bint)
+    @cython.locals(job=Job, item=Item, copy=Copy, is_complete=bint)
     cpdef list _conclude(self, Table table, list jobs, i64 now)
 
 
@@ -38,6 +38,7 @@ cdef bint _is_refused(Job job)
 cdef _undo_refused(Job job, list undoing)
 
 @cython.locals(now=i64, figures=Verdict, ours=Verdict)
-cdef Verdict _take_in(Copy copy, int operation, Item item, Verdict theirs, i64 age_us)
+cdef Verdict _take_in(Copy copy, Job job, Item item, Verdict theirs)
 
-cdef bint _is_before(i64 reply_us, i64 mark_us, i64 age_us)
+cdef bint _is_before(i64 reply_us, i64 mark_us, Job job)
+cdef i64 _age_us(Job job) except? -1

@@ -93,10 +93,9 @@ class Ledger:
         self._copies.transact(payments.close, claim)
 
     def _conclude(self, table: Table, jobs: list[Job], now: int) -> list[Job]:
-        now_s = monotonic()
         undoing: list[Job] = []
         for job in jobs:
-            verdicts, is_complete, age_us = [], True, int((now_s - job.began_s) * 1e6)
+            verdicts, is_complete = [], True
             for item in job.items:
                 rule = item.charge.rule
                 self._rules[rule.label] = rule
@@ -105,22 +104,22 @@ class Ledger:
                     copy, refusal = Copy(table, rule, item.digest, now), None
                     if copy.behind_until and job.operation == DECIDE and item.is_applied:
                         refusal = fallback.refusal_by_own_slots(copy, item.charge.cost, copy.now)
-                    verdict = _take_in(copy, job.operation, item, item.verdict, age_us)
+                    verdict = _take_in(copy, job, item, item.verdict)
                     verdicts.append(refusal or verdict)
                 else:
                     verdicts.append(Verdict(rule, now))
                 is_complete &= item.fate == RAN
             job.verdicts = verdicts
             if not is_complete:
-                self._fall_back(table, job, now, age_us)
+                self._fall_back(table, job, now)
             if job.operation == DECIDE:
                 _undo_refused(job, undoing)
         return undoing
 
-    def _fall_back(self, table: Table, job: Job, now: int, age_us: int) -> None:
+    def _fall_back(self, table: Table, job: Job, now: int) -> None:
         """Answer for the items that the store did not run, or may not have."""
         copies: dict[int, Copy] = {}
-        is_refused = False
+        is_refused, age_us = False, _age_us(job)
         for index, item in enumerate(job.items):
             if item.fate != RAN:
                 copies[index] = Copy(table, item.charge.rule, item.digest, now)
@@ -188,9 +187,9 @@ def _undo_refused(job: Job, undoing: list[Job]) -> None:
             undoing.append(Job(SETTLE, [Item(refund, item.digest)]))
 
 
-def _take_in(copy: Copy, operation: int, item: Item, theirs: Verdict, age_us: int) -> Verdict:
+def _take_in(copy: Copy, job: Job, item: Item, theirs: Verdict) -> Verdict:
     """Bring a copy up to date with the store's verdict. Gives the verdict that stands."""
-    rule, now = copy.rule, theirs.now_us
+    operation, rule, now = job.operation, copy.rule, theirs.now_us
     if theirs.resets:
         copy.keep_reset(theirs.resets, max(theirs.reset_us, now + 2 * rule.window_us))
     if item.is_applied and rule.algorithm.holds_slot:
@@ -205,8 +204,8 @@ def _take_in(copy: Copy, operation: int, item: Item, theirs: Verdict, age_us: in
         figures.count -= item.charge.cost
         rule.algorithm.step(figures, 0)
 
-    if item.fate == RAN and not _is_before(now, copy.behind_until, age_us):
-        if not _is_before(now, copy.seen_at(), age_us):
+    if item.fate == RAN and not _is_before(now, copy.behind_until, job):
+        if not _is_before(now, copy.seen_at(), job):
             copy.keep(figures)
             if item.ban is not NO_BAN or copy.may_be_banned():
                 copy.keep_ban(item.ban)
@@ -216,7 +215,7 @@ def _take_in(copy: Copy, operation: int, item: Item, theirs: Verdict, age_us: in
     if operation != SETTLE:
         algorithms.peek(ours, cost, copy.ban())
     if item.is_applied:
-        is_in_doubt = _is_before(now, copy.doubt_until, age_us)
+        is_in_doubt = _is_before(now, copy.doubt_until, job)
         # The payment that settles a doubt may take this operation for the one in doubt.
         after = fallback.apply(copy, item.charge, now, now, is_owed=is_in_doubt)
         ours.remaining = after.remaining
@@ -230,6 +229,10 @@ def _take_in(copy: Copy, operation: int, item: Item, theirs: Verdict, age_us: in
     return theirs
 
 
-def _is_before(reply_us: int, mark_us: int, age_us: int) -> bool:
+def _is_before(reply_us: int, mark_us: int, job: Job) -> bool:
     """A mark cannot follow a reply by more than the reply's age, unless the clock was set back."""
-    return mark_us == NEVER or 0 < mark_us - reply_us <= age_us
+    return mark_us == NEVER or 0 < mark_us - reply_us <= _age_us(job)
+
+
+def _age_us(job: Job) -> int:
+    return int((monotonic() - job.began_s) * 1e6)

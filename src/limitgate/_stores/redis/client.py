@@ -141,16 +141,15 @@ class RedisClient:
 
 
 def _follow(routes: Routes, node: Node, call: Call, reply: Any, again: list[Call]) -> None:
-    if script.is_reply(reply):
-        node.note_time(script.time_of(reply), call.asked_at)
-        if script.was_late(reply):  # We misjudged the server's clock, or were slow to send.
-            again.append(call)
-        else:
-            script.take_reply(call.jobs, reply)
-    elif isinstance(reply, ReplyError):
+    if not script.is_reply(reply):
+        if not isinstance(reply, ReplyError):
+            raise ConnectionError("its reply is not that of limitgate's script")
         again += reroute(routes, node, call, str(reply))
+    elif script.was_late(reply):  # We misjudged the server's clock, or were slow to send.
+        node.note_time(script.time_of(reply), call.asked_at)
+        again.append(call)
     else:
-        raise ConnectionError("its reply is not that of limitgate's script")
+        node.note_time(script.take_reply(call.jobs, reply), call.asked_at)
 
 
 def _lose(trip: Trip, connection: Connection, error: Exception) -> None:

@@ -15,8 +15,7 @@ cdef class Node:
     cdef public double _clock_start_us
     cdef double _retry_at, _grow_at
     cdef bint _may_block
-    cdef object _dialer, _connections, _waiting, _opening
-    cdef list _idle
+    cdef object _dialer, _connections, _idle, _waiting, _opening
 
     cdef i64 time_at(self, double our_time_s) except? -1
     cpdef note_time(self, i64 now_us, double asked_at)

@@ -53,7 +53,7 @@ class Node:
         self._grow_at = 0.0
         #: Idle or lent. One that a closed event loop never gave back drops out.
         self._connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-        self._idle: list[Connection] = []
+        self._idle: deque[Connection] = deque()
         #: For each caller who waits for a connection, a socket that wakes it.
         self._waiting: deque[socket.socket] = deque()
         self._opening = threading.Lock()
@@ -155,7 +155,7 @@ class Node:
 
     def drop_connections(self) -> None:
         """Those that are lent are closed when they come back."""
-        self._connections, self._idle = weakref.WeakSet(), []
+        self._connections, self._idle = weakref.WeakSet(), deque()
         self._grow_at = 0.0
         self._wake_waiters()
 

@@ -23,7 +23,7 @@ cpdef i64 time_of(bytes reply) except? -1
 cpdef bint was_late(bytes reply)
 
 @cython.locals(job=Job, item=Item, at=Py_ssize_t, is_refused=bint)
-cpdef take_reply(list jobs, bytes reply)
+cpdef i64 take_reply(list jobs, bytes reply) except? -1
 
 @cython.locals(wait=i64, remaining=i64, reset=i64, ban=i64)
 cdef Verdict _decode(Item item, bytes reply, Py_ssize_t at)

@@ -63,25 +63,19 @@ def key_start(label: str) -> bytes:
     return f"limitgate:{_FORMAT_VERSION}:{names}:{{".encode()
 
 
-# The parts of a call, in Redis's protocol, that repeat. Writing out numbers is slow.
-
-
-@functools.lru_cache(1024)
-def _call_opening(key_count: int, with_source: bool) -> bytes:
-    words = (b"EVAL", _SOURCE) if with_source else (b"EVALSHA", _SHA)
-    words_so_far = pack_command((*words, key_count)).partition(b"\r\n")[2]
-    return b"*%d\r\n%b" % (key_count + 4, words_so_far)
-
-
 @functools.lru_cache(16_384)
 def _key_opening(label: str) -> bytes:
+    """What comes before a key's hash in Redis's protocol."""
     start = key_start(label)
-    return _word_opening(len(start) + _HASH_DIGITS + len(b"}")) + start
+    return b"$%d\r\n%b" % (len(start) + _HASH_DIGITS + len(b"}"), start)
 
 
 @functools.lru_cache(1024)
-def _word_opening(size: int) -> bytes:
-    return b"$%d\r\n" % size
+def _openings(key_count: int, input_bytes: int, with_source: bool) -> tuple[bytes, bytes]:
+    """What comes before the keys, and before the input. To write out the numbers is slow."""
+    words = (b"EVAL", _SOURCE) if with_source else (b"EVALSHA", _SHA)
+    first_words = pack_command((*words, key_count)).partition(b"\r\n")[2]
+    return b"*%d\r\n%b" % (key_count + 4, first_words), b"$%d\r\n" % input_bytes
 
 
 def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: bool) -> bytes:
@@ -99,8 +93,8 @@ def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: b
             data = _encode(item.charge, job.operation, item is job.items[-1], about)
             charges.append(data)
             size += len(data)
-    parts[0] = _call_opening(len(charges), with_source)
-    parts.append(_word_opening(size))
+    parts[0], input_opening = _openings(len(charges), size, with_source)
+    parts.append(input_opening)
     parts.append(_pack_start(now, deadline, uses))
     parts += charges
     parts.append(b"\r\n")
@@ -152,19 +146,21 @@ def was_late(reply: bytes) -> bool:
     return len(reply) == _TIME_BYTES
 
 
-def take_reply(jobs: list[Job], reply: bytes) -> None:
-    """Fill in the jobs' items."""
+def take_reply(jobs: list[Job], reply: bytes) -> int:
+    """Fill in the jobs' items. Gives the server's time."""
     at = 0
     for job in jobs:
         is_refused = False
         for item in job.items:
-            is_refused |= _decode(item, reply, at).refuses()
+            verdict = _decode(item, reply, at)
+            is_refused |= verdict.refuses()
             at += _VERDICT_BYTES
             if item.failure is None:  # Otherwise this peek stands in for a decision that failed.
                 item.fate = RAN
         if job.operation == SETTLE or (job.operation == DECIDE and not is_refused):
             for item in job.items:
                 item.is_applied = item.verdict is not None and item.verdict.allowed
+    return verdict.now_us
 
 
 def _decode(item: Item, reply: bytes, at: int) -> Verdict:
