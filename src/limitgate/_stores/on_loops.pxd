@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._stores.remote cimport Job, Wait
 
-cdef object monotonic
+cdef object Future, monotonic
 
 
 @cython.final

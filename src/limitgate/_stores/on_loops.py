@@ -1,10 +1,10 @@
 """Waiting for a remote store on an event loop, without blocking it."""
 
-import asyncio
 import contextlib
 import math
 import socket
 import weakref
+from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable, Generator
 from functools import partial
 from time import monotonic
@@ -23,7 +23,7 @@ class Alarm:
     holds `ring`, so that no cycle keeps that descriptor open once the loop has closed.
     """
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: AbstractEventLoop) -> None:
         self._loop = loop
         self._watched: Wait | None = None
         self._fd = -1
@@ -69,18 +69,18 @@ def _call(ring: Callable[[], None], _: object) -> None:
 class LoopLane:
     """An asyncio loop's jobs. It has no task, so that cancelling the loop's tasks loses none."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, perform: Perform) -> None:
+    def __init__(self, loop: AbstractEventLoop, perform: Perform) -> None:
         self.loop = loop
         self._perform = perform
         self._alarm = Alarm(loop)
         self._jobs: list[Job] = []
-        self._futures: list[asyncio.Future[list[Verdict]]] = []
+        self._futures: list[Future[list[Verdict]]] = []
         #: The batch under way, which is the first `_size` jobs.
         self._steps: Steps[None] | None = None
         self._size = 0
 
-    def submit(self, job: Job) -> "asyncio.Future[list[Verdict]]":
-        future: asyncio.Future[list[Verdict]] = self.loop.create_future()
+    def submit(self, job: Job) -> Future[list[Verdict]]:
+        future: Future[list[Verdict]] = Future(loop=self.loop)
         if not self._jobs:
             self.loop.call_soon(self._begin)
         self._jobs.append(job)

@@ -6,7 +6,7 @@ from limitgate._core.integers cimport i64, u64
 from limitgate._stores.shm.operations cimport rank_of
 from limitgate._stores.shm.table cimport Table
 
-cdef i64 CLOCK_OFFSET, DRAIN_SHIFT, _COUNTER_STAYS_US
+cdef i64 CLOCK_OFFSET, DEBTORS_END, DRAIN_SHIFT, _COUNTER_STAYS_US
 cdef u64 _NOTE
 cdef object xxh3_64_intdigest
 

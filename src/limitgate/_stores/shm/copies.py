@@ -99,7 +99,8 @@ class Copy:
         self._offset = self._table.words[CLOCK_OFFSET]
         self.digest = digest
         self.now = self._host_now + self._offset
-        note = self._find(_NOTE)
+        # A note tells nothing until something has been owed, and to look for one misses the cache.
+        note = self._find(_NOTE) if self._table.words[DEBTORS_END] else 0
         #: The remote figures from before this time may lack a debt. `NEVER` while one is unpaid.
         self.behind_until = self._table.stamps[note] if note else 0
         #: Likewise, for when it was last settled what had run.
