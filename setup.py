@@ -12,11 +12,12 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+sys.path.insert(0, "build_backend")
+import library
+
 SOURCE = Path("src")
-GENERATED = "build/c"
 #: Holds Cython's own support code, which every module would otherwise repeat.
 SUPPORT = "limitgate._support"
-FLAGS = ["-O2", "-g0", "-fwrapv", "-w", "-fno-semantic-interposition"]
 DIRECTIVES = {
     "annotation_typing": False,  # Annotations are for mypy, and the .pxd files for Cython.
     "auto_pickle": False,
@@ -37,13 +38,13 @@ CAN_COMPILE = (
 )
 
 
-def extensions():
+def modules():
     for declarations in sorted(SOURCE.rglob("*.pxd")):
         name = ".".join(declarations.relative_to(SOURCE).with_suffix("").parts)
         sources = [declarations.with_suffix(suffix) for suffix in (".pyx", ".py")]
         if source := next(filter(Path.exists, sources), None):
-            yield Extension(name, [str(source)], extra_compile_args=FLAGS)
-    yield Extension(SUPPORT, [f"{GENERATED}/_support.c"], extra_compile_args=FLAGS)
+            yield Extension(name, [str(source)])
+    yield Extension(SUPPORT, [f"{library.GENERATED}/_support.c"])
 
 
 class AllOrNothing(build_ext):
@@ -70,30 +71,22 @@ class AllOrNothing(build_ext):
         # Each class keeps a few freed objects for the next request. A .pxd cannot ask for that.
         Options.get_directive_defaults()["freelist"] = 8
         Errors.LEVEL = 2  # Otherwise each subclass warns that it shares those of its base.
-        self.check_compiler()
+        library.check(self.compiler, self.build_temp)  # Before the slow translation to C.
         self.parallel = min(os.cpu_count() or 1, 8)
         translated = cythonize(
-            self.extensions,
-            build_dir=GENERATED,
+            list(modules()),
+            build_dir=str(library.GENERATED),
             compiler_directives=DIRECTIVES,
             include_path=[str(SOURCE)],
             nthreads=self.parallel if sys.platform == "linux" else 0,
             quiet=True,
             shared_utility_qualified_name=SUPPORT,
         )
-        sources = {each.name: each.sources for each in translated}
-        for extension in self.extensions:
-            extension.sources = sources[extension.name]
+        library.fill(self.extensions[0], translated, self.compiler, self.build_temp, self.parallel)
         super().build_extensions()
-
-    def check_compiler(self):
-        """Fail before the slow translation to C."""
-        trial = Path(GENERATED, "trial.c")
-        trial.parent.mkdir(parents=True, exist_ok=True)
-        trial.write_text("#include <Python.h>\n__int128 wide;\n")
-        self.compiler.compile([str(trial)], self.build_temp, extra_postargs=FLAGS)
 
 
 if __name__ == "__main__":
     compiles = WANTED == "compiled" or (CAN_COMPILE and not WANTED)
-    setup(ext_modules=list(extensions()) if compiles else [], cmdclass={"build_ext": AllOrNothing})
+    extensions = list(library.extensions([each.name for each in modules()])) if compiles else []
+    setup(ext_modules=extensions, cmdclass={"build_ext": AllOrNothing})

@@ -1,0 +1,118 @@
+"""Links all compiled modules into one library, with the functions that requests use side by side.
+
+Between two decisions an app runs enough code to push limitgate's out of the processor's caches. A
+decision then pays for each page of code that it touches, and apart its modules span a hundred.
+
+Python imports an extension by its file. So each module has a stub of its own, which takes the
+module from the library.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import Extension
+from setuptools.errors import LinkError
+
+NAME = "limitgate._compiled"
+GENERATED = Path("build/c")
+FLAGS = [
+    *("-O2", "-g0", "-fwrapv", "-w"),
+    *("-ffunction-sections", "-fno-plt", "-fno-semantic-interposition"),
+]
+#: Written by `scripts/layout`. A line that no longer names a function has no effect.
+HOT_FUNCTIONS = Path(__file__).with_name("hot_functions.txt")
+
+# To read Python.h would take ten times as long as the rest of a stub's build.
+_STUB = """\
+void *PyImport_ImportModule(const char *), *PyCapsule_Import(const char *, int);
+void Py_DecRef(void *);
+
+__attribute__((visibility("default"))) void *PyInit_%(short)s(void) {
+    void *library = PyImport_ImportModule("%(library)s"), *(*init)(void);
+    if (!library) return 0;
+    Py_DecRef(library);
+    init = (void *(*)(void))PyCapsule_Import("%(library)s.%(flat)s", 0);
+    return init ? init() : 0;
+}
+"""
+_INDEX = """\
+#include <Python.h>
+
+#define OFFER(name) do { \\
+    extern PyObject *PyInit_##name(void); \\
+    PyObject *capsule = PyCapsule_New((void *)PyInit_##name, "%(library)s." #name, NULL); \\
+    if (PyModule_AddObject(library, #name, capsule)) return -1; \\
+} while (0)
+
+static int fill(PyObject *library) {
+%(offers)s
+    return 0;
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)fill}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "%(library)s", .m_slots = slots};
+
+PyMODINIT_FUNC PyInit__compiled(void) { return PyModuleDef_Init(&definition); }
+"""
+
+
+def extensions(modules):
+    """The library, and a stub for each module."""
+    offers = "\n".join(f"    OFFER({_flat(name)});" for name in modules)
+    yield Extension(NAME, [_written("index.c", _INDEX % {"library": NAME, "offers": offers})])
+    for name in modules:
+        stub = _STUB % {"library": NAME, "short": _short(name), "flat": _flat(name)}
+        yield Extension(name, [_written(f"stubs/{_flat(name)}.c", stub)])
+
+
+def fill(library, translated, compiler, directory, jobs):
+    """Compile the modules that Cython has translated, and have `library` link them."""
+
+    def compiled(module):
+        [source], renaming = module.sources, (_short(module.name), _flat(module.name))
+        [target] = compiler.object_filenames([source], output_dir=directory)
+        if not Path(target).exists() or Path(target).stat().st_mtime < Path(source).stat().st_mtime:
+            macros = [tuple(f"PyInit_{name}" for name in renaming)]
+            compiler.compile([source], directory, macros, extra_postargs=FLAGS)
+        return target
+
+    with ThreadPoolExecutor(jobs) as pool:
+        library.extra_objects = list(pool.map(compiled, translated))
+    library.depends = [*library.extra_objects, str(HOT_FUNCTIONS)]
+    library.extra_link_args = _layout(compiler, directory)
+
+
+def check(compiler, directory):
+    """Raises if the compiler is of no use. Gives an object file."""
+    trial = _written("trial.c", "#include <Python.h>\n__int128 wide;\n")
+    return compiler.compile([trial], directory, extra_postargs=FLAGS)[0]
+
+
+def _layout(compiler, directory):
+    """GNU ld and lld take this script. Any other linker keeps its own order."""
+    hot = [line.split() for line in HOT_FUNCTIONS.read_text().splitlines()]
+    sections = "".join(f"*/{module}.o(.text.{name} .text.{name}.*)\n" for module, name in hot)
+    script = _written("layout.ld", f"SECTIONS {{ .hot : {{\n{sections}}} }} INSERT BEFORE .text;\n")
+    arguments, trial = [f"-Wl,-T,{script}"], check(compiler, directory)
+    try:
+        compiler.link_shared_object([trial], f"{trial}.so", extra_postargs=arguments)
+    except LinkError:
+        return []
+    return arguments
+
+
+def _written(name, text):
+    """A file that has this text already keeps its date, so that nothing is rebuilt for it."""
+    path = GENERATED / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+    return str(path)
+
+
+def _short(module):
+    return module.rpartition(".")[2]
+
+
+def _flat(module):
+    return module.replace(".", "_")
