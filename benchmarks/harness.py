@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from limitgate._stores.shm.native import IS_COMPILED
+from limitgate._core.native import IS_COMPILED
 
 #: Does its operation this many times, and asserts that the answers were right.
 Batch = Callable[[int], object]

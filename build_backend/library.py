@@ -12,6 +12,7 @@ from pathlib import Path
 
 from setuptools import Extension
 from setuptools.errors import LinkError
+from setuptools.modified import newer_group
 
 NAME = "limitgate._compiled"
 GENERATED = Path("build/c")
@@ -71,7 +72,7 @@ def fill(library, translated, compiler, directory, jobs):
     def compiled(module):
         [source], renaming = module.sources, (_short(module.name), _flat(module.name))
         [target] = compiler.object_filenames([source], output_dir=directory)
-        if not Path(target).exists() or Path(target).stat().st_mtime < Path(source).stat().st_mtime:
+        if newer_group([source, __file__], target):
             macros = [tuple(f"PyInit_{name}" for name in renaming)]
             compiler.compile([source], directory, macros, extra_postargs=FLAGS)
         return target

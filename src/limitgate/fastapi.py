@@ -25,6 +25,7 @@ from limitgate._http.stacks import global_apps
 from limitgate._http.versions import require
 from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.messages import Receive, Scope, Send, read_scope
+from limitgate.asgi.running import run
 
 __all__ = ["RateLimit"]
 
@@ -258,7 +259,7 @@ def _watching(handle: Any) -> Any:
         try:
             if _ROUTES not in vars(_router_of(scope)):
                 _bind_app(scope)
-            await exchange.run(handle.__get__(route), scope)
+            await run(exchange, handle.__get__(route), scope, None)
         finally:
             del scope[_EXCHANGE]
 

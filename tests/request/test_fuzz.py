@@ -2,17 +2,15 @@
 
 import ipaddress
 import posixpath
-import socket
 from urllib.parse import unquote
 
-import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from limitgate import Limiter, Policy
+from limitgate._core.native import address_number
 from limitgate._core.view import DescribedRequest, percent_decoded, unquoted
 from limitgate._request import paths
-from limitgate._request.clients import ipv4_number
 
 PLAN = Limiter(
     [Policy("p", 1, 60, path="/a/b")], store="memory://", exempt="/up", trusted_proxies="10.0.0.0/8"
@@ -55,14 +53,19 @@ def test_decoding_agrees_with_the_standard_library(text):
     assert percent_decoded(text.encode()) == unquoted(text) == unquote(text)
 
 
-@given(st.lists(st.integers(0, 300).map(str) | st.text("0125 x-", max_size=4), max_size=5))
-@example(["0", "00", "1", "1"])
-@example(["255"] * 4)
-def test_an_ipv4_address_is_read_as_inet_pton_reads_it(parts):
+@given(
+    st.ip_addresses().map(str)
+    | st.lists(st.integers(0, 300).map(str) | st.text("0125 x-", max_size=4)).map(".".join)
+    | st.lists(st.text("01fF", max_size=5), max_size=9).map(":".join)
+)
+@example("0.00.1.1")
+@example("255.255.255.255")
+@example("1.2.3.4\0")
+@example("1.2.3.\u0664")
+@example("::\udc80")
+def test_an_address_is_read_as_the_standard_library_reads_it(text):
     try:
-        expected = int.from_bytes(socket.inet_pton(socket.AF_INET, ".".join(parts)))
-    except OSError:
-        with pytest.raises(ValueError, match="IPv4"):
-            ipv4_number(".".join(parts).encode())
-    else:
-        assert ipv4_number(".".join(parts).encode()) == expected
+        expected = int(ipaddress.ip_address(text))
+    except ValueError:
+        expected = -1
+    assert address_number(text, ":" in text) == expected

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from limitgate._core.errors import BadRequest, PolicyError, StoreUnavailable
-from limitgate._stores.shm.native import IS_COMPILED
+from limitgate._core.native import IS_COMPILED
 
 _COMMANDS = (
     "serve",

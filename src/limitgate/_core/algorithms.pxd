@@ -11,7 +11,8 @@ cdef i128 ceil_div(i128 dividend, i128 divisor)
 
 cdef class FixedWindow(Algorithm):
     @cython.locals(
-        now=i64, start=i64, count=i64, window=i64, drain=i64, passed=i128, room=i64, wait=i128
+        now=i64, start=i64, count=i64, window=i64, drain=i64, passed=i128, room=i64, reset=i128,
+        wait=i128,
     )
     cpdef step(self, Verdict verdict, i64 cost)
     cpdef refund(self, Verdict verdict, i64 amount, Verdict charged)

@@ -31,10 +31,12 @@ class FixedWindow(Algorithm):
         room = rule.size - count - cost
         if room >= 0:
             count, drain = count + cost, rule.limit
-            verdict.admit(room, start + ceil_div(count, drain) * window)
+        reset = start + (window if 0 < count <= drain else ceil_div(count, drain) * window)
+        if room >= 0:
+            verdict.admit(room, reset)
         else:
             wait = NEVER if cost > rule.size else start + ceil_div(-room, drain) * window - now
-            verdict.refuse(wait, room + cost, start + ceil_div(count, drain) * window)
+            verdict.refuse(wait, room + cost, reset)
         verdict.stamp, verdict.count, verdict.drain = start, count, drain
 
     def refund(self, verdict: Verdict, amount: int, charged: Verdict) -> None:

@@ -23,6 +23,7 @@ cdef class Rule:
     cdef public i64 ban_us, max_wait_us
     cdef public bint shadow
     cdef public object refusal
+    cdef tuple limit_line
 
     cpdef Rule resized(self, i64 limit, i64 size)
 

@@ -6,7 +6,6 @@ from typing import Any, Final
 NEVER: Final = 2**53
 #: No limit tells apart two counts past this one.
 MAX_COUNT: Final = 10**15
-# Compiled, this private copy is a fast C integer. Other modules can import only the public one.
 _NEVER: Final = NEVER
 
 
@@ -37,6 +36,7 @@ class Rule:
         "ban_us",
         "label",
         "limit",
+        "limit_line",
         "max_wait_us",
         "name",
         "refusal",
@@ -69,6 +69,8 @@ class Rule:
         self.max_wait_us = 0
         #: The response that its policy asks for, if any. No store reads it.
         self.refusal: Any = None
+        #: The header line that states its size, once a door has spelled it.
+        self.limit_line: tuple[Any, Any] | None = None
 
     def resized(self, limit: int, size: int) -> "Rule":
         """Other numbers on the same counters."""

@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Final
 
 import msgspec
 
@@ -27,6 +28,9 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
         return self.allowed
 
 
+_Decision: Final = Decision
+
+
 class RateLimited(Exception):
     """A refusal, raised by `reserve`. Under limitgate's middleware it becomes the standard 429."""
 
@@ -47,9 +51,9 @@ class RateLimited(Exception):
 def decision_of(verdict: Verdict) -> Decision:
     rule, reset_at = verdict.rule, verdict.reset_us / 1_000_000
     if verdict.allowed or rule.shadow:
-        return Decision(True, rule.name, rule.size, verdict.remaining, reset_at, 0.0)
+        return _Decision(True, rule.name, rule.size, verdict.remaining, reset_at, 0.0)
     retry_after = math.inf if verdict.wait_us >= NEVER else verdict.wait_us / 1_000_000
-    return Decision(False, rule.name, rule.size, verdict.remaining, reset_at, retry_after)
+    return _Decision(False, rule.name, rule.size, verdict.remaining, reset_at, retry_after)
 
 
 def _verdict_of(decision: Decision) -> Verdict:

@@ -8,6 +8,9 @@ cdef class Client:
     cdef readonly bint trusted, unnamed
 
 
+cdef Client _NOBODY
+
+
 cdef class RequestView:
     cdef public object raw, peer
     cdef public str method, path

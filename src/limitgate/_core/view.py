@@ -33,6 +33,7 @@ class Client:
 
 
 NOBODY: Final = Client(b"", -1, False)
+_NOBODY: Final = NOBODY
 
 
 def bare_host(authority: str) -> str:
@@ -82,7 +83,7 @@ class RequestView:
         self.peer = peer
         #: `peer` as `Clients.parse` gives it, from a door that has read it for the connection.
         self.peer_client: Client | None = None
-        self.client = NOBODY
+        self.client = _NOBODY
         #: What the user's functions and token verifiers have said of this request, by their `id`.
         self.answers: dict[int, Any] | None = None
         #: The ways to read a path that has several, once they have been worked out.
@@ -142,7 +143,8 @@ class RequestView:
 
     def is_preflight(self) -> bool:
         return (
-            self.method == "OPTIONS"
+            len(self.method) == 7  # Compiled, this spares most requests a call.
+            and self.method == "OPTIONS"
             and self.header("origin") is not None
             and self.header("access-control-request-method") is not None
         )

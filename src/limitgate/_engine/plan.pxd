@@ -41,13 +41,14 @@ cdef class Plan:
     cdef readonly object _vocabulary
     cdef Lists _allow, _deny, _tier_members
     cdef Exceptions _exemptions
+    cdef readonly bint has_exceptions
     cdef readonly Matcher _matcher
     cdef object __weakref__
 
     @cython.locals(match=Match)
     cpdef Match select(self, names, key=*)
     cpdef Match match(self, RequestView request)
-    cdef Match _limits_on(self, RequestView request)
+    cdef inline Match _limits_on(self, RequestView request)
     cpdef bint allows(self, RequestView request)
     cpdef bint exempts(self, RequestView request)
 
@@ -57,4 +58,4 @@ cdef class Plan:
     cdef object _tier_of(self, RequestView request, function)
 
 
-cdef bytes _key_of(RequestView request, Limit limit, Overrides overrides)
+cdef inline bytes _key_of(RequestView request, Limit limit, Overrides overrides)

@@ -113,6 +113,8 @@ class Plan:
         self._tier_names = list(settings.tiers)
         self._tier_members = Lists(list(settings.tiers.values()), self.clients)
         self._exemptions = Exceptions(settings.exempt) if settings.exempt else None
+        #: Whether `allows` or `exempts` has any list to look at.
+        self.has_exceptions = bool(settings.allow or settings.deny or settings.exempt)
         limits = self.limits
         self._matcher = Matcher(
             settings.policies,
@@ -167,7 +169,7 @@ class Plan:
         return self._limits_on(request)
 
     def _limits_on(self, request: RequestView) -> Match:
-        if self.allows(request) or self.exempts(request):
+        if self.has_exceptions and (self.allows(request) or self.exempts(request)):
             return UNLIMITED
         match: Match = self._matcher.match(request)
         return match

@@ -6,6 +6,7 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
 
 cdef long _NO_RESPONSE
+cdef object _CONTEXT
 
 
 @cython.final
@@ -24,7 +25,7 @@ cdef class Context:
     cpdef join(self, Reservation reservation, RateHeaders rate_headers, bint is_preflight)
 
     @cython.locals(reservation=Reservation, wording=RateHeaders)
-    cpdef object complete(self, long status, lines, bint has_ended)
+    cpdef list complete(self, long status, list lines, bint has_ended)
 
     cpdef end(self, long status)
 

@@ -22,8 +22,8 @@ Raw = Any
 
 #: In place of a status, for a request that ends with no response to go by.
 NO_RESPONSE: Final = 0
-# Compiled, this private copy is a fast C integer. Other modules can import only the public one.
 _NO_RESPONSE: Final = NO_RESPONSE
+_CONTEXT: Final = CONTEXT
 
 _PLAIN_WORDING: Final = RateHeaders(["x-ratelimit"], exposed=False)
 
@@ -100,7 +100,7 @@ class Context:
         This does no I/O. The door then settles, before the client can see the response and ask
         again. For a response that is yet to end, the door calls this once more, with `NO_RESPONSE`.
         """
-        for reservation in self.reservations:
+        for reservation in self.reservations if self.heeds_response or self.holds_slots else ():
             if status != _NO_RESPONSE and (self._is_preflight or reservation.match.heeds_response):
                 self._correct(reservation, status, lines)
             if has_ended and reservation.match.holds_slots:
@@ -155,5 +155,5 @@ class Context:
 
 
 def open_context_in(raw: Raw) -> Context | None:
-    context: Context | None = dict.get(raw, CONTEXT)
+    context: Context | None = dict.get(raw, _CONTEXT)
     return context if context is not None and context.is_open else None

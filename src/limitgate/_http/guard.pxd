@@ -11,7 +11,7 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.context cimport Context
 from limitgate._http.headers cimport Style
 from limitgate._http.responses cimport Reply, Responder
-from limitgate._stores.shm cimport native
+from limitgate._core cimport native
 
 
 cdef class Guard:
@@ -27,8 +27,11 @@ cdef class Guard:
     cpdef Plan plan(self)
     cpdef Reservation reserve(self, RequestView request, Context context, Overrides overrides=*)
 
-    @cython.locals(wording=Guard, verdict=Verdict, index=Py_ssize_t, refusals=Refusals)
+    @cython.locals(wording=Guard, verdict=Verdict)
     cpdef Verdict join(self, RequestView request, Context context, Reservation decided)
+
+    @cython.locals(refusals=Refusals)
+    cdef _note_refusal(self, RequestView request, Reservation decided, Verdict verdict)
 
     cpdef Verdict admit(self, RequestView request, Context context, Overrides overrides=*)
     cpdef object start(self, RequestView request, Context context, Overrides overrides=*, door=*)

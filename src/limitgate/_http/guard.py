@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from logging import INFO
 from typing import Any, Final
 
-from limitgate._core import loops
+from limitgate._core import loops, native
 from limitgate._core.charges import Verdict
 from limitgate._core.decision import Decision, RateLimited, decision_of
 from limitgate._core.errors import BadRequest, ClientLeft, Denied, StoreUnavailable
@@ -20,7 +20,6 @@ from limitgate._http.context import CONTEXT, Context, Raw
 from limitgate._http.headers import Style
 from limitgate._http.refusal_log import is_logged, log_denial, log_refusal
 from limitgate._http.responses import Reply, Responder
-from limitgate._stores.shm import native
 
 #: What deciding can raise, in a door or in a handler, and `Guard.reply` answers.
 ANSWERABLE: Final = (RateLimited, BadRequest, Denied, StoreUnavailable)
@@ -51,10 +50,11 @@ class Guard:
         self._take_up(self.engine.plan())
 
     def plan(self) -> Plan:
-        plan = self.engine.plan()
-        if plan is not self._plan:
-            self._take_up(plan)
-        return plan
+        if self.engine.file is not None:  # Only a file is ever reloaded.
+            plan = self.engine.plan()
+            if plan is not self._plan:
+                self._take_up(plan)
+        return self._plan
 
     def reserve(
         self, request: RequestView, context: Context, overrides: Overrides | None = None
@@ -77,18 +77,21 @@ class Guard:
         """Add a reservation to its request's context. Gives the refusal, if it is one."""
         wording: Guard = self if context.guard is None else context.guard
         context.join(decided, wording.responder.rate_headers, request.is_preflight())
-        for index, verdict in enumerate(decided.verdicts):
+        for verdict in decided.verdicts:
             if not verdict.allowed:
-                if is_logged(INFO):
-                    log_refusal(verdict)
-                if self.engine.file is not None:
-                    refusals, charge = self.engine.file.refusals, decided.charges[index]
-                    if refusals is not None:
-                        refusals.count(charge, request.client, decided.store, native.now_us())
-        if not decided.verdict.refuses():
-            return None
-        self._plan.note_refusal(request, decided.charges, decided.verdict)
-        return decided.verdict
+                self._note_refusal(request, decided, verdict)
+        return decided.verdict if decided.verdict.refuses() else None
+
+    def _note_refusal(self, request: RequestView, decided: Reservation, verdict: Verdict) -> None:
+        """For each policy that refuses, also in shadow."""
+        if is_logged(INFO):
+            log_refusal(verdict)
+        refusals = None if self.engine.file is None else self.engine.file.refusals
+        if refusals is not None:
+            charge = decided.charges[decided.verdicts.index(verdict)]
+            refusals.count(charge, request.client, decided.store, native.now_us())
+        if verdict is decided.verdict and verdict.refuses():
+            self._plan.note_refusal(request, decided.charges, verdict)
 
     def admit(
         self, request: RequestView, context: Context, overrides: Overrides | None = None
@@ -97,7 +100,8 @@ class Guard:
         reservation = self.reserve(request, context, overrides)
         if reservation is None:
             return None
-        context.settle()  # A route's cost may have replaced an earlier charge.
+        if context.reservations:  # A route's cost may have replaced an earlier charge.
+            context.settle()
         if not reservation.match.waits:
             reservation.decide()
         elif not Turn(reservation, self.engine.clock).take(

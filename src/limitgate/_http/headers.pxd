@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.charges cimport Verdict
+from limitgate._core.charges cimport Rule, Verdict
 from limitgate._core.integers cimport i64
 
 cdef long _NAME_LENGTHS
@@ -34,7 +34,11 @@ cdef class RateHeaders:
     cdef set _drafts
     cdef str _exposed
 
+    @cython.locals(rule=Rule)
     cpdef list of(self, Verdict verdict, Style style)
     cpdef list exposure(self, Style style)
-    cpdef list added_to(self, theirs, Verdict verdict, Style style)
+
+    @cython.locals(length=Py_ssize_t)
+    cpdef list added_to(self, list theirs, Verdict verdict, Style style)
+
     cdef dict _draft_fields(self, Verdict verdict)

@@ -49,7 +49,7 @@ class Style:
 
     def number(self, number: int) -> Any:
         text = f"{number}"
-        return text.encode() if self._in_bytes else text
+        return text.encode("ascii") if self._in_bytes else text
 
     def line(self, name: str, value: str) -> tuple[Any, Any]:
         return self.name(name), self.value(value)
@@ -92,8 +92,12 @@ class RateHeaders:
 
     def of(self, verdict: Verdict, style: Style) -> Lines:
         if self._has_x_ratelimit:
+            rule = verdict.rule
+            limit_line = rule.limit_line
+            if limit_line is None or limit_line[0] is not style.limit:
+                limit_line = rule.limit_line = style.limit, style.number(rule.size)
             lines = [
-                (style.limit, style.number(verdict.rule.size)),
+                limit_line,
                 (style.remaining, style.number(verdict.remaining)),
                 (style.reset, style.number(seconds_up(verdict.reset_us))),
             ]
@@ -110,14 +114,11 @@ class RateHeaders:
     def added_to(self, theirs: Lines, verdict: Verdict, style: Style) -> Lines:
         """A response's headers with one set of figures: its own or ours, whichever is stricter."""
         ours = self.of(verdict, style)
-        for name, _ in theirs:
-            if (
-                len(name) < 32
-                and _NAME_LENGTHS >> len(name) & 1
-                and name.lower() in style.rate_names
-            ):
+        for line in theirs:
+            length = len(line[0])
+            if length < 32 and _NAME_LENGTHS >> length & 1 and line[0].lower() in style.rate_names:
                 return _merged(theirs, ours, verdict, style.rate_names)
-        return [*theirs, *ours]
+        return theirs + ours
 
     def _draft_fields(self, verdict: Verdict) -> dict[str, str]:
         rule, wait, remaining = verdict.rule, verdict.wait_us, verdict.remaining

@@ -1,12 +1,14 @@
 cimport cython
 
+from limitgate._core cimport native
 from limitgate._core.view cimport Client, RequestView
 from limitgate._request.networks cimport Networks
 
 cdef long UNLISTED
-cdef object AF_INET, AF_INET6, IPV6, _number_of, inet_pton
+cdef object IPV6, _IPV4_INSIDE, inet_ntoa
 
 
+@cython.final
 cdef class Clients:
     cdef readonly object tokens
     cdef readonly bint has_proxies
@@ -19,13 +21,9 @@ cdef class Clients:
     cpdef Client identify(self, RequestView request)
     cpdef bint trusts(self, peer)
     cpdef explain_refusal(self, RequestView request)
+
+    @cython.locals(text=str, client=Client)
     cpdef Client parse(self, address)
-
-    @cython.locals(bare=str, packed=bytes)
-    cdef Client _parse(self, str address)
-
-    @cython.locals(client=Client)
-    cdef Client _ipv4(self, str address)
 
     @cython.locals(entries=str, entry=str, client=Client, end=Py_ssize_t, comma=Py_ssize_t)
     cdef Client _forwarded(self, RequestView request)
@@ -33,5 +31,5 @@ cdef class Clients:
     cdef Client _named_in(self, str entry)
 
 
-@cython.locals(number=long, part=long, dots=long, byte=cython.uchar)
-cpdef long ipv4_number(bytes address) except -1
+@cython.locals(bare=str)
+cdef str _bare(str address)

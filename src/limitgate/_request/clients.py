@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
+from socket import inet_ntoa
 
 from limitgate._config.http import Source
 from limitgate._config.patterns import PathPattern
 from limitgate._config.schema import Settings
+from limitgate._core import native
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import Notice
 from limitgate._core.view import IPV6, Client, RequestView
@@ -15,10 +16,9 @@ from limitgate._request.sources import Parameter, Reader, sent_reader
 from limitgate._request.tokens import Claim, tokens_under
 
 # IPv4-mapped addresses, and NAT64's well-known prefix.
-_IPV4_INSIDE = (bytes(10) + b"\xff\xff", b"\x00\x64\xff\x9b" + bytes(8))
+_IPV4_INSIDE = (0xFFFF, 0x64_FF9B << 64)
 _FORWARDED_FOR = re.compile(r'(?i)(?:^|;)\s*+for="?([^";]*)')
 _QUOTED_BACKWARDS = re.compile(r'"(?:[^"]|"\\)*+"?')
-_number_of = int.from_bytes
 
 
 class Clients:
@@ -74,32 +74,23 @@ class Clients:
 
     def parse(self, address: str | None) -> Client:
         """The client at an address, which may have a port, brackets or a zone."""
-        try:
-            return self._parse(address if type(address) is str else (address or "")[:])
-        except (OSError, ValueError):
-            return self._nobody
-
-    def _parse(self, address: str) -> Client:
-        if ":" not in address:
-            return self._ipv4(address)
-        colons = address.count(":")
-        if colons == 1:
-            return self._ipv4(address.partition(":")[0])
-        bare = address.removeprefix("[").partition("]")[0].partition("%")[0]
-        if bare.count(":") == 8 and "::" not in bare:  # A ninth group can only be a port.
-            bare = bare.rpartition(":")[0]
-        packed = inet_pton(AF_INET6, bare)
-        if packed.startswith(_IPV4_INSIDE):
-            return self._ipv4(inet_ntop(AF_INET, packed[12:]))
-        number = _number_of(packed)
-        key = self._ipv6_key % (number >> self._ipv6_shift)
-        return Client(key, number | IPV6, self._proxies.rank(number | IPV6) != UNLISTED)
-
-    def _ipv4(self, address: str) -> Client:
+        text = address if type(address) is str else (address or "")[:]
+        number = native.address_number(text, ":" in text)
+        if number < 0:
+            text = _bare(text)
+            number = native.address_number(text, ":" in text)
+            if number < 0:
+                return self._nobody
         client = Client.__new__(Client)
-        client.key = address.encode()
-        client.number = ipv4_number(client.key)
-        client.trusted = self.has_proxies and self._proxies.rank(client.number) != UNLISTED
+        if ":" not in text:
+            client.key = text.encode()
+        elif number >> 32 in _IPV4_INSIDE:
+            return self.parse(inet_ntoa((number & 0xFFFF_FFFF).to_bytes(4)))
+        else:
+            client.key = self._ipv6_key % (number >> self._ipv6_shift)
+            number |= IPV6
+        client.number = number
+        client.trusted = self.has_proxies and self._proxies.rank(number) != UNLISTED
         client.unnamed = False
         return client
 
@@ -135,21 +126,15 @@ class Clients:
         return self.parse(entry)
 
 
-def ipv4_number(address: bytes) -> int:
-    """As strict as `inet_pton`, whose call alone costs a tenth of all that a middleware adds."""
-    number, part, dots = 0, -1, 0
-    for byte in address:
-        if 48 <= byte <= 57 and part != 0:
-            part = byte - 48 if part < 0 else part * 10 + byte - 48
-        elif byte == 46 and part >= 0 and dots < 3:
-            number, part, dots = number << 8 | part, -1, dots + 1
-        else:
-            part = 256
-        if part > 255:
-            break
-    if dots < 3 or not 0 <= part <= 255:
-        raise ValueError("not an IPv4 address")
-    return number << 8 | part
+def _bare(address: str) -> str:
+    """An address without its port, brackets and zone."""
+    colons = address.count(":")
+    if colons < 2:
+        return address.partition(":")[0]
+    bare = address.removeprefix("[").partition("]")[0].partition("%")[0]
+    if bare.count(":") == 8 and "::" not in bare:  # A ninth group can only be a port.
+        return bare.rpartition(":")[0]
+    return bare if ":" in bare else ""
 
 
 def _without_separators(quoted: re.Match[str]) -> str:

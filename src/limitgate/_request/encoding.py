@@ -17,6 +17,7 @@ Part = str | int | bytes | UUID | Enum | date | IPv4Address | IPv6Address
 Key = Part | tuple[Part, ...]
 
 MAX_KEY_BYTES: Final = 16_384
+_MAX_KEY_BYTES: Final = MAX_KEY_BYTES
 JOINT: Final = b"\xff"
 _KEYLESS: Final = b"\xfe"
 
@@ -36,7 +37,7 @@ def encode(key: Any) -> bytes:
         data = key.decode("latin-1").encode()
     else:
         data = encode(_name_of(key))
-    if len(data) > MAX_KEY_BYTES:
+    if len(data) > _MAX_KEY_BYTES:
         raise BadValue(f"the rate limit key is longer than {MAX_KEY_BYTES} bytes")
     return data
 

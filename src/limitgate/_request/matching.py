@@ -134,8 +134,10 @@ class Matcher:
             self._everywhere = self._selection_at(self._tree.root)
 
     def match(self, request: RequestView) -> Any:
+        selection = self._everywhere
         try:
-            selection = self._candidates_for(request)
+            if selection is None:
+                selection = self._candidates_for(request)
             return (selection if selection.is_final else self._narrowed(selection, request)).built
         except BadRequest:
             if self._is_strict or request.readings is not None:
@@ -163,8 +165,6 @@ class Matcher:
             tree.add(segments, candidate.position)
 
     def _candidates_for(self, request: RequestView) -> _Selection:
-        if self._everywhere is not None:
-            return self._everywhere
         found: list[Node] = []
         self._tree.locate(request, found)
         for index in self._indexes:

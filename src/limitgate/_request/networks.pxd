@@ -1,5 +1,8 @@
 cimport cython
 
+cdef object IPV6
+cdef long _UNLISTED
+
 
 @cython.final
 cdef class _Prefixes:
@@ -11,5 +14,5 @@ cdef class _Prefixes:
 cdef class Networks:
     cdef list _ipv4, _ipv6
 
-    @cython.locals(prefixes=_Prefixes, lowest=long, rank=long)
+    @cython.locals(prefixes=_Prefixes, lowest=long)
     cpdef long rank(self, number)

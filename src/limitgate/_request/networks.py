@@ -8,6 +8,7 @@ from limitgate._core.view import IPV6
 
 #: The rank of what is on no list. Every real rank is lower.
 UNLISTED: Final = 1 << 30
+_UNLISTED: Final = UNLISTED
 
 
 class _Prefixes:
@@ -35,9 +36,9 @@ class Networks:
 
     def rank(self, number: int) -> int:
         """The lowest rank of a network that holds a client's number."""
-        lowest = UNLISTED
+        lowest = _UNLISTED
         for prefixes in self._ipv4 if number < IPV6 else self._ipv6:
-            rank = prefixes.ranks.get(number >> prefixes.shift, UNLISTED)
-            if rank < lowest:
+            rank = prefixes.ranks.get(number >> prefixes.shift)
+            if rank is not None and rank < lowest:
                 lowest = rank
         return lowest

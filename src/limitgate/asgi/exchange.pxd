@@ -14,14 +14,19 @@ cdef object CONTEXT, LOWER_BYTES, _LITESTAR_CRASH
 @cython.final
 cdef class Exchange:
     cdef readonly Context context
-    cdef object _receive, _send, _listener, _head
+    cdef readonly object head
+    cdef object _receive, _send, _listener
     cdef bint _completes, _started
     cdef i64 _unsent
     cdef object __weakref__
 
     cpdef object show(self, scope)
-    cdef object _outgoing(self, message)
-    cdef bint _holds(self, start)
+    cpdef object start(self, app, scope, send, Guard guard)
+    cdef inline object _call(self, app, scope, send)
+    cpdef tuple close(self, bint has_failed)
+    cpdef object _forward(self, message)
+    cdef inline object _outgoing(self, message)
+    cdef bint _holds(self, start, lines)
 
 
-cdef bint _is_stream(lines)
+cdef inline bint _is_stream(list lines)

@@ -1,7 +1,10 @@
-"""One door's part in an ASGI request: it sees the response, and answers in place of the app."""
+"""One door's part in an ASGI request: it sees the response, and answers in place of the app.
 
-import functools
+What must be awaited is given to the caller, which is `running.py`.
+"""
+
 import sys
+from collections.abc import Awaitable
 from typing import Any
 
 from limitgate._core.decision import Decision, decision_of
@@ -11,15 +14,7 @@ from limitgate._http.guard import ANSWERABLE, Cause, Guard
 from limitgate._http.headers import LOWER_BYTES
 from limitgate.asgi.answers import answer, answerable_in, code_for
 from limitgate.asgi.listener import Listener
-from limitgate.asgi.messages import (
-    STARTS,
-    App,
-    Message,
-    Receive,
-    Scope,
-    Send,
-    read_scope,
-)
+from limitgate.asgi.messages import STARTS, App, Message, Receive, Scope, Send, read_scope
 from limitgate.asgi.streams import HeldHead, on_asyncio
 
 _BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
@@ -30,20 +25,21 @@ _LITESTAR_CRASH = 4500
 class Exchange:
     __slots__ = (
         "_completes",
-        "_head",
         "_listener",
         "_receive",
         "_send",
         "_started",
         "_unsent",
         "context",
+        "head",
     )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send = send
         self._listener: Listener | None = None
-        self._head: HeldHead | None = None
+        #: The head of a stream, if it has been kept back.
+        self.head: HeldHead | None = None
         self._started = False
         self._unsent = -1
         context = open_context_in(scope)
@@ -59,56 +55,64 @@ class Exchange:
         if self.context.holds_slots and self._listener is None:
             self._listener = Listener(scope, self._receive, self._end)
         # In place: middleware further out reads the route and the state from this same scope.
-        decision = decision_of(self.context.verdict)
-        state: Any = dict.setdefault(scope, "state", {})
-        state["rate_limit"] = decision
+        state = dict.get(scope, "state")
+        if state is None:
+            state = scope["state"] = {}
+        decision = state["rate_limit"] = decision_of(self.context.verdict)
         return decision
 
-    async def run(self, app: App, scope: Scope, guard: Guard | None = None) -> None:
+    def start(self, app: App, scope: Scope, send: Send, guard: Guard | None) -> Awaitable[None]:
         """Serve the request with `app`, unless `guard` turns it away."""
-        if guard is not None:
-            try:
-                deciding = guard.start(read_scope(scope), self.context, None, self)
-                if deciding is not None:
-                    await deciding
-                cause: Cause | None = self.context.refusal
-            except ANSWERABLE as fault:
-                cause = fault
-            if cause is None:
-                self.show(scope)
-            else:
-                if scope["type"] == "websocket":
-                    await self._receive()  # The handshake.
-                app = functools.partial(answer, cause, True)
-        status = NO_RESPONSE
+        if guard is None:
+            return app(scope, self.receive, send)
         try:
-            try:
-                await app(scope, self.receive, self.send)
-                if self._head is not None:
-                    await self._head.release()
-            except Exception as error:
-                if self._head is not None and not self._head.withdraw():
-                    raise
-                raised = answerable_in(error)
-                if raised is None or (self._started and scope["type"] == "http"):
-                    raise
-                if self._started:
-                    await self.send({"type": "websocket.close", "code": code_for(raised)})
-                else:
-                    await answer(raised, False, scope, self.receive, self.send)
-        except Exception:
-            status = NO_RESPONSE if self._started else 500
-            raise
-        finally:
-            if self._head is not None:
-                self._head.withdraw()
-            if self._listener is not None:
-                self._listener.stop()
-            if self._completes:
-                self.context.is_open = False
-                self.context.end(status)
-                for settling in self.context.start_settling():
-                    await settling
+            deciding = guard.start(read_scope(scope), self.context, None, self)
+        except ANSWERABLE as fault:
+            return self._turn_away(fault, scope, send)
+        if deciding is not None:
+            return self._call_after(deciding, app, scope, send)
+        return self._call(app, scope, send)
+
+    async def _call_after(self, deciding: Any, app: App, scope: Scope, send: Send) -> None:
+        try:
+            await deciding
+        except ANSWERABLE as fault:
+            await self._turn_away(fault, scope, send)
+        else:
+            await self._call(app, scope, send)
+
+    def _call(self, app: App, scope: Scope, send: Send) -> Awaitable[None]:
+        if self.context.refusal is not None:
+            return self._turn_away(self.context.refusal, scope, send)
+        self.show(scope)
+        return app(scope, self._receive if self._listener is None else self._listener.receive, send)
+
+    async def _turn_away(self, cause: Cause, scope: Scope, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await self._receive()  # The handshake.
+        await answer(cause, True, scope, self.receive, send)
+
+    def answer_for(self, error: Exception, scope: Scope, send: Send) -> Awaitable[None] | None:
+        """`None` if what the app has raised is not ours, or comes too late for an answer."""
+        if self.head is not None and not self.head.withdraw():
+            return None
+        raised = answerable_in(error)
+        if raised is None or (self._started and scope["type"] == "http"):
+            return None
+        if self._started:
+            return send({"type": "websocket.close", "code": code_for(raised)})
+        return answer(raised, False, scope, self.receive, send)
+
+    def close(self, has_failed: bool) -> tuple[Awaitable[object], ...]:
+        if self.head is not None:
+            self.head.withdraw()
+        if self._listener is not None:
+            self._listener.stop()
+        if not self._completes:
+            return ()
+        self.context.is_open = False
+        self.context.end(500 if has_failed and not self._started else NO_RESPONSE)
+        return self.context.start_settling()
 
     async def sleep(self, scope: Scope, seconds: float) -> None:
         """Hold a request until its turn. Raises `ClientLeft` as soon as its client has gone."""
@@ -119,32 +123,44 @@ class Exchange:
     async def receive(self) -> Message:
         return await (self._receive if self._listener is None else self._listener.receive)()
 
-    async def send(self, message: Message) -> None:
-        if self._head is not None and message is not self._head.message:
-            await self._head.release()
+    def pass_on(self, message: Any) -> Awaitable[None] | None:
+        """Send a message of the app's. `None` if it is kept back."""
+        if self.head is not None and not self.head.is_out:
+            return self._pass_after_head(message)
+        return self._forward(message)
+
+    async def _pass_after_head(self, message: Message) -> None:
+        assert self.head is not None
+        await self.head.release()
+        await self._forward(message)
+
+    def _forward(self, message: Any) -> Any:
         outgoing = self._outgoing(message)
-        if outgoing is not None:
-            for settling in self.context.start_settling():
-                await settling
-            await self._send(outgoing)
+        if outgoing is None:
+            return None
+        settling = self.context.start_settling()
+        return self._send_after(settling, outgoing) if settling else self._send(outgoing)
+
+    async def _send_after(self, settling: Any, message: Message) -> None:
+        for each in settling:
+            await each
+        await self._send(message)
 
     def _outgoing(self, message: Any) -> Any:
-        """What the server is to get for a message of the app's; `None` if that is held back."""
         context = self.context
         if not self._started and message["type"] in STARTS:
             lines = dict.get(message, "headers", ())
-            if not isinstance(lines, list):
+            if type(lines) is not list:
                 lines = list(lines)  # An iterator can be read only once.
-            message = {**message, "headers": lines}
-            if not context.has_held_head and _is_stream(lines) and self._holds(message):
+            message = {**message}
+            if not context.has_held_head and _is_stream(lines) and self._holds(message, lines):
                 return None
             self._started = True
             if self._completes:
-                message["headers"] = context.complete(
-                    dict.get(message, "status", 101), lines, False
-                )
                 if context.holds_slots:
                     self._unsent = headers.content_length(lines)
+                lines = context.complete(dict.get(message, "status", 101), lines, False)
+            message["headers"] = lines
         elif self._completes and context.holds_slots and message["type"] in _BODIES:
             self._unsent -= len(message.get("body", b""))
             if self._unsent == 0 or not message.get("more_body"):
@@ -153,11 +169,12 @@ class Exchange:
             message = {**message, "code": code_for(sys.exception()) or _LITESTAR_CRASH}
         return message
 
-    def _holds(self, start: Message) -> bool:
+    def _holds(self, start: Message, lines: list[Any]) -> bool:
         """Keep back the head of a stream, whose body may yet raise a refusal."""
         if start["type"] == "http.response.start" and on_asyncio():
-            self._head, self.context.has_held_head = HeldHead(start, self.send), True
-        return self._head is not None
+            self.head = HeldHead({**start, "headers": lines}, self._forward)
+            self.context.has_held_head = True
+        return self.head is not None
 
     def _end(self) -> None:
         self.context.end(NO_RESPONSE)
@@ -166,7 +183,7 @@ class Exchange:
 
 def _is_stream(lines: list[Any]) -> bool:
     """Whether a response declares no length."""
-    for name, _ in lines:
-        if name == b"content-length" or name == b"Content-Length":
+    for line in lines:
+        if line[0] == b"content-length" or line[0] == b"Content-Length":
             return False
     return True

@@ -15,6 +15,7 @@ from limitgate._http.stacks import is_built_at_startup, layers
 from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.frameworks import hook_into, one_guard
 from limitgate.asgi.messages import App, Message, Receive, Scope, Send
+from limitgate.asgi.running import run
 
 
 class RateLimitMiddleware:
@@ -58,7 +59,7 @@ class RateLimitMiddleware:
             return await self.app(scope, receive, functools.partial(_send_lifespan, send))
         if self._root_path:
             scope["root_path"] = self._root_path
-        await Exchange(scope, receive, send).run(self.app, scope, self._guard)
+        await run(Exchange(scope, receive, send), self.app, scope, self._guard)
 
 
 async def _fail_startup(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:

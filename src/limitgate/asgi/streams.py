@@ -13,7 +13,9 @@ class HeldHead:
     """Goes out before the stream's first chunk, or by itself if that is slow to come."""
 
     def __init__(self, message: Message, send: Send) -> None:
-        self.message = {**message}
+        self._message = message
+        #: Whether `release` has ended, so that the body may follow.
+        self.is_out = False
         self._send = send
         self._is_held = True
         self._sending: asyncio.Future[None] | None = None
@@ -21,9 +23,10 @@ class HeldHead:
 
     async def release(self) -> None:
         if self.withdraw():
-            await self._send(self.message)
+            await self._send(self._message)
         elif self._sending is not None:
             await self._sending
+        self.is_out = True
 
     def withdraw(self) -> bool:
         """Whether the head was still held. If so, it is never sent."""
@@ -33,7 +36,7 @@ class HeldHead:
 
     def _send_unasked(self) -> None:
         self._is_held = False
-        self._sending = asyncio.ensure_future(self._send(self.message))
+        self._sending = asyncio.ensure_future(self._send(self._message))
         # The app learns of a failure from its next `send`, if it makes one.
         self._sending.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
 

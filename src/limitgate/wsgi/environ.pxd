@@ -11,5 +11,5 @@ cdef class WsgiRequest(RequestView):
 
 cdef str _variable_for(str header)
 
-@cython.locals(request=WsgiRequest)
+@cython.locals(request=WsgiRequest, path=str)
 cpdef WsgiRequest read_environ(environ)

@@ -55,9 +55,10 @@ def _variable_for(header: str) -> str:
 
 
 def read_environ(environ: Environ) -> WsgiRequest:
-    # Compiled, a method of `dict` or `str` is a direct call in this form, and takes a subclass too.
-    path, peer = dict.get(environ, "PATH_INFO", ""), dict.get(environ, "REMOTE_ADDR")
-    if not str.startswith(path, "/"):  # A SCRIPT_NAME that ends in a slash has taken it.
+    # Compiled, `dict.get` is a direct call, and takes a subclass too.
+    given, peer = dict.get(environ, "PATH_INFO", ""), dict.get(environ, "REMOTE_ADDR")
+    path = given if type(given) is str else given[:]
+    if not path or path[0] != "/":  # A SCRIPT_NAME that ends in a slash has taken it.
         path = f"/{path}"
     request = WsgiRequest.__new__(WsgiRequest)
     request.fill(environ, environ["REQUEST_METHOD"], path if path.isascii() else _utf8(path), peer)

@@ -23,20 +23,19 @@ cdef class Body:
     cpdef end(self, long status)
 
 
+@cython.final
 cdef class Exchange(Body):
     cdef object _environ, _start_response, _write, _first
     cdef tuple _head
     cdef bint _completes, _started, _has_sent, _is_a_file
 
-    cdef fill(self, environ, start_response, bint takes_over)
-    cdef object take(self)
-    cdef pass_on(self, chunk)
-    cdef object run(self, app, Guard guard)
-    cdef object _serve(self, app)
+    cdef inline fill(self, environ, start_response, bint takes_over)
+    cdef inline object run(self, app, Guard guard)
+    cdef inline object _serve(self, app)
     cdef object _begin(self, body)
     cdef _fail(self)
     cdef _send_head(self)
-    cdef bint _is_file(self, body)
+    cdef inline bint _is_file(self, body)
 
 
 cdef class Guarded:
@@ -46,4 +45,4 @@ cdef class Guarded:
 
 
 @cython.locals(exchange=Exchange)
-cdef Exchange _exchange(environ, start_response)
+cdef inline Exchange _exchange(environ, start_response)

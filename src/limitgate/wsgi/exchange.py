@@ -166,8 +166,9 @@ class Exchange(Body):
         return chunk
 
     def pass_on(self, chunk: bytes) -> None:
-        self._send_head()
-        if chunk:
+        if self._head is not None:
+            self._send_head()
+        if len(chunk):
             self._has_sent = True
         Body.pass_on(self, chunk)
 
@@ -201,6 +202,8 @@ class Exchange(Body):
             return
         (status, lines, exc_info), self._head = self._head, None
         if self._completes:
+            if type(lines) is not list:
+                lines = list(lines)
             if self.context.holds_slots:
                 is_head = self._environ["REQUEST_METHOD"] == "HEAD"
                 self._unsent = 0 if is_head else headers.content_length(lines)

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from limitgate._stores.shm.native import Latch, MutexLatch
+from limitgate._core.native import Latch, MutexLatch
 
 MUTEX_BYTES = 64
 #: What `acquire` gives when it took the lock from a holder that died.

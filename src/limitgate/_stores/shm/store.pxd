@@ -2,20 +2,21 @@ cimport cython
 
 from limitgate._core.integers cimport i64
 from limitgate._stores.base cimport Store
-from limitgate._stores.shm cimport native
-from limitgate._stores.shm.native cimport Latch
+from limitgate._core cimport native
+from limitgate._stores.shm.operations cimport decide
+from limitgate._core.native cimport Latch
 from limitgate._stores.shm.table cimport Table
 
-cdef object _decide
 cdef i64 CHECK_AT, RETIRED, STEP
 
 
+@cython.final
 cdef class LocalStore(Store):
     cdef readonly Table table
     cdef object _sharing, _capacity, _timeout_s, _clock
     cdef object _log_eviction, _log_stall, _log_damage, _log_no_move
 
     @cython.locals(table=Table, status=int, now=i64, verdicts=list)
-    cpdef list _run(self, operation, items)
+    cdef list _run(self, operation, items)
 
     cpdef i64 now_us(self)

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xxhash import xxh3_64_digest
 
 from limitgate._config.schema import Settings
+from limitgate._core import native
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import Notice, log
 from limitgate._stores.aliases import ALIAS
 from limitgate._stores.base import Clock, Statistics, Store
-from limitgate._stores.shm import locks, moving, native, operations, saving
+from limitgate._stores.shm import locks, moving, operations, saving
 from limitgate._stores.shm.layout import (
     CHECK_AT,
     DENIALS,
@@ -28,6 +29,7 @@ from limitgate._stores.shm.layout import (
     TAKEN_OVER,
     size_for,
 )
+from limitgate._stores.shm.operations import decide
 from limitgate._stores.shm.region import RETIRED, Region, leave_files
 from limitgate._stores.shm.table import Table
 
@@ -41,7 +43,6 @@ _UP_AFTER_US = 2_000_000
 _CHECK_EVERY_US = 1_000_000
 _MERGED_AT_ONCE = 200
 
-_decide = operations.decide
 _private_stores: "weakref.WeakSet[LocalStore]" = weakref.WeakSet()
 _shared_tables: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary()
 
@@ -87,7 +88,7 @@ class LocalStore(Store):
             self._take_over(former)
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
-        return self._run(_decide, charges)
+        return self._run(None, charges)
 
     def peek(self, charges: list[Charge]) -> list[Verdict]:
         return self._run(operations.peek, charges)
@@ -145,8 +146,11 @@ class LocalStore(Store):
     def now_us(self) -> int:
         return native.now_us() if self._clock is None else self._clock() // 1000
 
-    def _run(self, operation: Operation, items: Any) -> list[Verdict]:
-        """Do an operation with the table's lock held, at the time read under that lock."""
+    def _run(self, operation: Operation | None, items: Any) -> list[Verdict]:
+        """Do an operation with the table's lock held, at the time read under that lock.
+
+        `None` stands for `decide`, which the compiled build then calls as a C function.
+        """
         table, verdicts = self.table, None
         # A signal handler may raise at any call, so both ends of the lock lie inside `try`.
         try:
@@ -160,7 +164,10 @@ class LocalStore(Store):
                     try:
                         if table.words[STEP]:
                             table.recover()
-                        verdicts = operation(table, items, now)
+                        if operation is None:
+                            verdicts = decide(table, items, now)
+                        else:
+                            verdicts = operation(table, items, now)
                     except (IndexError, ValueError):  # A number in the table is out of range.
                         table.region.wipe()
                     # If the others went on without this thread, their copy may lack what it did.

@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.charges cimport Charge, Rule, Verdict
 from limitgate._core.integers cimport i64, u64
-from limitgate._stores.shm.native cimport Latch
+from limitgate._core.native cimport Latch
 
 # The next holder can only finish a write if its stores were made in the order of the source.
 cdef extern from *:
@@ -62,7 +62,7 @@ cdef class Table:
     @cython.locals(entry=i64, live=i64)
     cpdef i64 count_live(self, i64 now) except -1
 
-    cdef _write(self, i64 entry, i64 stamp, i64 count, i64 extra, i64 marks, i64 expires)
+    cdef inline _write(self, i64 entry, i64 stamp, i64 count, i64 extra, i64 marks, i64 expires)
     cdef i64 _node_of(self, i64 queue)
 
     @cython.locals(older=i64, newer=i64)

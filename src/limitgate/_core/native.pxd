@@ -1,8 +1,9 @@
 cimport cython
 
-from limitgate._core.integers cimport i64
+from limitgate._core.integers cimport i64, u64
 
 cpdef i64 now_us() noexcept
+cpdef object address_number(str address, bint is_ipv6)
 
 
 cdef class Latch:

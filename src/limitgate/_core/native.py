@@ -1,4 +1,4 @@
-"""The C library's lock and clock. The compiled build calls them directly, from `native.pyx`."""
+"""The C library's lock, clock and reader of addresses. Compiled, `native.pyx` takes its place."""
 
 import ctypes
 import mmap
@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from socket import AF_INET, AF_INET6, inet_pton
 from typing import Final
 
 IS_COMPILED: Final[bool] = False
@@ -15,6 +16,14 @@ _libc = ctypes.PyDLL(None) if os.name == "posix" else None
 
 def now_us() -> int:
     return time.time_ns() // 1000
+
+
+def address_number(address: str, is_ipv6: bool) -> int:
+    """-1 for text that is anything but an address of that family."""
+    try:
+        return int.from_bytes(inet_pton(AF_INET6 if is_ipv6 else AF_INET, address))
+    except (OSError, ValueError):
+        return -1
 
 
 class Latch:

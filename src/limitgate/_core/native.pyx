@@ -1,0 +1,63 @@
+"""The C library's lock, clock and reader of addresses, as in `native.py`."""
+
+from cpython.unicode cimport PyUnicode_DATA
+from libc.string cimport strlen
+from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
+
+cdef extern from "<pthread.h>":
+    ctypedef struct pthread_mutex_t:
+        pass
+    int pthread_mutex_trylock(pthread_mutex_t *mutex)
+    int pthread_mutex_unlock(pthread_mutex_t *mutex)
+
+cdef extern from "<arpa/inet.h>":
+    enum: AF_INET, AF_INET6
+    int inet_pton(int family, const char *text, void *packed)
+    unsigned int ntohl(unsigned int word)
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_ASCII(text)
+
+IS_COMPILED = True
+
+
+cpdef i64 now_us() noexcept:
+    cdef timespec now
+    clock_gettime(CLOCK_REALTIME, &now)
+    return now.tv_sec * 1_000_000 + now.tv_nsec // 1000
+
+
+cpdef object address_number(str address, bint is_ipv6):
+    cdef unsigned int[4] words
+    if not address or not PyUnicode_IS_ASCII(address):
+        return -1
+    cdef const char *text = <const char *>PyUnicode_DATA(address)
+    if strlen(text) != len(address):
+        return -1
+    if inet_pton(AF_INET6 if is_ipv6 else AF_INET, text, words) != 1:
+        return -1
+    if not is_ipv6:
+        return ntohl(words[0])
+    high = <u64>ntohl(words[0]) << 32 | ntohl(words[1])
+    low = <u64>ntohl(words[2]) << 32 | ntohl(words[3])
+    return <object>high << 64 | <object>low
+
+
+cdef class Latch:
+    cpdef int acquire(self) except -1:
+        raise NotImplementedError
+
+    cpdef release(self):
+        raise NotImplementedError
+
+
+cdef class MutexLatch(Latch):
+    def __init__(self, memory, offset):
+        self._memory = memory
+        self._mutex = &self._memory[offset]
+
+    cpdef int acquire(self) except -1:
+        return pthread_mutex_trylock(<pthread_mutex_t *>self._mutex)
+
+    cpdef release(self):
+        pthread_mutex_unlock(<pthread_mutex_t *>self._mutex)
