@@ -55,7 +55,7 @@ class Exchange:
         if self.context.holds_slots and self._listener is None:
             self._listener = Listener(scope, self._receive, self._end)
         # In place: middleware further out reads the route and the state from this same scope.
-        state = dict.get(scope, "state")
+        state: Any = dict.get(scope, "state")
         if state is None:
             state = scope["state"] = {}
         decision = state["rate_limit"] = decision_of(self.context.verdict)
@@ -123,8 +123,8 @@ class Exchange:
     async def receive(self) -> Message:
         return await (self._receive if self._listener is None else self._listener.receive)()
 
-    def pass_on(self, message: Any) -> Awaitable[None] | None:
-        """Send a message of the app's. `None` if it is kept back."""
+    def pass_on(self, message: Any) -> Any:
+        """Send a message of the app's. Gives what to await, or `None` if it is kept back."""
         if self.head is not None and not self.head.is_out:
             return self._pass_after_head(message)
         return self._forward(message)
