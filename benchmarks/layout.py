@@ -15,7 +15,8 @@ from pathlib import Path
 #: How often each suite runs. A function is placed with the first one that uses it.
 SUITES = {"middleware": 6, "routes": 1, "traffic": 1, "decisions": 1, "gate": 1, "remote": 1}
 LIST = Path("build_backend/hot_functions.txt")
-_LEAST_SAMPLES = 3
+#: This keeps out long functions that only set things up.
+_BYTES_FOR_A_SAMPLE = 400
 
 #: A function's name, and where in its page it begins. Many modules have helpers of one name.
 Function = tuple[str, int]
@@ -25,18 +26,19 @@ def output_of(*command: str) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def modules_in(library: str) -> dict[Function, str]:
-    modules, module = {}, ""
+def functions_in(library: str) -> dict[Function, tuple[str, int]]:
+    """The module and the size of each."""
+    functions, module = {}, ""
     for line in output_of("readelf", "--syms", "--wide", library).splitlines():
         match line.split():
             case [_, _, _, "FILE", _, _, _, file]:
                 module = file.removesuffix(".c")
-            case [_, address, _, "FUNC", "LOCAL", _, _, name]:
-                modules[name, int(address, 16) % mmap.PAGESIZE] = module
-    return modules
+            case [_, address, size, "FUNC", "LOCAL", _, _, name]:
+                functions[name, int(address, 16) % mmap.PAGESIZE] = module, int(size, 0)
+    return functions
 
 
-def seen_in(suite: str) -> list[Function]:
+def samples_in(suite: str) -> collections.Counter[Function]:
     program = f"from benchmarks.harness import run_suite; run_suite({suite!r})"
     seen: collections.Counter[Function] = collections.Counter()
     for _ in range(SUITES[suite]):
@@ -46,7 +48,7 @@ def seen_in(suite: str) -> list[Function]:
             samples = output_of("perf", "script", f"--input={file.name}", "-F", "ip,sym,symoff")
         for at, name, offset in re.findall(r"(\w+) (__[Pp]yx\S+)\+(\w+)", samples):
             seen[name, (int(at, 16) - int(offset, 16)) % mmap.PAGESIZE] += 1
-    return [function for function, count in seen.items() if count >= _LEAST_SAMPLES]
+    return seen
 
 
 def pattern_for(name: str) -> str:
@@ -55,10 +57,14 @@ def pattern_for(name: str) -> str:
 
 
 def main(suites: list[str]) -> None:
-    modules, lines = modules_in(importlib.util.find_spec("limitgate._compiled").origin), []
+    functions, lines = functions_in(importlib.util.find_spec("limitgate._compiled").origin), []
     for suite in suites or SUITES:
-        ours = [each for each in seen_in(suite) if each in modules and "pymod" not in each[0]]
-        lines += sorted(f"{modules[each]} {pattern_for(each[0])}" for each in ours)
+        samples = samples_in(suite)
+        lines += sorted(
+            f"{module} {pattern_for(function[0])}"
+            for function, (module, size) in functions.items()
+            if samples[function] > 1 + size // _BYTES_FOR_A_SAMPLE
+        )
     LIST.write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)))
 
 

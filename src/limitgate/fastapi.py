@@ -255,7 +255,7 @@ def _solving(solve: Any) -> Any:
 def _watching(handle: Any) -> Any:
     @functools.wraps(handle)
     async def handle_watched(route: Any, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = scope[_EXCHANGE] = Exchange(scope, receive, send)
+        exchange = scope[_EXCHANGE] = Exchange(scope, receive, send, scope["type"] != "http")
         try:
             if _ROUTES not in vars(_router_of(scope)):
                 _bind_app(scope)

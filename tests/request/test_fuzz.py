@@ -67,5 +67,5 @@ def test_an_address_is_read_as_the_standard_library_reads_it(text):
     try:
         expected = int(ipaddress.ip_address(text))
     except ValueError:
-        expected = -1
+        expected = None
     assert address_number(text, ":" in text) == expected

@@ -18,12 +18,12 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
-def address_number(address: str, is_ipv6: bool) -> int:
-    """-1 for text that is anything but an address of that family."""
+def address_number(address: str, is_ipv6: bool) -> int | None:
+    """`None` for text that is anything but an address of that family."""
     try:
         return int.from_bytes(inet_pton(AF_INET6 if is_ipv6 else AF_INET, address))
     except (OSError, ValueError):
-        return -1
+        return None
 
 
 class Latch:

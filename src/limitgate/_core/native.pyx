@@ -30,12 +30,12 @@ cpdef i64 now_us() noexcept:
 cpdef object address_number(str address, bint is_ipv6):
     cdef unsigned int[4] words
     if not address or not PyUnicode_IS_ASCII(address):
-        return -1
+        return None
     cdef const char *text = <const char *>PyUnicode_DATA(address)
     if strlen(text) != len(address):
-        return -1
+        return None
     if inet_pton(AF_INET6 if is_ipv6 else AF_INET, text, words) != 1:
-        return -1
+        return None
     if not is_ipv6:
         return ntohl(words[0])
     high = <u64>ntohl(words[0]) << 32 | ntohl(words[1])

@@ -56,8 +56,9 @@ class Limit:
         for name, tier in policy.tiers.items():
             rate, size = rate_and_size(policy, *policy.numbers(tier))
             self.tiers[name] = self.rule.resized(rate, size)
-        self.limit_function = policy.limit if callable(policy.limit) else None
+        self.limit_function: Any = policy.limit if callable(policy.limit) else None
         self._counted = {status for counted in policy.count for status in counted}
+        self.cost_header = policy.cost_header
         self.conditions = conditions_of(policy, clients)
         self.key = source_of(policy.key, clients, policy.path)
         self.cost = 1 if callable(policy.cost) else policy.cost

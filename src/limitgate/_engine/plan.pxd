@@ -47,8 +47,10 @@ cdef class Plan:
 
     @cython.locals(match=Match)
     cpdef Match select(self, names, key=*)
+    cdef Match _called(self, names)
+    cdef Match _sparing_tokens(self, RequestView request)
     cpdef Match match(self, RequestView request)
-    cdef inline Match _limits_on(self, RequestView request)
+    cdef Match _limits_on(self, RequestView request)
     cpdef bint allows(self, RequestView request)
     cpdef bint exempts(self, RequestView request)
 
@@ -58,4 +60,5 @@ cdef class Plan:
     cdef object _tier_of(self, RequestView request, function)
 
 
-cdef inline bytes _key_of(RequestView request, Limit limit, Overrides overrides)
+cdef object _number_for(RequestView request, Limit limit, tier, given)
+cdef bytes _key_of(RequestView request, Limit limit, Overrides overrides)

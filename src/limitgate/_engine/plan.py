@@ -136,11 +136,11 @@ class Plan:
         if isinstance(key, dict):
             if names is not None:
                 raise PolicyError("a dict of keys names the policies; leave policy= out")
-            names = key
-        elif names is None or isinstance(names, str):
-            match = self._named.get(names)
-            if match is not None:
-                return match
+            return self._called(key)
+        match = self._named.get(names) if names is None or isinstance(names, str) else None
+        return self._called(names) if match is None else match
+
+    def _called(self, names: Names) -> Match:
         known = self._by_name
         wanted = [names] if isinstance(names, str) else list(names or ())
         if not wanted:
@@ -159,8 +159,12 @@ class Plan:
     def match(self, request: RequestView) -> Match:
         """The limits on a request. Also finds its client."""
         request.client = self.clients.identify(request)
-        if self._tokens is not None and (limit := self._tokens.blocking_limit(request)) is not None:
-            # If this address's request meets the limit that refuses it, no token is worth a check.
+        return self._limits_on(request) if self._tokens is None else self._sparing_tokens(request)
+
+    def _sparing_tokens(self, request: RequestView) -> Match:
+        """If this address's request meets the limit that refuses it, no token is worth a check."""
+        assert self._tokens is not None
+        if (limit := self._tokens.blocking_limit(request)) is not None:
             self._tokens.ignore(request, True)
             match = self._limits_on(request)
             if limit in match.limits:
@@ -216,10 +220,8 @@ class Plan:
                 if cost is None and limit.cost_function is not None:
                     cost = ask(limit.cost_function, request)
                 number = overrides.limit
-                if limit.limit_function is not None and limit.share(number) is None:
-                    number = (
-                        None if limit.has_limit_for(tier) else ask(limit.limit_function, request)
-                    )
+                if limit.limit_function is not None:
+                    number = _number_for(request, limit, tier, number)
                 key = _key_of(request, limit, overrides)
                 charges.append(limit.charge(key, cost, tier, number))
             except BadRequest:
@@ -234,6 +236,13 @@ class Plan:
             return tier
         rank = self._tier_members.first_sure(request)
         return None if rank == UNLISTED else self._tier_names[rank]
+
+
+def _number_for(request: RequestView, limit: Limit, tier: object, given: object) -> object:
+    """For a policy whose limit is a function. A door's number comes first, and then a tier's."""
+    if limit.share(given) is not None:
+        return given
+    return None if limit.has_limit_for(tier) else ask(limit.limit_function, request)
 
 
 def _with_blanks(keys: dict[str, object]) -> dict[str, object]:

@@ -21,8 +21,10 @@ cdef class Context:
     cdef public bint holds_slots, has_held_head, is_open, is_refused
     cdef bint _is_preflight
 
-    @cython.locals(earlier=Reservation, limit=Limit)
     cpdef join(self, Reservation reservation, RateHeaders rate_headers, bint is_preflight)
+
+    @cython.locals(earlier=Reservation, limit=Limit)
+    cdef _refuse(self, Verdict refusal)
 
     @cython.locals(reservation=Reservation, wording=RateHeaders)
     cpdef list complete(self, long status, list lines, bint has_ended)
@@ -35,8 +37,11 @@ cdef class Context:
     @cython.locals(reservation=Reservation, settling=tuple)
     cpdef tuple start_settling(self)
 
-    @cython.locals(limit=Limit)
-    cdef _correct(self, Reservation reservation, status, lines)
+    @cython.locals(reservation=Reservation, limit=Limit, is_free=bint)
+    cdef _correct(self, status, lines)
+
+    @cython.locals(reservation=Reservation)
+    cdef _release(self)
 
 
 @cython.locals(context=Context)

@@ -75,18 +75,21 @@ class Context:
         if self.verdict is None or is_stricter(reservation.verdict, self.verdict):
             self.verdict = reservation.verdict
         if reservation.verdict.refuses():
-            self.is_refused = True
-            self.refusal = reservation.verdict
-            for earlier in self.reservations:
-                for index, limit in enumerate(earlier.match.limits):
-                    if not limit.policy.count:  # Those go by the response's status.
-                        earlier.correct(index, 0)
-            return
-        self.reservations += (reservation,)
+            return self._refuse(reservation.verdict)
+        earlier = self.reservations
+        self.reservations = (*earlier, reservation) if earlier else (reservation,)
         reservation.wording = rate_headers
         self.holds_slots |= reservation.match.holds_slots
         self.heeds_response |= reservation.match.heeds_response or is_preflight
         self._is_preflight = is_preflight
+
+    def _refuse(self, refusal: Verdict) -> None:
+        self.is_refused = True
+        self.refusal = refusal
+        for earlier in self.reservations:
+            for index, limit in enumerate(earlier.match.limits):
+                if not limit.policy.count:  # Those go by the response's status.
+                    earlier.correct(index, 0)
 
     def adopt(self, reservation: Reservation) -> None:
         """Add a reservation that the app has made, and that the store has admitted."""
@@ -100,14 +103,10 @@ class Context:
         This does no I/O. The door then settles, before the client can see the response and ask
         again. For a response that is yet to end, the door calls this once more, with `NO_RESPONSE`.
         """
-        for reservation in self.reservations if self.heeds_response or self.holds_slots else ():
-            if status != _NO_RESPONSE and (self._is_preflight or reservation.match.heeds_response):
-                self._correct(reservation, status, lines)
-            if has_ended and reservation.match.holds_slots:
-                # The figures are those of a request that still has its slot.
-                shown = reservation.verdict
-                reservation.release()
-                reservation.verdict = shown
+        if self.heeds_response and status != _NO_RESPONSE:
+            self._correct(status, lines)
+        if self.holds_slots and has_ended:
+            self._release()
         if status == _NO_RESPONSE:
             return lines
         self.is_open = False
@@ -140,18 +139,27 @@ class Context:
                 settling += () if later is None else (later,)
         return settling
 
-    def _correct(self, reservation: Reservation, status: int, lines: Lines) -> None:
-        if self._is_preflight and find(lines, "access-control-allow-methods") is not None:
-            reservation.refund()
-        for index, limit in enumerate(reservation.match.limits):
-            header = limit.policy.cost_header
-            if not limit.counts(status):
-                reservation.correct(index, 0)
-            elif header and (value := find(lines, header)) is not None:
-                try:
-                    reservation.correct(index, checked_cost(float(value)))
-                except ValueError:
-                    _log_bad_cost(header)
+    def _correct(self, status: int, lines: Lines) -> None:
+        is_free = self._is_preflight and find(lines, "access-control-allow-methods") is not None
+        for reservation in self.reservations:
+            if is_free:
+                reservation.refund()
+            for index, limit in enumerate(reservation.match.limits):
+                header = limit.cost_header
+                if not limit.counts(status):
+                    reservation.correct(index, 0)
+                elif header and (value := find(lines, header)) is not None:
+                    try:
+                        reservation.correct(index, checked_cost(float(value)))
+                    except ValueError:
+                        _log_bad_cost(header)
+
+    def _release(self) -> None:
+        """The figures stay those of a request that still has its slot."""
+        for reservation in self.reservations:
+            shown = reservation.verdict
+            reservation.release()
+            reservation.verdict = shown
 
 
 def open_context_in(raw: Raw) -> Context | None:

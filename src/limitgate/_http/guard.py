@@ -128,7 +128,7 @@ class Guard:
             return self._start_again(pending, request, context, overrides, door)
         if reservation is None:
             return None
-        settling = context.start_settling()
+        settling = context.start_settling() if context.reservations else ()
         if settling or reservation.store.batcher is not None or reservation.match.waits:
             return self._finish(settling, request, context, reservation, door)
         reservation.decide()

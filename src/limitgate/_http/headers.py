@@ -114,9 +114,9 @@ class RateHeaders:
     def added_to(self, theirs: Lines, verdict: Verdict, style: Style) -> Lines:
         """A response's headers with one set of figures: its own or ours, whichever is stricter."""
         ours = self.of(verdict, style)
-        for line in theirs:
-            length = len(line[0])
-            if length < 32 and _NAME_LENGTHS >> length & 1 and line[0].lower() in style.rate_names:
+        for name, _ in theirs:
+            length = len(name)
+            if length < 32 and _NAME_LENGTHS >> length & 1 and name.lower() in style.rate_names:
                 return _merged(theirs, ours, verdict, style.rate_names)
         return theirs + ours
 

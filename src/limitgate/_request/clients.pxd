@@ -22,8 +22,13 @@ cdef class Clients:
     cpdef bint trusts(self, peer)
     cpdef explain_refusal(self, RequestView request)
 
-    @cython.locals(text=str, client=Client)
+    @cython.locals(text=str)
     cpdef Client parse(self, address)
+
+    cdef Client _parse_other(self, str text)
+
+    @cython.locals(client=Client)
+    cdef inline Client _client(self, bytes key, number)
 
     @cython.locals(entries=str, entry=str, client=Client, end=Py_ssize_t, comma=Py_ssize_t)
     cdef Client _forwarded(self, RequestView request)

@@ -75,20 +75,28 @@ class Clients:
     def parse(self, address: str | None) -> Client:
         """The client at an address, which may have a port, brackets or a zone."""
         text = address if type(address) is str else (address or "")[:]
-        number = native.address_number(text, ":" in text)
-        if number < 0:
+        number = native.address_number(text, False)
+        if number is None:
+            return self._parse_other(text)
+        return self._client(text.encode("ascii"), number)
+
+    def _parse_other(self, text: str) -> Client:
+        """For all but a bare IPv4 address."""
+        number = native.address_number(text, True)
+        if number is None:
             text = _bare(text)
-            number = native.address_number(text, ":" in text)
-            if number < 0:
+            if native.address_number(text, False) is not None:
+                return self.parse(text)
+            number = native.address_number(text, True)
+            if number is None:
                 return self._nobody
-        client = Client.__new__(Client)
-        if ":" not in text:
-            client.key = text.encode()
-        elif number >> 32 in _IPV4_INSIDE:
+        if number >> 32 in _IPV4_INSIDE:
             return self.parse(inet_ntoa((number & 0xFFFF_FFFF).to_bytes(4)))
-        else:
-            client.key = self._ipv6_key % (number >> self._ipv6_shift)
-            number |= IPV6
+        return self._client(self._ipv6_key % (number >> self._ipv6_shift), number | IPV6)
+
+    def _client(self, key: bytes, number: int) -> Client:
+        client = Client.__new__(Client)
+        client.key = key
         client.number = number
         client.trusted = self.has_proxies and self._proxies.rank(number) != UNLISTED
         client.unnamed = False

@@ -8,7 +8,7 @@ from limitgate.asgi.messages cimport read_scope
 
 cdef frozenset STARTS
 cdef long NO_RESPONSE
-cdef object CONTEXT, LOWER_BYTES, _LITESTAR_CRASH
+cdef object CONTEXT, LOWER_BYTES
 
 
 @cython.final
@@ -16,7 +16,7 @@ cdef class Exchange:
     cdef readonly Context context
     cdef readonly object head
     cdef object _receive, _send, _listener
-    cdef bint _completes, _started
+    cdef bint _completes, _is_socket, _started
     cdef i64 _unsent
     cdef object __weakref__
 
@@ -25,7 +25,8 @@ cdef class Exchange:
     cdef inline object _call(self, app, scope, send)
     cpdef tuple close(self, bint has_failed)
     cpdef object _forward(self, message)
-    cdef inline object _outgoing(self, message)
+    cdef inline object _begin(self, start)
+    cdef _count_down(self, message)
     cdef bint _holds(self, start, lines)
 
 

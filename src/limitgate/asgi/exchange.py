@@ -25,6 +25,7 @@ _LITESTAR_CRASH = 4500
 class Exchange:
     __slots__ = (
         "_completes",
+        "_is_socket",
         "_listener",
         "_receive",
         "_send",
@@ -34,7 +35,8 @@ class Exchange:
         "head",
     )
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, is_socket: bool) -> None:
+        self._is_socket = is_socket
         self._receive = receive
         self._send = send
         self._listener: Listener | None = None
@@ -88,7 +90,7 @@ class Exchange:
         return app(scope, self._receive if self._listener is None else self._listener.receive, send)
 
     async def _turn_away(self, cause: Cause, scope: Scope, send: Send) -> None:
-        if scope["type"] == "websocket":
+        if self._is_socket:
             await self._receive()  # The handshake.
         await answer(cause, True, scope, self.receive, send)
 
@@ -97,7 +99,7 @@ class Exchange:
         if self.head is not None and not self.head.withdraw():
             return None
         raised = answerable_in(error)
-        if raised is None or (self._started and scope["type"] == "http"):
+        if raised is None or (self._started and not self._is_socket):
             return None
         if self._started:
             return send({"type": "websocket.close", "code": code_for(raised)})
@@ -135,39 +137,44 @@ class Exchange:
         await self._forward(message)
 
     def _forward(self, message: Any) -> Any:
-        outgoing = self._outgoing(message)
-        if outgoing is None:
-            return None
+        if not self._started and message["type"] in STARTS:
+            message = self._begin(message)
+            if message is None:
+                return None
+        elif self._is_socket:
+            message = _with_our_code(message)
+        elif self._completes and self.context.holds_slots:
+            self._count_down(message)
         settling = self.context.start_settling()
-        return self._send_after(settling, outgoing) if settling else self._send(outgoing)
+        return self._send_after(settling, message) if settling else self._send(message)
 
     async def _send_after(self, settling: Any, message: Message) -> None:
         for each in settling:
             await each
         await self._send(message)
 
-    def _outgoing(self, message: Any) -> Any:
-        context = self.context
-        if not self._started and message["type"] in STARTS:
-            lines = dict.get(message, "headers", ())
-            if type(lines) is not list:
-                lines = list(lines)  # An iterator can be read only once.
-            message = {**message}
-            if not context.has_held_head and _is_stream(lines) and self._holds(message, lines):
-                return None
-            self._started = True
-            if self._completes:
-                if context.holds_slots:
-                    self._unsent = headers.content_length(lines)
-                lines = context.complete(dict.get(message, "status", 101), lines, False)
-            message["headers"] = lines
-        elif self._completes and context.holds_slots and message["type"] in _BODIES:
+    def _begin(self, start: Any) -> Any:
+        """The head that the server is to get; `None` if it is kept back."""
+        context, lines = self.context, dict.get(start, "headers", ())
+        if type(lines) is not list:
+            lines = list(lines)  # An iterator can be read only once.
+        if not context.has_held_head and _is_stream(lines) and self._holds(start, lines):
+            return None
+        self._started = True
+        if self._completes:
+            if context.holds_slots:
+                self._unsent = headers.content_length(lines)
+            lines = context.complete(dict.get(start, "status", 101), lines, False)
+        head = {**start}
+        head["headers"] = lines
+        return head
+
+    def _count_down(self, message: Message) -> None:
+        """Free the slots just before the last of the body goes out."""
+        if message["type"] in _BODIES:
             self._unsent -= len(message.get("body", b""))
             if self._unsent == 0 or not message.get("more_body"):
-                context.end(NO_RESPONSE)
-        elif dict.get(message, "code") == _LITESTAR_CRASH:
-            message = {**message, "code": code_for(sys.exception()) or _LITESTAR_CRASH}
-        return message
+                self.context.end(NO_RESPONSE)
 
     def _holds(self, start: Message, lines: list[Any]) -> bool:
         """Keep back the head of a stream, whose body may yet raise a refusal."""
@@ -181,9 +188,15 @@ class Exchange:
         self.context.start_settling()
 
 
+def _with_our_code(message: Message) -> Message:
+    if message.get("code") != _LITESTAR_CRASH:
+        return message
+    return {**message, "code": code_for(sys.exception()) or _LITESTAR_CRASH}
+
+
 def _is_stream(lines: list[Any]) -> bool:
     """Whether a response declares no length."""
-    for line in lines:
-        if line[0] == b"content-length" or line[0] == b"Content-Length":
+    for name, _ in lines:
+        if name == b"content-length" or name == b"Content-Length":
             return False
     return True

@@ -55,11 +55,12 @@ class RateLimitMiddleware:
         hook_into(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] not in ("http", "websocket"):
+        kind = scope["type"]
+        if kind != "http" and kind != "websocket":
             return await self.app(scope, receive, functools.partial(_send_lifespan, send))
         if self._root_path:
             scope["root_path"] = self._root_path
-        await run(Exchange(scope, receive, send), self.app, scope, self._guard)
+        await run(Exchange(scope, receive, send, kind != "http"), self.app, scope, self._guard)
 
 
 async def _fail_startup(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:

@@ -17,6 +17,7 @@ cdef class Body:
     cdef i64 _unsent
     cdef object __weakref__
 
+    cdef _wrap(self, chunks)
     cdef object take(self)
     cpdef close(self)
     cdef pass_on(self, chunk)
@@ -33,6 +34,8 @@ cdef class Exchange(Body):
     cdef inline object run(self, app, Guard guard)
     cdef inline object _serve(self, app)
     cdef object _begin(self, body)
+    cdef object _begin_anew(self, raised)
+    cdef object _file(self, body, bint holds_slots)
     cdef _fail(self)
     cdef _send_head(self)
     cdef inline bint _is_file(self, body)

@@ -23,10 +23,13 @@ class Body:
 
     def __init__(self, context: Context, chunks: Any = (), length: int = -1) -> None:
         self.context = context
+        self._unsent = length
+        self._wrap(chunks)
+
+    def _wrap(self, chunks: Any) -> None:
         self._chunks = chunks
         self._close = getattr(chunks, "close", None)
         self._rest: Iterator[Any] | None = None
-        self._unsent = length
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -84,8 +87,7 @@ class Exchange(Body):
         self._completes = context is None or takes_over
         if context is None:
             context = environ[CONTEXT] = Context(TEXT)
-        self.context, self._chunks, self._unsent = context, (), -1
-        self._rest = self._close = None
+        self.context, self._unsent, self._close = context, -1, None
         self._first: Any = _END
         self._environ = environ
         self._start_response = start_response
@@ -111,9 +113,7 @@ class Exchange(Body):
             try:
                 body = self._begin(app(self._environ, self.start_response))
             except ANSWERABLE as raised:
-                if self._close is not None:
-                    self._close()
-                body = self._begin(self._answer(raised))
+                body = self._begin_anew(raised)
             self._send_head()
         except BaseException:
             self._fail()
@@ -122,22 +122,23 @@ class Exchange(Body):
         holds_slots = self._completes and self.context.holds_slots
         if isinstance(body, list) and self._started and not holds_slots:
             return body
-        if not self._is_a_file:
-            return self
+        return self._file(body, holds_slots) if self._is_a_file else self
+
+    def _file(self, body: Iterable[bytes], holds_slots: bool) -> Iterable[bytes]:
+        """The server uses sendfile only for its own object."""
         if holds_slots:
             if not hasattr(body, "__dict__"):
                 return self
             vars(body)["close"] = self.close
-        return body  # The server uses sendfile only for its own object.
+        return body
 
     def run_lazily(self, app: App) -> Iterable[bytes]:
         """`run`, which leaves it to the server to ask for the first chunk."""
         try:
-            self._chunks = app(self._environ, self.start_response)
+            self._wrap(app(self._environ, self.start_response))
         except BaseException:
             self._fail()
             raise
-        self._close = getattr(self._chunks, "close", None)
         return self
 
     def start_response(self, status: str, lines: Lines, exc_info: Any = None) -> Any:
@@ -152,16 +153,17 @@ class Exchange(Body):
 
     def take(self) -> Any:
         chunk, self._first = self._first, _END
+        if chunk is not _END:
+            return chunk
         try:
-            if chunk is _END:
-                chunk = Body.take(self)
+            chunk = Body.take(self)
         except ANSWERABLE as raised:
             self._rest = iter(self._answer(raised))
             chunk = Body.take(self)
         except Exception:
             self._fail()
             raise
-        if chunk is _END:
+        if chunk is _END and self._head is not None:
             self._send_head()
         return chunk
 
@@ -177,11 +179,16 @@ class Exchange(Body):
             Body.end(self, status)
 
     def _begin(self, body: Iterable[bytes]) -> Iterable[bytes]:
-        self._chunks, self._rest, self._close = body, None, getattr(body, "close", None)
+        self._wrap(body)
         self._is_a_file = not isinstance(body, list) and self._is_file(body)
         if not isinstance(body, list) and not self._is_a_file:
             self._first = Body.take(self)
         return body
+
+    def _begin_anew(self, raised: Exception) -> Iterable[bytes]:
+        if self._close is not None:
+            self._close()
+        return self._begin(self._answer(raised))
 
     def _fail(self) -> None:
         self.end(NO_RESPONSE if self._started else 500)

@@ -22,10 +22,10 @@ cpdef list settle(Table table, list corrections, i64 now)
 cpdef list record(Table table, list verdicts, i64 now)
 
 cpdef i64 rank_of(Verdict verdict)
-cdef inline _write(Table table, Verdict verdict)
+cdef _write(Table table, Verdict verdict)
 
 @cython.locals(outcome=i64)
-cdef inline _tally(Table table, i64 account, Verdict verdict)
+cdef _tally(Table table, i64 account, Verdict verdict)
 cdef Ban _ban_of(Table table, Verdict counter)
 cdef _keep_ban(Table table, Verdict counter, Ban ban)
 cdef bint _was_reset_since(Table table, Verdict counter, Verdict charged)

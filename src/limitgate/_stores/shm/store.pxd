@@ -19,4 +19,6 @@ cdef class LocalStore(Store):
     @cython.locals(table=Table, status=int, now=i64, verdicts=list)
     cdef list _run(self, operation, items)
 
+    cdef bint _wait_for_lock(self, Table table, status)
+    cdef _note_eviction(self, Table table)
     cpdef i64 now_us(self)

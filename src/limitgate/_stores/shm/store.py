@@ -42,6 +42,8 @@ Operation = Callable[[Table, Any, int], list[Verdict]]
 _UP_AFTER_US = 2_000_000
 _CHECK_EVERY_US = 1_000_000
 _MERGED_AT_ONCE = 200
+#: What a number in the table raises if it is out of range.
+_DAMAGE = (IndexError, ValueError)
 
 _private_stores: "weakref.WeakSet[LocalStore]" = weakref.WeakSet()
 _shared_tables: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary()
@@ -155,10 +157,7 @@ class LocalStore(Store):
         # A signal handler may raise at any call, so both ends of the lock lie inside `try`.
         try:
             status = table.latch.acquire()
-            if status and not locks.wait_for(table.region.lock, status, self._timeout_s):
-                table.region.retire()
-                self._log_stall(table.region.lock.holder())
-            else:
+            if not status or self._wait_for_lock(table, status):
                 now = native.now_us() if self._clock is None else self.now_us()
                 if now < table.words[CHECK_AT] and not table.words[RETIRED]:
                     try:
@@ -168,7 +167,7 @@ class LocalStore(Store):
                             verdicts = decide(table, items, now)
                         else:
                             verdicts = operation(table, items, now)
-                    except (IndexError, ValueError):  # A number in the table is out of range.
+                    except _DAMAGE:
                         table.region.wipe()
                     # If the others went on without this thread, their copy may lack what it did.
                     # To repeat a charge errs on the safe side, and to repeat a refund does not.
@@ -183,9 +182,20 @@ class LocalStore(Store):
             self._check_file(table)
             return self._run(operation, items)
         if table.evicted:
-            table.evicted = False
-            self._log_eviction(table.words[EVICTIONS], table.capacity)
+            self._note_eviction(table)
         return verdicts
+
+    def _wait_for_lock(self, table: Table, status: int) -> bool:
+        """Behind a holder that has stopped, this gives up, and retires the table."""
+        if locks.wait_for(table.region.lock, status, self._timeout_s):
+            return True
+        table.region.retire()
+        self._log_stall(table.region.lock.holder())
+        return False
+
+    def _note_eviction(self, table: Table) -> None:
+        table.evicted = False
+        self._log_eviction(table.words[EVICTIONS], table.capacity)
 
     def _use(self, table: Table) -> None:
         self.table = self.place = table

@@ -62,7 +62,6 @@ cdef class Table:
     @cython.locals(entry=i64, live=i64)
     cpdef i64 count_live(self, i64 now) except -1
 
-    cdef inline _write(self, i64 entry, i64 stamp, i64 count, i64 extra, i64 marks, i64 expires)
     cdef i64 _node_of(self, i64 queue)
 
     @cython.locals(older=i64, newer=i64)

@@ -213,7 +213,11 @@ class Table:
         self._journal[4] = expires
         self.words[WRITTEN] = entry
         self.words[STEP] = _WRITING
-        self._write(entry, counter.stamp, counter.count, counter.extra, marks, expires)
+        self.stamps[entry] = counter.stamp
+        self.counts[entry] = counter.count
+        self.extras[entry] = counter.extra
+        self.marks[entry] = marks
+        self.expiries[entry] = expires
         if is_moving:
             self._count_move(earlier_place & QUEUE_MASK, place & QUEUE_MASK)
             self._leave_queue(entry)
@@ -229,8 +233,8 @@ class Table:
         """Finish the write that an earlier holder left undone."""
         step, entry = self.words[STEP], self.words[WRITTEN]
         if step == _WRITING:
-            stamp, count, extra, marks, expires = self._journal
-            self._write(entry, stamp, count, extra, marks, expires)
+            self.stamps[entry], self.counts[entry], self.extras[entry], *rest = self._journal
+            self.marks[entry], self.expiries[entry] = rest
         if step in (_WRITING, _LEAVING_QUEUE):
             self._leave_queue(entry)
         if step:
@@ -246,15 +250,6 @@ class Table:
         for entry in range(1, self.used_entries() + 1):
             live += self.expiries[entry] > now
         return live
-
-    def _write(
-        self, entry: int, stamp: int, count: int, extra: int, marks: int, expires: int
-    ) -> None:
-        self.stamps[entry] = stamp
-        self.counts[entry] = count
-        self.extras[entry] = extra
-        self.marks[entry] = marks
-        self.expiries[entry] = expires
 
     def _node_of(self, queue: int) -> int:
         return self.capacity + 1 + queue
