@@ -25,13 +25,13 @@ from limitgate._http.stacks import global_apps
 from limitgate._http.versions import require
 from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.messages import Receive, Scope, Send, read_scope
-from limitgate.asgi.running import run
+from limitgate.asgi.running import EXCHANGE, run
 
 __all__ = ["RateLimit"]
 
 require("fastapi")
 
-_EXCHANGE, _ROUTE, _ROUTES = "limitgate.exchange", "limitgate.route", "_limitgate_routes"
+_ROUTE, _ROUTES = "limitgate.route", "_limitgate_routes"
 _TERMS = ("key", "cost", "tier", "limit")
 _TOO_MANY_REQUESTS = {
     "description": "Too Many Requests",
@@ -81,6 +81,10 @@ class RateLimit(RouteLimit, params.Depends):
 
     # Keyword-only, so that use as a decorator fails at once instead of limiting nothing.
     async def __call__(self, *, connection: HTTPConnection, **solved: Any) -> Decision | None:
+        return await self._check(connection, solved)
+
+    async def _check(self, connection: Any, solved: dict[str, Any] | None) -> Decision | None:
+        """`solved` has the terms that FastAPI has found by their own dependencies."""
         scope = connection.scope
         route: _Route | None = scope.get(_ROUTE)
         if route is None:
@@ -90,13 +94,13 @@ class RateLimit(RouteLimit, params.Depends):
         values: Values = self._terms.fixed
         if self in route.spared and scope.get("method", "GET") in route.spared[self]:
             return None
-        if solved.get("skip"):
+        if solved and solved.get("skip"):
             return None
         if self._terms.have_functions:
             values = await self._terms.aof(connection)
         if solved and values is not None:
             values = list(map(solved.get, _TERMS, values))
-        exchange: Exchange = scope[_EXCHANGE]
+        exchange: Exchange = scope[EXCHANGE]
         name = self._route or route.name
         context = exchange.context
         guard = self._guard_on(name, context)
@@ -169,7 +173,7 @@ def _bind_app(scope: Scope) -> dict[int, _Route]:
             name = _name_of(path, route)
             made = routes[id(route.dependant)] = _Route(name, route, route.dependant, on_app)
             limits = [each for each in made.limits if each in wanted]
-            bind_all(name, limits, scope[_EXCHANGE].context.guard)
+            bind_all(name, limits, scope[EXCHANGE].context.guard)
     vars(router)[_ROUTES] = routes
     return routes
 
@@ -235,15 +239,15 @@ def _hook_into_fastapi() -> None:
 def _solving(solve: Any) -> Any:
     async def solve_after(route: _Route, arguments: dict[str, Any]) -> Any:
         for limit in route.leading:
-            await limit(connection=arguments["request"])
+            await limit._check(arguments["request"], None)
         arguments["dependant"] = route.rest
         return await solve(**arguments)
 
     @functools.wraps(solve)
     def solve_with_limits(**arguments: Any) -> Any:
         request, dependant = arguments["request"], arguments["dependant"]
-        if dependant.dependencies and request is not None and _EXCHANGE in request.scope:
-            route = request.scope[_ROUTE] = _route_for(dependant, request.scope)
+        if dependant.dependencies and request is not None and EXCHANGE in (scope := request.scope):
+            route = scope[_ROUTE] = _route_for(dependant, scope)
             provider = arguments.get("dependency_overrides_provider")
             if route.leading and not getattr(provider, "dependency_overrides", None):
                 return solve_after(route, arguments)
@@ -254,13 +258,10 @@ def _solving(solve: Any) -> Any:
 
 def _watching(handle: Any) -> Any:
     @functools.wraps(handle)
-    async def handle_watched(route: Any, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = scope[_EXCHANGE] = Exchange(scope, receive, send, scope["type"] != "http")
-        try:
-            if _ROUTES not in vars(_router_of(scope)):
-                _bind_app(scope)
-            await run(exchange, handle.__get__(route), scope, None)
-        finally:
-            del scope[_EXCHANGE]
+    def handle_watched(route: Any, scope: Scope, receive: Receive, send: Send) -> Any:
+        exchange = scope[EXCHANGE] = Exchange(scope, receive, send, scope["type"] != "http")
+        if _ROUTES not in vars(_router_of(scope)):
+            _bind_app(scope)
+        return run(exchange, handle.__get__(route), scope, None)
 
     return handle_watched

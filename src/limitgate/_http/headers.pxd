@@ -29,13 +29,17 @@ cpdef i64 seconds_up(i64 microseconds)
 
 @cython.final
 cdef class RateHeaders:
-    cdef bint _has_x_ratelimit
+    cdef bint _has_x_ratelimit, _has_more
     cdef readonly bint has_openai, is_exposed
     cdef set _drafts
     cdef str _exposed
 
-    @cython.locals(rule=Rule)
     cpdef list of(self, Verdict verdict, Style style)
+
+    @cython.locals(rule=Rule)
+    cdef _add(self, list lines, Verdict verdict, Style style)
+
+    cdef _add_more(self, list lines, Verdict verdict, Style style)
     cpdef list exposure(self, Style style)
 
     @cython.locals(length=Py_ssize_t)

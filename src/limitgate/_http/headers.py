@@ -89,36 +89,43 @@ class RateHeaders:
         self.has_openai = "openai" in dialects
         self.is_exposed = exposed
         self._exposed = _readable(dialects) if exposed else ""
+        self._has_more = bool(self._drafts or self._exposed)
 
     def of(self, verdict: Verdict, style: Style) -> Lines:
+        lines: Lines = []
+        self._add(lines, verdict, style)
+        return lines
+
+    def _add(self, lines: Lines, verdict: Verdict, style: Style) -> None:
         if self._has_x_ratelimit:
             rule = verdict.rule
             limit_line = rule.limit_line
             if limit_line is None or limit_line[0] is not style.limit:
                 limit_line = rule.limit_line = style.limit, style.number(rule.size)
-            lines = [
-                limit_line,
-                (style.remaining, style.number(verdict.remaining)),
-                (style.reset, style.number(seconds_up(verdict.reset_us))),
-            ]
-        else:
-            lines = []
+            lines.append(limit_line)
+            lines.append((style.remaining, style.number(verdict.remaining)))
+            lines.append((style.reset, style.number(seconds_up(verdict.reset_us))))
+        if self._has_more:
+            self._add_more(lines, verdict, style)
+
+    def _add_more(self, lines: Lines, verdict: Verdict, style: Style) -> None:
         if self._drafts:
             for name, value in self._draft_fields(verdict).items():
                 lines.append(style.line(name, value))
-        return lines + self.exposure(style) if self._exposed else lines
+        lines += self.exposure(style)
 
     def exposure(self, style: Style) -> Lines:
         return [style.line("Access-Control-Expose-Headers", self._exposed)] if self._exposed else []
 
     def added_to(self, theirs: Lines, verdict: Verdict, style: Style) -> Lines:
         """A response's headers with one set of figures: its own or ours, whichever is stricter."""
-        ours = self.of(verdict, style)
         for name, _ in theirs:
             length = len(name)
             if length < 32 and _NAME_LENGTHS >> length & 1 and name.lower() in style.rate_names:
-                return _merged(theirs, ours, verdict, style.rate_names)
-        return theirs + ours
+                return _merged(theirs, self.of(verdict, style), verdict, style.rate_names)
+        lines = list(theirs)
+        self._add(lines, verdict, style)
+        return lines
 
     def _draft_fields(self, verdict: Verdict) -> dict[str, str]:
         rule, wait, remaining = verdict.rule, verdict.wait_us, verdict.remaining

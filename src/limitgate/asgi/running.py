@@ -6,6 +6,9 @@ from limitgate._http.guard import Guard
 from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.messages import App, Message, Scope
 
+#: Where a scope holds the exchange of an app that has no guard, for the limits inside it.
+EXCHANGE = "limitgate.exchange"
+
 
 async def run(exchange: Exchange, app: App, scope: Scope, guard: Guard | None) -> None:
     """Serve a request with `app`, unless `guard` turns it away."""
@@ -23,6 +26,8 @@ async def run(exchange: Exchange, app: App, scope: Scope, guard: Guard | None) -
         has_failed = True
         raise
     finally:
+        if guard is None:
+            scope.pop(EXCHANGE, None)
         for settling in exchange.close(has_failed):
             await settling
 

@@ -15,6 +15,7 @@ cdef class Body:
     cdef readonly Context context
     cdef object _chunks, _rest, _close
     cdef i64 _unsent
+    cdef bint _completes
     cdef object __weakref__
 
     cdef _wrap(self, chunks)
@@ -27,8 +28,8 @@ cdef class Body:
 @cython.final
 cdef class Exchange(Body):
     cdef object _environ, _start_response, _write, _first
-    cdef tuple _head
-    cdef bint _completes, _started, _has_sent, _is_a_file
+    cdef object _status, _lines, _exc_info
+    cdef bint _started, _has_sent, _is_a_file
 
     cdef inline fill(self, environ, start_response, bint takes_over)
     cdef inline object run(self, app, Guard guard)

@@ -22,8 +22,7 @@ class Body:
     """Ends a request just before the last of its body goes out, or when that is closed."""
 
     def __init__(self, context: Context, chunks: Any = (), length: int = -1) -> None:
-        self.context = context
-        self._unsent = length
+        self.context, self._unsent, self._completes = context, length, True
         self._wrap(chunks)
 
     def _wrap(self, chunks: Any) -> None:
@@ -65,8 +64,9 @@ class Body:
             self.end(NO_RESPONSE)
 
     def end(self, status: int) -> None:
-        self.context.end(status)
-        self.context.settle()
+        if self._completes:
+            self.context.end(status)
+            self.context.settle()
 
 
 class Exchange(Body):
@@ -91,7 +91,8 @@ class Exchange(Body):
         self._first: Any = _END
         self._environ = environ
         self._start_response = start_response
-        self._head: tuple[str, Lines, Any] | None = None
+        #: That of a head which the server has yet to get.
+        self._status: str | None = None
         #: The server's `write`, once it has the head.
         self._write: Any = None
         self._started = self._has_sent = False
@@ -142,12 +143,13 @@ class Exchange(Body):
         return self
 
     def start_response(self, status: str, lines: Lines, exc_info: Any = None) -> Any:
-        self._head = status, lines, exc_info
+        self._status, self._lines, self._exc_info = status, lines, exc_info
         if self._started:
             self._send_head()
-        return self.write
+        return self
 
-    def write(self, chunk: bytes) -> None:
+    def __call__(self, chunk: bytes) -> None:
+        """This is WSGI's `write`, which few apps use, so none pays for a method object."""
         self.pass_on(chunk)
         self._write(chunk)
 
@@ -163,20 +165,16 @@ class Exchange(Body):
         except Exception:
             self._fail()
             raise
-        if chunk is _END and self._head is not None:
+        if chunk is _END:
             self._send_head()
         return chunk
 
     def pass_on(self, chunk: bytes) -> None:
-        if self._head is not None:
-            self._send_head()
+        self._send_head()
         if len(chunk):
             self._has_sent = True
-        Body.pass_on(self, chunk)
-
-    def end(self, status: int) -> None:
-        if self._completes:
-            Body.end(self, status)
+        if self._unsent >= 0:
+            Body.pass_on(self, chunk)
 
     def _begin(self, body: Iterable[bytes]) -> Iterable[bytes]:
         self._wrap(body)
@@ -205,9 +203,10 @@ class Exchange(Body):
         )
 
     def _send_head(self) -> None:
-        if self._head is None:
+        if self._status is None:
             return
-        (status, lines, exc_info), self._head = self._head, None
+        status, lines, exc_info = self._status, self._lines, self._exc_info
+        self._status = self._exc_info = None
         if self._completes:
             if type(lines) is not list:
                 lines = list(lines)
