@@ -19,7 +19,7 @@ from limitgate._http.versions import require
 from limitgate.django import rest_hooks
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import show
-from limitgate.django.limits import ViewLimit, WithoutHistory, address_of, limit_of_scope
+from limitgate.django.limits import StockThrottle, ViewLimit, address_of
 from limitgate.django.site import route_of
 
 __all__ = [
@@ -115,7 +115,7 @@ class _OneRequest(_BaseThrottle):
             self._limit._check(self._limit._name(route), context, request)
 
 
-class SimpleRateThrottle(WithoutHistory, _BaseThrottle, throttling.SimpleRateThrottle):  # type: ignore[misc]
+class SimpleRateThrottle(StockThrottle, _BaseThrottle, throttling.SimpleRateThrottle):  # type: ignore[misc]
     """Counts what `get_cache_key` gives, under one limit for all the views of a scope."""
 
     def get_ident(self, request: Any) -> str:
@@ -128,10 +128,6 @@ class SimpleRateThrottle(WithoutHistory, _BaseThrottle, throttling.SimpleRateThr
             limit = self._limit(context.guard or configured_guard())
             terms = key, None, None, None  # The cost, the tier and the limit are the policy's.
             limit._charge("", context, request, terms)
-
-    def _limit(self, outer: Guard | None) -> ViewLimit:
-        scope = self.scope or type(self).__qualname__
-        return limit_of_scope(scope, self.num_requests, self.duration, outer)
 
     @classmethod
     def _limits_at(

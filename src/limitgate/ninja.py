@@ -15,7 +15,7 @@ from limitgate._http.versions import require
 from limitgate.django import ninja_hooks
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import raw_of
-from limitgate.django.limits import ViewLimit, WithoutHistory, address_of, limit_of_scope
+from limitgate.django.limits import StockThrottle, ViewLimit, address_of
 from limitgate.django.site import route_of
 
 require("django-ninja")  # Before the imports, as an older version has no throttles to import.
@@ -71,7 +71,7 @@ def _route_of(request: Any) -> str:
     return f"{route_of(request, view)} {view.__name__}"
 
 
-class SimpleRateThrottle(WithoutHistory, _BaseThrottle, throttling.SimpleRateThrottle):
+class SimpleRateThrottle(StockThrottle, _BaseThrottle, throttling.SimpleRateThrottle):
     """Counts what `get_cache_key` gives, under one limit for all the operations of a scope."""
 
     def get_ident(self, request: Any) -> str:
@@ -96,10 +96,6 @@ class SimpleRateThrottle(WithoutHistory, _BaseThrottle, throttling.SimpleRateThr
             except RateLimited:
                 self.throttle_failure()
                 raise
-
-    def _limit(self, outer: Guard | None) -> ViewLimit:
-        scope = self.scope or type(self).__qualname__
-        return limit_of_scope(scope, self.num_requests, self.duration, outer)
 
     def _limits_at(
         self, route: str, view: Any, outer: Guard | None

@@ -115,8 +115,12 @@ def series(name: str, about: str, values: Mapping[str, float], kind: str = "") -
     """One metric. `values` are by what follows its name: `labels`, or nothing."""
     kind = kind or ("counter" if name.endswith("_total") else "gauge")
     lines = [f"# HELP limitgate_{name} {about}", f"# TYPE limitgate_{name} {kind}"]
-    lines += [f"limitgate_{name}{suffix} {value:.17g}" for suffix, value in values.items()]
+    lines += [f"limitgate_{name}{suffix} {_number(value)}" for suffix, value in values.items()]
     return "\n".join(lines) + "\n"
+
+
+def _number(value: float) -> str:
+    return str(int(value)) if value % 1 == 0 else repr(value)
 
 
 def labels(**values: object) -> str:

@@ -46,4 +46,4 @@ cdef class Parameter(Reader):
     cdef Py_ssize_t _position_in(self, str path)
 
 
-cdef object _as_utf8(value)
+cdef object _as_written(value)

@@ -50,7 +50,7 @@ class Header(Reader):
         lines = request.lines(self.name)
         for line in lines:
             if not line.isascii():
-                return [_as_utf8(each) for each in lines]
+                return [_as_written(each) for each in lines]
         return lines
 
 
@@ -80,7 +80,7 @@ class Cookie(Reader):
     __slots__ = ()
 
     def values(self, request: RequestView) -> list[str]:
-        return [unquoted(_as_utf8(value)) for value in request.cookies(self.name)]
+        return [unquoted(_as_written(value)) for value in request.cookies(self.name)]
 
     def sure_values(self, request: RequestView) -> list[str]:
         value = self.key(request)
@@ -89,7 +89,7 @@ class Cookie(Reader):
     def key(self, request: RequestView) -> str | None:
         """Browsers repeat a cookie that is set for two paths, so that is no fault."""
         value = request.cookie(self.name)
-        return unquoted(_as_utf8(value)) if value else None
+        return unquoted(_as_written(value)) if value else None
 
 
 class Host(Reader):
@@ -172,7 +172,7 @@ def sent_reader(source: Source) -> Reader:
     return {"arg": Argument, "cookie": Cookie, "host": Host, "method": Method}[source.kind](source)
 
 
-def _as_utf8(value: str) -> str:
+def _as_written(value: str) -> str:
     """Servers read headers as Latin-1, and the same key in code or in a file is UTF-8."""
     try:
         return value.encode("latin-1").decode()

@@ -63,8 +63,12 @@ class ViewLimit(RouteLimit):
         )
 
 
-class WithoutHistory:
-    """Tells the subclass of a stock throttle that its own bookkeeping would have no effect."""
+class StockThrottle:
+    """A framework's own kind of throttle. Tells a subclass that its bookkeeping has no effect."""
+
+    scope: Any
+    num_requests: Any
+    duration: Any
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -75,6 +79,10 @@ class WithoutHistory:
                 "request as it admits it. To count only some requests, use Throttle with count=, "
                 "skip= or login="
             )
+
+    def _limit(self, outer: Guard | None) -> ViewLimit:
+        scope = self.scope or type(self).__qualname__
+        return _limit_of_scope(scope, self.num_requests, self.duration, outer)
 
     @functools.cached_property
     def history(self) -> list[float]:
@@ -89,7 +97,7 @@ def _wait(pending: Any) -> Any:
 
 
 @functools.lru_cache(1024)
-def limit_of_scope(scope: str, count: Any, window_s: Any, outer: Guard | None) -> ViewLimit:
+def _limit_of_scope(scope: str, count: Any, window_s: Any, outer: Guard | None) -> ViewLimit:
     """The limit behind a framework's own kind of throttle, one for each `settings.LIMITGATE`."""
     rate = Rate(count, window_s)
     return ViewLimit(str(rate), name=f"{rate} {scope}")
