@@ -3,6 +3,7 @@ cimport cython
 from limitgate._core.integers cimport i64, u64
 
 cpdef i64 now_us() noexcept
+cpdef double monotonic() noexcept
 cpdef object address_number(str address, bint is_ipv6)
 
 

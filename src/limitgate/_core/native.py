@@ -13,6 +13,8 @@ IS_COMPILED: Final[bool] = False
 
 _libc = ctypes.PyDLL(None) if os.name == "posix" else None
 
+monotonic: Final = time.monotonic
+
 
 def now_us() -> int:
     return time.time_ns() // 1000

@@ -1,5 +1,6 @@
 """The C library's lock, clock and reader of addresses, as in `native.py`."""
 
+cimport cpython.time
 from cpython.unicode cimport PyUnicode_DATA
 from libc.string cimport strlen
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
@@ -25,6 +26,10 @@ cpdef i64 now_us() noexcept:
     cdef timespec now
     clock_gettime(CLOCK_REALTIME, &now)
     return now.tv_sec * 1_000_000 + now.tv_nsec // 1000
+
+
+cpdef double monotonic() noexcept:
+    return cpython.time.monotonic()
 
 
 cpdef object address_number(str address, bint is_ipv6):

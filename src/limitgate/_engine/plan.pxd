@@ -1,6 +1,7 @@
 cimport cython
 
 from limitgate._core.charges cimport Charge
+from limitgate._core.native cimport monotonic
 from limitgate._core.request cimport ask
 from limitgate._core.view cimport RequestView
 from limitgate._engine.limits cimport Limit, Match
@@ -12,7 +13,6 @@ from limitgate._request.matching cimport Matcher
 from limitgate._request.trees cimport Exceptions
 
 cdef long UNLISTED
-cdef object monotonic
 
 
 @cython.final

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from time import monotonic
 from typing import Any, Final
 
 from limitgate._config.form import shown, suggestion
@@ -10,6 +9,7 @@ from limitgate._config.schema import Settings
 from limitgate._core.charges import Charge, Verdict
 from limitgate._core.errors import BadRequest, Denied, PolicyError
 from limitgate._core.logs import Notice
+from limitgate._core.native import monotonic
 from limitgate._core.request import ask
 from limitgate._core.view import RequestView
 from limitgate._engine.limits import Limit, Match

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core cimport algorithms
+cimport limitgate._core.algorithms as algorithms
 from limitgate._core.charges cimport Charge, Correction, Verdict, strictest
 from limitgate._core.integers cimport i64
 from limitgate._engine.limits cimport Limit, Match, checked_cost

@@ -11,7 +11,7 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.context cimport Context
 from limitgate._http.headers cimport Style
 from limitgate._http.responses cimport Reply, Responder
-from limitgate._core cimport native
+cimport limitgate._core.native as native
 
 
 cdef class Guard:

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core cimport native
+cimport limitgate._core.native as native
 from limitgate._core.view cimport Client, RequestView
 from limitgate._request.networks cimport Networks
 

@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.request cimport ask
 from limitgate._core.view cimport RequestView
-from limitgate._request cimport paths
+cimport limitgate._request.paths as paths
 from limitgate._request.clients cimport Clients
 from limitgate._request.encoding cimport encode, is_missing
 from limitgate._request.sources cimport Reader

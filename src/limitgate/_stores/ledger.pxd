@@ -2,13 +2,13 @@ cimport cython
 
 from limitgate._core.charges cimport Ban, Rule, Verdict
 from limitgate._core.integers cimport i64
+from limitgate._core.native cimport monotonic
 from limitgate._stores.remote cimport Item, Job
 from limitgate._stores.shm.copies cimport Copy
 from limitgate._stores.shm.store cimport LocalStore
 from limitgate._stores.shm.table cimport Table
 
 cdef Ban NO_BAN
-cdef object monotonic
 cdef int BAN, DECIDE, RAN, RESET, SETTLE
 cdef i64 CLOCK_OFFSET, DEBTORS_END, DEBTORS_START, NEVER, _MOST_JOBS_A_LOCK
 

@@ -11,12 +11,12 @@ The host keeps a copy of each counter that it uses, in a table that its workers 
 
 from collections.abc import Iterator
 from functools import partial
-from time import monotonic
 from typing import Final
 
 from limitgate._core import algorithms
 from limitgate._core.charges import NEVER, NO_BAN, Correction, Rule, Verdict, is_stricter
 from limitgate._core.errors import StoreUnavailable
+from limitgate._core.native import monotonic
 from limitgate._stores import fallback, payments
 from limitgate._stores.payments import Claim
 from limitgate._stores.remote import (

@@ -1,8 +1,9 @@
 cimport cython
 
+from limitgate._core.native cimport monotonic
 from limitgate._stores.remote cimport Job, Wait
 
-cdef object Future, monotonic
+cdef object Future
 
 
 @cython.final

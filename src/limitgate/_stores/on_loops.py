@@ -7,10 +7,10 @@ import weakref
 from asyncio import AbstractEventLoop, Future
 from collections.abc import Callable, Generator
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from limitgate._core.charges import Verdict
+from limitgate._core.native import monotonic
 from limitgate._stores.blocking import block
 from limitgate._stores.remote import Job, Perform, Steps, Wait
 

@@ -1,13 +1,14 @@
 cimport cython
 
 cimport limitgate._stores.redis.script as script
+from limitgate._core.native cimport monotonic
 from limitgate._stores.redis.connection cimport Connection
 from limitgate._stores.redis.node cimport Node
 from limitgate._stores.redis.routing cimport Call, Routes, Trip
 from limitgate._stores.remote cimport Wait
 
 cdef Py_ssize_t _MOST_ROUNDS, _SEND_AT_BYTES
-cdef object getpid, monotonic
+cdef object getpid
 
 
 @cython.final

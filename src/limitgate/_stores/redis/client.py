@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from os import getpid
-from time import monotonic
 from typing import Any, Final
 
 from limitgate._core.charges import Charge, Rule
+from limitgate._core.native import monotonic
 from limitgate._stores.base import Clock
 from limitgate._stores.blocking import run_blocking
 from limitgate._stores.redis import scanning, script

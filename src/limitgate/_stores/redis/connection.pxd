@@ -1,8 +1,7 @@
 cimport cython
 
+from limitgate._core.native cimport monotonic
 from limitgate._stores.remote cimport Wait
-
-cdef object monotonic
 
 
 @cython.final

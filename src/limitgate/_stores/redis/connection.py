@@ -5,11 +5,11 @@ import socket
 import ssl
 import weakref
 from collections.abc import Callable
-from time import monotonic
 from typing import Any, Final
 
 import hiredis
 
+from limitgate._core.native import monotonic
 from limitgate._stores.remote import Steps, Wait
 
 pack_command: Callable[[tuple[bytes | str | int, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]

@@ -1,10 +1,10 @@
 cimport cython
 
 from limitgate._core.integers cimport i64
+from limitgate._core.native cimport monotonic
 from limitgate._stores.redis.connection cimport Connection
 
 cdef double _SERVER_US_A_SECOND, _TRUSTED_FOR_S
-cdef object monotonic
 
 
 @cython.final

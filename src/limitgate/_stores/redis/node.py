@@ -9,10 +9,10 @@ import socket
 import threading
 import weakref
 from collections import deque
-from time import monotonic
 from typing import Any, Final
 
 from limitgate._config.store_urls import Address
+from limitgate._core.native import monotonic
 from limitgate._stores.blocking import in_background
 from limitgate._stores.redis import script
 from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError

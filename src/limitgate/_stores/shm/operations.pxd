@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core cimport algorithms
+cimport limitgate._core.algorithms as algorithms
 from limitgate._core.charges cimport Ban, Charge, Correction, Rule, Verdict, strictest
 from limitgate._core.integers cimport i64, u64
 from limitgate._stores.shm.table cimport Account, Table

@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.integers cimport i64
 from limitgate._stores.base cimport Store
-from limitgate._core cimport native
+cimport limitgate._core.native as native
 from limitgate._stores.shm.operations cimport decide
 from limitgate._core.native cimport Latch
 from limitgate._stores.shm.table cimport Table
@@ -21,4 +21,5 @@ cdef class LocalStore(Store):
 
     cdef bint _wait_for_lock(self, Table table, status)
     cdef _note_eviction(self, Table table)
+    cpdef list transact(self, operation, items)
     cpdef i64 now_us(self)
