@@ -17,6 +17,7 @@ SUITES = {
     "traffic": 3,
     "policies": 5,
     "routes": 3,
+    "features": 1,
     "remote": 5,
     "gate": 1,
     "replay": 1,

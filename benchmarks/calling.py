@@ -3,7 +3,7 @@
 import asyncio
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from benchmarks.harness import Batch
@@ -26,6 +26,7 @@ class Visit(NamedTuple):
     path: str = "/items"
     peer: str = "203.0.113.7"
     headers: list[tuple[str, str]] = SMALL
+    query: str = ""
 
 
 ONE_CLIENT = [Visit()]
@@ -49,7 +50,7 @@ def asgi(
                 "path": visit.path,
                 "raw_path": visit.path.encode(),
                 "root_path": "",
-                "query_string": b"",
+                "query_string": visit.query.encode(),
                 "headers": [(name.encode(), value.encode()) for name, value in visit.headers],
                 "client": (visit.peer, 50000),
             }
@@ -73,13 +74,23 @@ def asgi(
     return lambda size: LOOP.run_until_complete(calls(size))
 
 
+def repeated(call: Callable[..., object], *arguments: object) -> Batch:
+    """For a call whose answer must be true."""
+
+    def batch(size: int) -> None:
+        for _ in range(size):
+            assert call(*arguments)
+
+    return batch
+
+
 def _environs(visits: list[Visit]) -> Iterator[dict[str, Any]]:
     for visit in visits:
         yield {
             "REQUEST_METHOD": "GET",
             "SCRIPT_NAME": "",
             "PATH_INFO": visit.path,
-            "QUERY_STRING": "",
+            "QUERY_STRING": visit.query,
             "SERVER_NAME": "example.test",
             "SERVER_PORT": "80",
             "SERVER_PROTOCOL": "HTTP/1.1",

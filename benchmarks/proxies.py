@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,6 +91,13 @@ class Bench:
         if workers == 1:
             server.pin(PROXY_CORE)
         return _ready(server, tls)
+
+    @contextlib.contextmanager
+    def gate_on(self, file: Path) -> Iterator[Server]:
+        with Gate(file, "--upstream", f"http://127.0.0.1:{self.backend.port}", workers=1) as gate:
+            server = Server(gate.port, tuple(gate.children()))
+            server.pin(PROXY_CORE)
+            yield server
 
     def _nginx(self, port: int, http: str, core: int) -> Server:
         process = self._stack.enter_context(nginx(self.directory, port, http, _MODULES))
