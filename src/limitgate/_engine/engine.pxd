@@ -10,15 +10,15 @@ from limitgate._stores.base cimport Store
 @cython.final
 cdef class Engine:
     cdef public Plan _plan
+    cdef Publication _publication
     cdef readonly Store store
     cdef readonly object file, store_url, route_engines, _opened
     cdef public object place
     cdef readonly object clock
     cdef object __weakref__
 
-    @cython.locals(publication=Publication)
     cpdef Plan plan(self)
-
+    cdef _catch_up(self)
 
     @cython.locals(plan=Plan)
     cpdef object hit(self, key, names, cost, tier, limit)

@@ -35,6 +35,7 @@ class Engine:
         self._plan = plan
         self.clock = clock
         self.file = file
+        self._publication = file.publication if file else None
         #: Held so that the place is taken for as long as its limit exists.
         self.place: Place | None = None
         self.store_url = store_url
@@ -53,21 +54,22 @@ class Engine:
 
     def plan(self) -> Plan:
         """The settings in force, which a reload may have just changed."""
-        plan, file = self._plan, self.file
-        if file is None:
-            return plan
-        publication = file.publication
-        if publication.may_differ_from(plan.version):
-            version, settings = file.catch_up(plan.version)
-            if settings is not None or version != plan.version:
-                plan = Plan(settings or plan.settings, "", version=version)
-                plan.succeed(self._plan)
-                if plan.mode != self._plan.mode:
-                    self.store = self._store_for(plan)
-                    modes.log_change(plan.mode)
-                self._plan = plan
-                self.store.configure(plan.settings)
-        return plan
+        if self._publication is not None and self._publication.may_differ_from(self._plan.version):
+            self._catch_up()
+        return self._plan
+
+    def _catch_up(self) -> None:
+        assert self.file is not None
+        earlier = self._plan
+        version, settings = self.file.catch_up(earlier.version)
+        if settings is not None or version != earlier.version:
+            plan = Plan(settings or earlier.settings, "", version=version)
+            plan.succeed(self._plan)
+            if plan.mode != self._plan.mode:
+                self.store = self._store_for(plan)
+                modes.log_change(plan.mode)
+            self._plan = plan
+            self.store.configure(plan.settings)
 
     def _store_for(self, plan: Plan) -> Store:
         return IdleStore(self._opened) if plan.mode == "off" else self._opened

@@ -4,7 +4,7 @@ from limitgate._core.charges cimport Charge, Rule
 from limitgate._core.integers cimport i64
 from limitgate._request.keys cimport KeySource
 
-cdef object MAX_COUNT
+cdef object MAX_COUNT, ByPolicy
 
 cpdef i64 checked_cost(cost) except -1
 
@@ -17,9 +17,10 @@ cdef class Limit:
     cdef readonly KeySource key
     cdef readonly i64 cost
     cdef set _counted
-    cdef object _vocabulary
+    cdef object _vocabulary, _folded_name
 
     cpdef bint counts(self, status)
+    cpdef object read(self, values)
     cpdef object share(self, values)
 
     @cython.locals(rule=Rule, charge=Charge)
@@ -34,5 +35,8 @@ cdef class Match:
     cdef readonly list limits
     cdef readonly bint heeds_response, holds_slots, waits
 
-    @cython.locals(each=Limit)
+    @cython.locals(first=Limit)
+    cpdef object read(self, values)
+
+    @cython.locals(each=Limit, is_by_policy=bint)
     cpdef list charges(self, key, cost, tier, limit=*)

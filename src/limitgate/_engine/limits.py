@@ -12,7 +12,7 @@ from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import Calendar
 from limitgate._core.charges import MAX_COUNT, Algorithm, Charge, Rule
 from limitgate._core.errors import BadValue, PolicyError
-from limitgate._engine.terms import Vocabulary, checked_limit
+from limitgate._engine.terms import ByPolicy, Vocabulary, checked_limit
 from limitgate._request.clients import Clients
 from limitgate._request.conditions import conditions_of
 from limitgate._request.keys import source_of
@@ -42,6 +42,7 @@ class Limit:
         #: Its place in the file.
         self.position = position
         self._vocabulary = vocabulary
+        self._folded_name = policy.name.casefold()
         self.rule = Rule(
             policy.name,
             label,
@@ -67,11 +68,16 @@ class Limit:
     def counts(self, status: int) -> bool:
         return not self._counted or status in self._counted
 
-    def share(self, values: object) -> Any:
-        """What is meant for this policy, of one value or a dict by policy."""
+    def read(self, values: object) -> Any:
+        """Given what this returns, `share` need not look through a dict again for each policy."""
         if values is None or type(values) is int or type(values) is str:
             return values
-        return self._vocabulary.share(values, self.rule.name)
+        return self._vocabulary.read(values)
+
+    def share(self, values: object) -> Any:
+        """What is meant for this policy, of one value or a dict by policy."""
+        read = values if type(values) is ByPolicy else self.read(values)
+        return read.get(self._folded_name) if type(read) is ByPolicy else read
 
     def charge(self, key: bytes, cost: object, tier: object, limit: object = None) -> Charge:
         """A cost, a tier or a limit that is `None` is the policy's own."""
@@ -127,27 +133,36 @@ class Match:
     def __init__(self, limits: Iterable[Limit]) -> None:
         self.limits = list(limits)
         #: Whether the response's status or headers can change a charge.
-        self.heeds_response = any(
-            each.policy.count or each.policy.cost_header for each in self.limits
-        )
+        self.heeds_response = any(each.policy.count or each.cost_header for each in self.limits)
         #: Whether something must be released when the response ends.
         self.holds_slots = any(each.rule.algorithm.holds_slot for each in self.limits)
         #: Whether a request may be held until its turn.
         self.waits = any(each.policy.max_wait for each in self.limits)
 
+    def read(self, values: object) -> Any:
+        """`Limit.read`, once for all."""
+        if not self.limits:
+            return values
+        first: Limit = self.limits[0]
+        return first.read(values)
+
     def charges(
         self, key: object, cost: object, tier: object, limit: object = None
     ) -> list[Charge]:
         """What a call from code incurs under each limit."""
-        charges = []
+        charges, is_by_policy = [], isinstance(key, dict)
+        if len(self.limits) > 1:
+            key = self.read(key) if is_by_policy else key
+            cost, tier, limit = self.read(cost), self.read(tier), self.read(limit)
         for each in self.limits:
-            its_key = each.share(key) if isinstance(key, dict) else key
+            its_key = each.share(key) if is_by_policy else key
             charges.append(each.charge(each.key.encode(its_key), cost, tier, limit))
         return charges
 
     def counters(self, key: object) -> list[Charge]:
         """Charges that only name a key's counters, whatever their limits are."""
-        is_by_policy = isinstance(key, dict)
+        if is_by_policy := isinstance(key, dict):
+            key = self.read(key)
         return [
             Charge(each.rule, each.key.encode(each.share(key) if is_by_policy else key), 0)
             for each in self.limits

@@ -23,7 +23,7 @@ cdef class Overrides:
 
 @cython.final
 cdef class Publication:
-    cdef public object version
+    cdef public long long[::1] version
     cdef public double check_at
 
     @cython.locals(published=long, now=double)

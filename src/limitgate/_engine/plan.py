@@ -27,6 +27,7 @@ Names = str | Iterable[str] | None
 
 
 UNLIMITED: Final = Match(())
+_MOST_SELECTIONS: Final = 1000
 
 
 class Overrides:
@@ -141,8 +142,9 @@ class Plan:
         return self._called(names) if match is None else match
 
     def _called(self, names: Names) -> Match:
-        known = self._by_name
-        wanted = [names] if isinstance(names, str) else list(names or ())
+        known, wanted = self._by_name, (names,) if isinstance(names, str) else tuple(names or ())
+        if (match := self._named.get(wanted)) is not None:
+            return match
         if not wanted:
             raise PolicyError(f"policy= must say which policy to apply; {suggestion('', known)}")
         chosen = set()
@@ -154,7 +156,10 @@ class Plan:
                     )
                 self._log_retired(shown(name))
             chosen.add(limit)
-        return Match(sorted(chosen, key=attrgetter("position")))
+        match = Match(sorted(chosen, key=attrgetter("position")))
+        if chosen.issubset(self.limits) and len(self._named) < len(known) + _MOST_SELECTIONS:
+            self._named[wanted] = match
+        return match
 
     def match(self, request: RequestView) -> Match:
         """The limits on a request. Also finds its client."""

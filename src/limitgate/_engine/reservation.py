@@ -98,7 +98,7 @@ class Reservation:
 
         Slots stay, and so does a charge that the dict leaves out.
         """
-        costs = {}
+        costs, true_costs = {}, self.match.read(true_costs)
         for index, limit in enumerate(self.match.limits):
             cost = limit.share(true_costs)
             if cost is not None or true_costs is None:

@@ -20,13 +20,17 @@ _logged_tiers: set[str] = set()
 
 def checked_limit(limit: Any, policy: str) -> int:
     """Databases also give whole numbers as floats and decimals."""
-    is_number = isinstance(limit, Number) and not isinstance(limit, bool | complex)
+    is_number = isinstance(limit, (int, Number)) and not isinstance(limit, (bool, complex))
     if not (is_number and 0 <= float(limit) <= MAX_LIMIT) or limit % 1:
         raise PolicyError(
             f"limit: {shown(limit)} is not one for {shown(policy)}; "
             f"give a whole number from 0 to {MAX_LIMIT:,}"
         )
     return int(limit)
+
+
+class ByPolicy(dict[str, Any]):
+    """A dict by policy whose names have been checked and case-folded."""
 
 
 class Vocabulary:
@@ -37,17 +41,16 @@ class Vocabulary:
         self._tiers = {tier for policy in settings.policies for tier in policy.tiers}
         self._tiers |= set(settings.tiers)
 
-    def share(self, values: object, policy: str) -> Any:
-        """What is meant for one policy."""
-        if not isinstance(values, Mapping):
+    def read(self, values: object) -> Any:
+        """A dict by policy as a `ByPolicy`, and one value for all as it is."""
+        if type(values) is ByPolicy or not isinstance(values, Mapping):
             return values
-        found, policy = None, policy.casefold()
+        found = ByPolicy()
         for name, value in values.items():
-            if (folded := str(name).casefold()) == policy:
-                found = value
-            elif folded not in self.policies:
+            if (folded := str(name).casefold()) not in self.policies:
                 remedy = suggestion(name, sorted(self.policies))
                 raise PolicyError(f"no policy is named {shown(name)}; {remedy}")
+            found[folded] = value
         return found
 
     def note_tier(self, tier: str) -> None:

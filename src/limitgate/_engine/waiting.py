@@ -78,10 +78,12 @@ class Turn:
     def line_up(self) -> None:
         """Before a decision: tell each rule how long this caller would wait."""
         if self not in _waiters and len(_waiters) >= MOST_WAITERS:
-            return _log_full(MOST_WAITERS)
+            _log_full(MOST_WAITERS)
+            return
         _waiters.add(self)
         reservation = self._reservation
-        for limit, charge in zip(reservation.match.limits, reservation.charges, strict=True):
+        for index, charge in enumerate(reservation.charges):
+            limit = reservation.match.limits[index]
             wait_s = limit.policy.max_wait if self._deadline is None else self._left_s()
             charge.rule = rule = charge.rule.resized(charge.rule.limit, charge.rule.size)
             rule.max_wait_us = microseconds(wait_s or 0)

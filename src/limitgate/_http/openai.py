@@ -11,20 +11,24 @@ from limitgate._http.headers import Lines, Style, find
 # The official clients ignore a longer Retry-After, and would ask again at once.
 _LONGEST_RETRY_US: Final = 60_000_000
 _DAY_US: Final = 86_400_000_000
+_COUNT: Final = re.compile("[0-9]{1,18}")
 
 
 def added_to(lines: Lines, verdicts: list[Verdict], style: Style, exposed: bool) -> Lines:
     """A response's headers with each policy's figures, unless it has its own with fewer left."""
     for verdict in verdicts:
         names = _names_for(verdict.rule.name)
-        theirs = find(lines, names[1]) or ""
-        is_stricter = re.fullmatch("[0-9]{1,18}", theirs) and int(theirs) <= verdict.remaining
+        theirs = find(lines, names[1])
+        is_stricter = theirs and _COUNT.fullmatch(theirs) and int(theirs) <= verdict.remaining
         if verdict.rule.shadow or is_stricter:
             continue
-        replaced = [style.value(name) for name in names]
-        lines = [line for line in lines if line[0].lower() not in replaced]
-        reset = span(verdict.reset_us - verdict.now_us)
-        lines += map(style.line, names, (str(verdict.rule.size), str(verdict.remaining), reset))
+        spelled = limit, remaining, reset = _spelled(names, style)
+        lines = [line for line in lines if line[0].lower() not in spelled]
+        lines += (
+            (limit, style.number(verdict.rule.size)),
+            (remaining, style.number(verdict.remaining)),
+            (reset, style.value(span(verdict.reset_us - verdict.now_us))),
+        )
         if exposed:
             lines.append(style.line("Access-Control-Expose-Headers", ", ".join(names)))
     return lines
@@ -76,6 +80,11 @@ def span(microseconds: int) -> str:
     if hours:
         return f"{hours}h{minutes % 60}m{seconds}"
     return f"{minutes}m{seconds}" if minutes else seconds
+
+
+@functools.lru_cache(1024)
+def _spelled(names: tuple[str, ...], style: Style) -> tuple[object, ...]:
+    return tuple(map(style.value, names))
 
 
 @functools.lru_cache(1024)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from typing import Final
 
 from limitgate._core import loops
 from limitgate._core.errors import ClientLeft
@@ -10,21 +11,23 @@ from limitgate._http import headers
 from limitgate.asgi.messages import Message, Receive, Scope
 from limitgate.asgi.streams import on_asyncio
 
+#: A request that is over sooner is spared the cost of a task.
+_LISTEN_AFTER_S: Final = 0.01
+
 
 class Listener:
     """A disconnect comes after the request's body, so this reads one message ahead of the app."""
 
     def __init__(self, scope: Scope, receive: Receive, on_disconnect: Callable[[], None]) -> None:
+        self._headers = scope.get("headers", ())
         self._receive = receive
         self._on_disconnect = on_disconnect
-        self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue()
-        self._wanted = asyncio.Event()
-        self._gone = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
-        self._reads_ahead = scope["type"] == "http" and on_asyncio()
-        # To read at all would tell a client that awaits "100 Continue" to send its body.
-        if headers.find(scope.get("headers", ()), "expect") is None:
-            self._start()
+        #: `None` where this cannot read ahead.
+        self._timer: asyncio.TimerHandle | None = None
+        if scope["type"] == "http" and on_asyncio():
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(_LISTEN_AFTER_S, self._start_unasked)
 
     async def receive(self) -> Message:
         self._start()
@@ -37,6 +40,7 @@ class Listener:
         return message
 
     async def sleep(self, seconds: float) -> None:
+        self._start_unasked()
         if self._task is None:
             return await loops.sleep(seconds)
         try:
@@ -49,11 +53,20 @@ class Listener:
             raise
 
     def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
         if self._task is not None:
             self._task.cancel()
 
+    def _start_unasked(self) -> None:
+        """To read at all would tell a client that awaits "100 Continue" to send its body."""
+        if headers.find(self._headers, "expect") is None:
+            self._start()
+
     def _start(self) -> None:
-        if self._reads_ahead and self._task is None:
+        if self._timer is not None and self._task is None:
+            self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue()
+            self._wanted, self._gone = asyncio.Event(), asyncio.Event()
             self._task = asyncio.ensure_future(self._listen())
 
     async def _listen(self) -> None:
@@ -70,6 +83,7 @@ class Listener:
     async def _next(self) -> Message:
         message = await self._receive()
         if message["type"].endswith(".disconnect"):
-            self._gone.set()
+            if self._task is not None:
+                self._gone.set()
             self._on_disconnect()
         return message
