@@ -111,9 +111,9 @@ def test_asgi_releases_when_the_handler(one_slot, ending):
         )
         await running.wait()
         gone.set() if ending == "disconnects" else task.cancel()
-        for _ in range(5):
-            await asyncio.sleep(0)
-        assert await one_slot.apeek(A)
+        async with asyncio.timeout(5):
+            while not await one_slot.apeek(A):
+                await asyncio.sleep(0.001)
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
 

@@ -142,14 +142,15 @@ class Plan:
         return self._called(names) if match is None else match
 
     def _called(self, names: Names) -> Match:
-        known, wanted = self._by_name, (names,) if isinstance(names, str) else tuple(names or ())
+        known = self._by_name
+        wanted = (names,) if isinstance(names, str) else tuple(map(str, names or ()))
         if (match := self._named.get(wanted)) is not None:
             return match
         if not wanted:
             raise PolicyError(f"policy= must say which policy to apply; {suggestion('', known)}")
         chosen = set()
         for name in wanted:
-            if (limit := known.get(folded := str(name).casefold())) is None:
+            if (limit := known.get(folded := name.casefold())) is None:
                 if (limit := self._retired.get(folded)) is None:
                     raise PolicyError(
                         f"no policy is named {shown(name)}; {suggestion(name, known)}"

@@ -4,11 +4,9 @@ from limitgate._core.charges cimport Charge, Rule, Verdict, strictest
 from limitgate._engine.limits cimport Limit
 from limitgate._engine.reservation cimport Reservation
 
-cdef set _waiters
-
 
 cdef class Turn:
-    cdef Reservation _reservation
+    cdef readonly Reservation _reservation
     cdef object _now_s, _reach, _deadline
 
     @cython.locals(reservation=Reservation, limit=Limit, charge=Charge, rule=Rule, index=Py_ssize_t)

@@ -8,7 +8,6 @@ cdef long UNLISTED
 cdef object IPV6, _IPV4_INSIDE, inet_ntoa
 
 
-@cython.final
 cdef class Clients:
     cdef readonly object tokens
     cdef readonly bint has_proxies
@@ -28,7 +27,7 @@ cdef class Clients:
     cdef Client _parse_other(self, str text)
 
     @cython.locals(client=Client)
-    cdef inline Client _client(self, bytes key, number)
+    cdef Client _client(self, bytes key, number)
 
     @cython.locals(entries=str, entry=str, client=Client, end=Py_ssize_t, comma=Py_ssize_t)
     cdef Client _forwarded(self, RequestView request)
