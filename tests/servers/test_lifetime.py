@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -285,4 +286,70 @@ def test_the_commands_reach_a_server_whose_worker_was_replaced(tmp_path, runtime
         assert server.passed("/", 5) == 3
         assert cli("reset", file, "k").returncode == 0
         assert server.passed("/", 7) == 6
+    remove_lasting_tables(runtime_dir, 1)
+
+
+FACTORY = """
+import inspect
+from fastapi import FastAPI, Response
+from flask import Flask
+from limitgate import Limiter
+
+def limiter():
+    return Limiter("5/hour")
+
+def create(kind=Flask):
+    app, limiters = Flask(__name__) if kind is Flask else FastAPI(), [limiter(), limiter()]
+    for path, each in zip(["/a", "/b"], limiters):
+        def view(each=each):
+            status = 200 if each.hit("k") else 429
+            return ("", status) if kind is Flask else Response(status_code=status)
+        view.__signature__, view.__name__ = inspect.Signature(), path
+        app.get(path)(view)
+    return app
+
+def create_asgi():
+    return create(FastAPI)
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gunicorn app:create() -w 2 -b 127.0.0.1:{port}",
+        "uvicorn app:create_asgi --factory --workers 2 --port {port}",
+        "flask --app app:create run --port {port}",
+    ],
+    ids=["gunicorn", "uvicorn", "flask"],
+)
+def test_a_factory_that_the_server_calls_makes_separate_limits(tmp_path, command):
+    with Server(tmp_path, FACTORY, command) as server:
+        assert [server.passed(target, 12) for target in ("/a", "/b")] == [5, 5]
+        server.send_signal(signal.SIGINT)  # SIGTERM would kill Flask's server outright.
+        server.wait(20)
+
+
+def test_a_relative_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path, runtime_dir):
+    def release(number):
+        (directory := tmp_path / f"release-{number}").mkdir()
+        write_policies(directory / "p.json", {"limit": 5})
+        (directory / "site_app.py").write_text(f"RELEASE = {number}\n{ON_FILE}")
+        (tmp_path / "next").symlink_to(directory)
+        (tmp_path / "next").replace(tmp_path / "current")
+        return directory
+
+    first = release(1)
+    command = f"gunicorn site_app:app --chdir {tmp_path / 'current'} -b 127.0.0.1:{{port}}"
+    with Server(tmp_path, "", command) as server:
+        assert server.passed("/", 1) == 1
+        script = "import limitgate; print(limitgate.Limiter.from_file('p.json').hit('k').remaining)"
+        assert subprocess.check_output([sys.executable, "-c", script], cwd=first) == b"3\n"
+        release(2)
+        kill_the_worker(server)
+        assert server.passed("/", 1) == 1
+        release(3)
+        server.release = 3
+        server.send_signal(signal.SIGHUP)
+        server.wait_for_release()
+        assert server.passed("/", 5) == 2
     remove_lasting_tables(runtime_dir, 1)

@@ -6,6 +6,8 @@ keys 1 to 10 spent their own number, and "guesser" was banned.
 
 import fcntl
 import gzip
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ import pytest
 from limitgate import Limiter, Policy
 from limitgate._stores.shm import files
 from limitgate.testing import FakeClock
+from tests.support.gates import write_policies
 
 RATES = ["fixed-window", "sliding-window", "token-bucket"]
 POLICIES = [
@@ -41,6 +44,16 @@ def test_its_counts_bans_and_tallies_open_whole(old):
         assert [limiter.peek(key, name).remaining for key in range(1, 11)] == [*range(9, -1, -1)]
     assert limiter.hit("guesser", "banning").retry_after == 3650 * 86400 - 120
     assert 'policy="fixed-window",outcome="allowed"} 10' in limiter.metrics()
+
+
+def test_that_of_a_relative_policy_file_is_found_through_a_link(old, tmp_path):
+    (release := tmp_path / "release").mkdir()
+    (tmp_path / "current").symlink_to(release)
+    write_policies(release / "p.json", {"name": RATES[0], "limit": 10, "window": "3650d"})
+    old.rename(files.paths_for(f"counters file {release / 'p.json'}", 1)[0])
+    script = "import limitgate; print(limitgate.Limiter.from_file('p.json').peek(3).remaining)"
+    in_shell = ["sh", "-c", 'cd current && exec "$0" -c "$1"', sys.executable, script]
+    assert subprocess.check_output(in_shell, cwd=tmp_path) == b"7\n"
 
 
 def test_while_old_workers_use_it_it_is_only_read_and_nothing_is_counted_twice(old):

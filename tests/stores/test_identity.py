@@ -140,7 +140,8 @@ def test_middlewares_that_starlette_builds_never_merge(run, url):
     assert "its own name=" in said if url else said.split()[:4] == ["4"] * 4
 
 
-def test_mounted_apps_with_equal_routes_are_apart(run):
+@pytest.mark.parametrize("kept", ["pass", "del v1, v2"])
+def test_mounted_apps_with_equal_routes_are_apart(run, url, kept):
     code = """
         import fastapi
         from starlette.testclient import TestClient
@@ -154,9 +155,43 @@ def test_mounted_apps_with_equal_routes_are_apart(run):
         app, v1, v2 = fastapi.FastAPI(), version(), version()
         app.mount("/v1", v1)
         app.mount("/v2", v2)
+        KEPT
         print([TestClient(app).get(f"/v{n}/").headers["X-RateLimit-Remaining"] for n in (2, 1, 2)])
     """
-    assert run(code).startswith("['4', '4', '3']")
+    assert run(code.replace("KEPT", kept)).startswith("['4', '4', '3']")
+
+
+LOOPS = {
+    "a comprehension": 'limiters = {name: Limiter("5/hour") for name in names}',
+    "pairs": 'limiters = {n: Limiter("5/hour") for n, _ in dict.fromkeys(names, 1).items()}',
+    "a helper": """
+def make(): return Limiter("5/hour")
+limiters = {}
+for name in names:
+    limiters[name] = make()""",
+    "two in each turn": 'limiters = {n: [Limiter("5/hour") for _ in range(2)][1] for n in names}',
+}
+
+
+@pytest.mark.parametrize("form", LOOPS)
+def test_a_loop_over_names_makes_the_same_limits_in_any_order(run, tmp_path, form):
+    source = f"from limitgate import Limiter\nfrom sys import argv as names\n{LOOPS[form]}"
+    (tmp_path / "tenants.py").write_text(source)
+    code = """
+        import os, sys
+        for sys.argv in ["ann", "bob"], ["new", "bob", "ann"]:
+            if not os.fork():
+                from tenants import limiters
+                print(limiters["ann"].hit("k", cost=2).remaining)
+                print(limiters["bob"].hit("k").remaining)
+                sys.exit()
+            os.wait()
+    """
+    assert run(code).split() == ["3", "4", "1", "3"]
+
+
+def test_a_script_that_makes_a_limiter_for_each_name_and_drops_it_has_one_limit(run):
+    assert run('print(sum(Limiter("5/hour").hit("k").allowed for _ in "abcdefgh"))') == "5"
 
 
 def test_limits_made_in_a_handler_hold_at_flat_cost(run, url):

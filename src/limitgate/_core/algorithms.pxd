@@ -6,7 +6,7 @@ from limitgate._core.integers cimport i64, i128
 cdef i64 CONCURRENCY_RETRY_US, MAX_COUNT, NEVER
 cdef Ban NO_BAN
 
-cdef i128 ceil_div(i128 dividend, i128 divisor)
+cdef i128 ceil_div(i128 dividend, i128 divisor) except? -1
 
 
 cdef class FixedWindow(Algorithm):
@@ -46,7 +46,7 @@ cdef class Concurrency(TwoWindows):
 
 
 cdef class TokenBucket(Algorithm):
-    cpdef i64 largest_cost(self, Rule rule)
+    cpdef i64 largest_cost(self, Rule rule) except? -1
 
     @cython.locals(
         now=i64, count=i128, window=i128, drain=i128, refill=i128, room=i128, lack=i128, wait=i128,
@@ -59,12 +59,12 @@ cdef class TokenBucket(Algorithm):
 
 
 cdef class LeakyBucket(TokenBucket):
-    cpdef i64 largest_cost(self, Rule rule)
+    cpdef i64 largest_cost(self, Rule rule) except? -1
 
 
 @cython.locals(wait=i64)
 cpdef Ban peek(Verdict verdict, i64 cost, Ban ban)
 cpdef Ban step_with_ban(Verdict verdict, i64 cost, Ban ban)
-cdef bint _is_in_force(Ban ban, Rule rule, i64 now)
+cdef bint _is_in_force(Ban ban, Rule rule, i64 now) except -1
 cpdef Ban joined(Ban one, Ban other, Rule rule, i64 now)
-cpdef bint settle(Verdict verdict, i64 change, Verdict charged)
+cpdef bint settle(Verdict verdict, i64 change, Verdict charged) except -1

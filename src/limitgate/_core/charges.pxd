@@ -55,10 +55,10 @@ cdef class Verdict:
 
     cpdef admit(self, i64 remaining, i128 reset_us)
     cpdef refuse(self, i128 wait_us, i64 remaining, i128 reset_us)
-    cpdef bint refuses(self)
+    cpdef bint refuses(self) except -1
     cpdef Verdict counter(self)
 
 
 @cython.locals(best=Verdict, each=Verdict)
 cpdef Verdict strictest(list verdicts)
-cpdef bint is_stricter(Verdict one, Verdict other)
+cpdef bint is_stricter(Verdict one, Verdict other) except -1

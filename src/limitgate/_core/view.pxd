@@ -21,7 +21,7 @@ cdef class RequestView:
     cpdef fill(self, raw, method, path, peer)
     cpdef str query(self)
     cpdef str sent_path(self)
-    cpdef bint has_encoded_slash(self)
+    cpdef bint has_encoded_slash(self) except -1
     cpdef list lines(self, str name)
     cpdef object header(self, str name)
 
@@ -32,7 +32,7 @@ cdef class RequestView:
     cpdef list cookies(self, str name)
 
     cpdef str cookie(self, str name)
-    cpdef bint is_preflight(self)
+    cpdef bint is_preflight(self) except -1
 
 
 cdef class DescribedRequest(RequestView):

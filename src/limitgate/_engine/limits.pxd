@@ -19,7 +19,7 @@ cdef class Limit:
     cdef set _counted
     cdef object _vocabulary, _folded_name
 
-    cpdef bint counts(self, status)
+    cpdef bint counts(self, status) except -1
     cpdef object read(self, values)
     cpdef object share(self, values)
 

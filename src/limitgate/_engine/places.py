@@ -1,29 +1,32 @@
 """Where in a program a limit is made, as text that is the same in every worker.
 
 The text holds no line number, so it outlasts a reload whose code has moved. It depends on the
-order of events only within one module's import, where that order is the same in every worker.
+order of events only within one module's import or one call of an app's factory, where that order
+is the same in every worker. That of a set of strings is not, so a loop's turns go by their values.
 """
 
-import bisect
-import collections
-import dis
-import functools
 import hashlib
 import inspect
-import itertools
 import os
 import sys
 import traceback
 import weakref
+from enum import Enum
 from types import CodeType, FrameType
 from typing import Any
+from uuid import UUID
+
+from limitgate._engine import bytecode
 
 _MAIN = ("__main__", "__mp_main__")
 _LIBRARY_PATHS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 _TEST_RUNNERS = ("_pytest", "hypothesis", "unittest")
-_STATEMENT_ENDS = ("STORE_", "POP_", "RETURN_")
-_HAS_NAME = {*dis.hasname, *dis.haslocal, *dis.hasfree}
+#: These call an app's factory, once in each worker.
+_LOADERS = (
+    *("flask.cli", "granian._internal", "gunicorn.util"),
+    *("quart.cli", "uvicorn.config", "waitress.runner"),
+)
 
 #: For each place in an import: the module's code, and the last place made there.
 _latest: dict[object, tuple[CodeType, int, "weakref.ref[Place]"]] = {}
@@ -42,7 +45,7 @@ class Place:
             frame = frame.f_back
         if is_middleware:
             frame = _user_of_framework(frame)
-        statement = f"{frame.f_code.co_qualname} {_statement_at(frame)} {what}"
+        statement = f"{frame.f_code.co_qualname} {bytecode.statement_at(frame)} {what}"
         #: For people.
         self.text = f"{frame.f_code.co_filename}:{frame.f_lineno}"
         #: For other workers, which may have the code under another directory.
@@ -50,8 +53,9 @@ class Place:
         self._statement = frame.f_code.co_filename, statement
         self._import: tuple[str, int] | None = None
         root = _root_of(frame)
-        #: Whether a module's top level makes it, directly or through the program's own functions.
-        self.is_at_import = _is_top_level(root) and _calls_directly(root, frame)
+        is_loading = _is_top_level(root) or _module_of(root) in _LOADERS
+        #: Whether a module's top level or an app's factory makes it, through no library.
+        self.is_at_import = is_loading and _calls_directly(root, frame)
         #: Whether a server, a framework or a thread runs the code, and so may run it again.
         self.is_in_handler = not (
             self.is_at_import or is_middleware or _package_of(root) in _TEST_RUNNERS
@@ -84,19 +88,26 @@ class Place:
 
     def _number(self, frame: FrameType, module: FrameType) -> None:
         """A loop or a factory makes another limit each time, unless the last has been dropped."""
-        code, number = module.f_code, 0
-        key = code.co_filename, self._statement
+        code, is_script = module.f_code, module.f_globals["__name__"] in _MAIN
+        self._import = code.co_filename, (number := self._count(code, None))
+        if module is not frame and _is_top_level(module):
+            self.text += f" (called from {code.co_filename}:{module.f_lineno})"
+            # Modules may be imported in any order. A script is always first.
+            if module.f_globals is not frame.f_globals and not is_script:
+                self.scope += f" for {_module_of(module)}"
+        # A script's loop may be its work, in which each turn makes the same limit again.
+        if not is_script and (turn := _turn_of_loops(frame, module)):
+            self.scope += f" at {turn}"
+            number = self._count(code, turn)
+        if number:
+            self.scope += f" #{number + 1}"
+
+    def _count(self, code: CodeType, turn: str | None) -> int:
+        key, number = (code.co_filename, self._statement, turn), 0
         if (latest := _latest.get(key)) is not None and latest[0] is code:
             number = latest[1] + (latest[2]() is not None)
         _latest[key] = code, number, weakref.ref(self)
-        self._import = code.co_filename, number
-        if module is not frame:
-            self.text += f" (called from {code.co_filename}:{module.f_lineno})"
-        # Modules may be imported in any order. A script is always first.
-        if module.f_globals is not frame.f_globals and module.f_globals["__name__"] not in _MAIN:
-            self.scope += f" for {_module_of(module)}"
-        if number:
-            self.scope += f" #{number + 1}"
+        return number
 
 
 def frame_being_loaded() -> FrameType | None:
@@ -108,6 +119,19 @@ def frame_being_loaded() -> FrameType | None:
         elif not _is_library(frame) and frame.f_code.co_filename != "<string>":
             outermost, loaded = frame, None
     return loaded
+
+
+def _turn_of_loops(frame: FrameType, module: FrameType) -> str:
+    """A digest of the names that the loops around a call are at. It is empty if there are none."""
+    values = []
+    for caller, _ in traceback.walk_stack(frame):
+        if not _is_library(caller):
+            values += bytecode.loop_values(caller)
+        if caller is module:
+            break
+    parts = [part for each in values for part in (each if type(each) is tuple else [each])]
+    names = [str(part) for part in parts if isinstance(part, str | bytes | UUID | Enum)]
+    return hashlib.sha256(ascii(names).encode()).hexdigest()[:12] if names else ""
 
 
 def _root_of(frame: FrameType) -> FrameType:
@@ -167,33 +191,3 @@ def module_name(names: dict[str, Any]) -> str:
     path = names.get("__file__") or getattr(names.get("__loader__"), "path", "")
     script = os.path.splitext(os.path.basename(path))[0]
     return str(getattr(names.get("__spec__"), "name", script))
-
-
-def _statement_at(frame: FrameType) -> str:
-    ends, calls = _calls_in(frame.f_code)
-    index = bisect.bisect_right(ends, frame.f_lasti)
-    return calls[index] if index < len(calls) else ""
-
-
-@functools.lru_cache(256)
-def _calls_in(code: CodeType) -> tuple[list[int], list[str]]:
-    """Where each call ends in the bytecode, and the names that its statement mentions.
-
-    Calls with the same names are numbered. The source would not do: a deploy may have replaced it.
-    """
-    instructions = list(dis.get_instructions(code))
-    ends: list[int] = []
-    calls: list[str] = []
-    names: list[str] = []
-    seen: collections.Counter[str] = collections.Counter()
-    for instruction, following in itertools.pairwise(instructions):
-        if instruction.opcode in _HAS_NAME:
-            names.append(str(instruction.argval))
-        if instruction.opname.startswith("CALL"):
-            ends.append(following.offset)
-        if instruction.opname.startswith(_STATEMENT_ENDS) or following is instructions[-1]:
-            statement, names = " ".join(names), []
-            while len(calls) < len(ends):
-                seen[statement] += 1
-                calls.append(f"{statement} {seen[statement]}")
-    return ends, calls

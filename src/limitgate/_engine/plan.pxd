@@ -27,7 +27,7 @@ cdef class Publication:
     cdef public double check_at
 
     @cython.locals(published=long, now=double)
-    cdef bint may_differ_from(self, long version)
+    cdef bint may_differ_from(self, long version) except -1
 
 
 @cython.final
@@ -51,8 +51,8 @@ cdef class Plan:
     cdef Match _sparing_tokens(self, RequestView request)
     cpdef Match match(self, RequestView request)
     cdef Match _limits_on(self, RequestView request)
-    cpdef bint allows(self, RequestView request)
-    cpdef bint exempts(self, RequestView request)
+    cpdef bint allows(self, RequestView request) except -1
+    cpdef bint exempts(self, RequestView request) except -1
 
     @cython.locals(limit=Limit)
     cpdef list charges(self, Match match, RequestView request, Overrides overrides)

@@ -23,4 +23,4 @@ cdef class Refusals:
     cdef _enter(self, i64 entry, u64 tag, bytes record, i64 now_us)
 
 
-cpdef bint is_address(bytes key, Client client)
+cpdef bint is_address(bytes key, Client client) except -1

@@ -12,7 +12,7 @@ from limitgate._config import files, lint
 from limitgate._config.schema import Settings
 from limitgate._core.errors import Fault, PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice, log
-from limitgate._engine import homes
+from limitgate._engine import homes, locations
 from limitgate._engine.homes import Home
 from limitgate._engine.plan import Publication
 from limitgate._engine.refusals import MEMORY_BYTES, Refusals
@@ -38,7 +38,7 @@ class PolicyFile:
         is_private: bool = False,
     ) -> None:
         """A private one neither reaches the file's other users nor hears of them."""
-        self.path = os.path.abspath(path)
+        self.path = locations.absolute(path)
         #: The published version that was last taken up.
         self.version = 0
         self._overrides = overrides

@@ -37,7 +37,7 @@ cdef class Guard:
     cpdef object start(self, RequestView request, Context context, Overrides overrides=*, door=*)
     cpdef Reply reply(self, RequestView request, cause, Style style, bint is_own)
     cpdef object custom_response(self, RequestView request, cause, Reply reply, door)
-    cpdef bint leaves_to_app(self, cause, Reply reply)
+    cpdef bint leaves_to_app(self, cause, Reply reply) except -1
 
 
 @cython.locals(context=Context)

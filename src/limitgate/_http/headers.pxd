@@ -23,8 +23,8 @@ cdef class Style:
 
 
 cpdef object find(headers, str name)
-cpdef i64 content_length(headers)
-cpdef i64 seconds_up(i64 microseconds)
+cpdef i64 content_length(headers) except? -1
+cpdef i64 seconds_up(i64 microseconds) except? -1
 
 
 @cython.final

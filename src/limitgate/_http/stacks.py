@@ -36,13 +36,13 @@ def place_of_middleware(door: str, app: object) -> Place:
     if door == "django":
         return _DJANGO_SETTINGS
     # Starlette builds all middleware in one place, and in the order of first use.
-    router = _router_in(app)
-    name = "" if router is None else _name_of(router)
+    router, scope = _router_in(app), _scope_being_served()
+    outermost = router if scope is None else scope.get("router", router)
+    name = "" if router is None else _name_of(router, outermost)
     depth = sum(hasattr(layer, "_guard") for layer in layers(app))
     place = Place(f"{name} {depth}", is_middleware=True)
-    if router is not None and (scope := _scope_being_served()) is not None:
+    if router is not None and scope is not None:
         place.text = f"the app {shown(name)}"  # Its line is in Starlette.
-        outermost = scope.get("router", router)
         if outermost is router or _build_apps_before(router, outermost):
             place.sequence = id(outermost)
     return place
@@ -57,7 +57,7 @@ def has_unbuilt_middleware(value: object) -> bool:
     """Whether a value, which may be anything, is or holds a Starlette app that will build ours."""
     with contextlib.suppress(Exception):  # A proxy may raise whatever it is asked.
         app = _router_in(value)
-        return any(map(_lists_ours, [app, *_apps_under(app)]))
+        return any(map(_lists_ours, [app, *(inner for _, inner in _apps_under(app))]))
     return False
 
 
@@ -73,7 +73,7 @@ def _build_apps_before(router: object, outermost: object) -> bool:
 
     False if the router's app is not to be found under the outermost one.
     """
-    apps = list(_apps_under(outermost))
+    apps = [app for _, app in _apps_under(outermost)]
     position = next((n for n, each in enumerate(apps) if each.router is router), None)
     for app in apps[: position or 0]:
         if app.middleware_stack is None and _lists_ours(app):
@@ -82,15 +82,17 @@ def _build_apps_before(router: object, outermost: object) -> bool:
     return position is not None
 
 
-def _apps_under(router: Any) -> Iterator[Any]:
+def _apps_under(router: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each with the paths and hosts that it is mounted at."""
     for route in getattr(router, "routes", ()):
         if (
             hasattr(route, "routes")
             and (inner := _router_in(getattr(route, "app", None))) is not None
         ):
+            mount = f"{prefix} {getattr(route, 'host', '')}{getattr(route, 'path', '')}"
             if _is_starlette(inner):
-                yield inner
-            yield from _apps_under(inner)
+                yield mount, inner
+            yield from _apps_under(inner, mount)
 
 
 def _router_in(app: object) -> Any:
@@ -108,10 +110,12 @@ def _lists_ours(app: object) -> bool:
     return any(each.__module__.startswith("limitgate.") for each in classes)
 
 
-def _name_of(router: Any) -> str:
-    """The global that holds a router's app, or else what its routes are."""
+def _name_of(router: Any, outermost: object) -> str:
+    """The global that holds a router's app, or else where it is mounted, or else its routes."""
     if variable := next((name for name, app in global_apps() if app.router is router), ""):
         return variable
+    if mount := next((at for at, app in _apps_under(outermost) if app.router is router), ""):
+        return f"mounted at{mount}"
 
     def described(route: object) -> str:
         module = getattr(getattr(route, "endpoint", None), "__module__", "")

@@ -18,7 +18,7 @@ cdef class Clients:
     cdef object _ipv6_shift, _ipv6_key, _no_address, _ignored_header
 
     cpdef Client identify(self, RequestView request)
-    cpdef bint trusts(self, peer)
+    cpdef bint trusts(self, peer) except -1
     cpdef explain_refusal(self, RequestView request)
 
     @cython.locals(text=str)

@@ -10,8 +10,8 @@ cdef long UNLISTED
 cdef class Condition:
     cdef readonly object source, why, why_not
 
-    cpdef bint holds(self, RequestView request)
-    cpdef bint surely_holds(self, RequestView request)
+    cpdef bint holds(self, RequestView request) except -1
+    cpdef bint surely_holds(self, RequestView request) except -1
 
 
 cdef class Under(Condition):

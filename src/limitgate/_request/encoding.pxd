@@ -7,5 +7,5 @@ cdef Py_ssize_t _MAX_KEY_BYTES
 
 @cython.locals(data=bytes)
 cpdef bytes encode(key)
-cpdef bint is_missing(key)
+cpdef bint is_missing(key) except -1
 cpdef bytes keyless(Client client)

@@ -7,7 +7,7 @@ cdef class _Glob:
     cdef object target
 
     @cython.locals(piece=str)
-    cdef bint fits(self, str text, Py_ssize_t start, Py_ssize_t end)
+    cdef bint fits(self, str text, Py_ssize_t start, Py_ssize_t end) except -1
 
 
 @cython.final

@@ -19,7 +19,7 @@ cdef class Lists:
     cdef list _listed
 
     @cython.locals(listed=_Listed, first=long, rank=long)
-    cpdef long first_sure(self, RequestView request)
+    cpdef long first_sure(self, RequestView request) except? -1
 
     @cython.locals(listed=_Listed)
-    cpdef bint may_include(self, RequestView request)
+    cpdef bint may_include(self, RequestView request) except -1

@@ -13,10 +13,10 @@ cdef class _Candidate:
     cdef readonly list conditions, untested, replaced
 
     @cython.locals(condition=Condition)
-    cdef bint applies(self, RequestView request)
+    cdef bint applies(self, RequestView request) except -1
 
     @cython.locals(condition=Condition)
-    cpdef bint surely_applies(self, RequestView request)
+    cpdef bint surely_applies(self, RequestView request) except -1
 
 
 @cython.final

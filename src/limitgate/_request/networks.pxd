@@ -15,4 +15,4 @@ cdef class Networks:
     cdef list _ipv4, _ipv6
 
     @cython.locals(prefixes=_Prefixes, lowest=long)
-    cpdef long rank(self, number)
+    cpdef long rank(self, number) except? -1

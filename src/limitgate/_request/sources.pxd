@@ -43,7 +43,7 @@ cdef class Parameter(Reader):
     cdef list _positions
 
     @cython.locals(node=Node, first=Py_ssize_t, mark=Py_ssize_t)
-    cdef Py_ssize_t _position_in(self, str path)
+    cdef Py_ssize_t _position_in(self, str path) except? -1
 
 
 cdef object _as_written(value)

@@ -22,7 +22,7 @@ cdef class Node:
     cdef list inherited(self)
 
     @cython.locals(node=Node)
-    cdef bint is_under_a_mark(self)
+    cdef bint is_under_a_mark(self) except -1
 
     cdef _add_stem(self, str stem, list found)
 
@@ -36,17 +36,17 @@ cdef class Tree:
     cpdef add(self, segments, mark)
 
     cdef locate(self, RequestView request, list found)
-    cdef bint reads_one_way(self, RequestView request)
-    cdef bint covers(self, RequestView request)
+    cdef bint reads_one_way(self, RequestView request) except -1
+    cdef bint covers(self, RequestView request) except -1
 
 
 @cython.final
 cdef class Exceptions:
     cdef Node _root
 
-    cpdef bint cover(self, RequestView request)
-    cdef bint _hold(self, str path)
+    cpdef bint cover(self, RequestView request) except -1
+    cdef bint _hold(self, str path) except -1
 
 
 @cython.locals(node=Node)
-cdef bint _any_under_a_mark(list nodes)
+cdef bint _any_under_a_mark(list nodes) except -1

@@ -7,6 +7,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from limitgate._config.schema import DEFAULT_CAPACITY, Settings
@@ -108,9 +109,9 @@ def _on_this_host(
     if url is None and path is None:
         sharing = Sharing(f"{_users(path)} {capacity}", lasting=False)
     elif url is None:
-        sharing = Sharing(_users(path), lasting=True, former=f"file {path}")
+        sharing = Sharing(_users(path), lasting=True, former=_former_identities(str(path)))
     elif url.startswith("shm://"):
-        sharing = Sharing(url, lasting=True, former=url)
+        sharing = Sharing(url, lasting=True, former=(url,))
     else:
         sharing = Sharing(directory_of(url), lasting=True, is_on_disk=True)
     if CAN_SHARE:
@@ -146,6 +147,15 @@ def _on_redis(url: str, settings: Settings, path: str | None, clock: Clock | Non
     outcomes = LocalStore(tallies, 1, settings.store_timeout, clock or time.time_ns)
     store = RedisStore(url, settings, fallback, outcomes, clock)
     return _redis_stores.setdefault(terms, store) if shares_client else store
+
+
+def _former_identities(path: str) -> tuple[str, ...]:
+    """Format 1 knew a relative path by the real working directory, which no link led to."""
+    spellings = [path]
+    with contextlib.suppress(FileNotFoundError):  # The working directory has been deleted.
+        here = [each for each in PurePath(path).parents if os.path.realpath(each) == os.getcwd()]
+        spellings += [os.path.abspath(os.path.relpath(path, each)) for each in here]
+    return tuple(f"file {each}" for each in dict.fromkeys(spellings))
 
 
 def _users(path: str | None) -> str:

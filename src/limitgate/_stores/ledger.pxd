@@ -20,7 +20,7 @@ cdef class Ledger:
     cdef dict _rules
 
     @cython.locals(table=Table)
-    cpdef bint has_debts(self)
+    cpdef bint has_debts(self) except -1
 
     @cython.locals(job=Job, item=Item, now_s=double)
     cpdef list sendable(self, list jobs)
@@ -32,7 +32,7 @@ cdef class Ledger:
 
 
 @cython.locals(verdict=Verdict)
-cdef bint _is_refused(Job job)
+cdef bint _is_refused(Job job) except -1
 
 @cython.locals(item=Item, index=Py_ssize_t, verdict=Verdict)
 cdef _undo_refused(Job job, list undoing)
@@ -40,5 +40,5 @@ cdef _undo_refused(Job job, list undoing)
 @cython.locals(now=i64, figures=Verdict, ours=Verdict)
 cdef Verdict _take_in(Copy copy, Job job, Item item, Verdict theirs)
 
-cdef bint _is_before(i64 reply_us, i64 mark_us, Job job)
+cdef bint _is_before(i64 reply_us, i64 mark_us, Job job) except -1
 cdef i64 _age_us(Job job) except? -1

@@ -27,7 +27,7 @@ cdef class Exchange:
     cpdef object _forward(self, message)
     cdef inline object _begin(self, start)
     cdef _count_down(self, message)
-    cdef bint _holds(self, start, lines)
+    cdef bint _holds(self, start, lines) except -1
 
 
-cdef inline bint _is_stream(list lines)
+cdef inline bint _is_stream(list lines) except -1

@@ -39,7 +39,7 @@ cdef class Exchange(Body):
     cdef object _file(self, body, bint holds_slots)
     cdef _fail(self)
     cdef _send_head(self)
-    cdef inline bint _is_file(self, body)
+    cdef inline bint _is_file(self, body) except -1
 
 
 cdef class Guarded:

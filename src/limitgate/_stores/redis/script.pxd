@@ -18,9 +18,9 @@ cpdef bytes command(list jobs, i64 now, i64 deadline, i64 about, bint with_sourc
 
 cdef bytes _encode(Charge charge, int operation, bint is_last, i64 about)
 
-cpdef bint is_reply(reply)
+cpdef bint is_reply(reply) except -1
 cpdef i64 time_of(bytes reply) except? -1
-cpdef bint was_late(bytes reply)
+cpdef bint was_late(bytes reply) except -1
 
 @cython.locals(job=Job, item=Item, at=Py_ssize_t, is_refused=bint)
 cpdef i64 take_reply(list jobs, bytes reply) except? -1

@@ -113,6 +113,11 @@ def homes() -> list[bytes]:
     return found
 
 
+def exists(identity: str) -> bool:
+    """Whether a file is in use, or a server keeps its board for a worker that is yet to start."""
+    return any(map(os.path.exists, directory.paths_of(directory.name_for(_identity_of(identity)))))
+
+
 def owners(identity: str) -> list[str]:
     """The names of the other users who have a board for this file."""
     digest, names = directory.name_for(_identity_of(identity)).rpartition("-")[2], []

@@ -23,7 +23,7 @@ cdef class Copy:
     cdef public bint has_news
 
     cpdef i64 seen_at(self) except? -1
-    cpdef bint may_be_banned(self)
+    cpdef bint may_be_banned(self) except -1
 
     @cython.locals(until=i64, extra=i64, expires=i64)
     cpdef keep(self, Verdict counter, i64 at_least_until=*)

@@ -21,11 +21,11 @@ cpdef list settle(Table table, list corrections, i64 now)
 @cython.locals(verdict=Verdict)
 cpdef list record(Table table, list verdicts, i64 now)
 
-cpdef i64 rank_of(Verdict verdict)
+cpdef i64 rank_of(Verdict verdict) except? -1
 cdef _write(Table table, Verdict verdict)
 
 @cython.locals(outcome=i64)
 cdef _tally(Table table, i64 account, Verdict verdict)
 cdef Ban _ban_of(Table table, Verdict counter)
 cdef _keep_ban(Table table, Verdict counter, Ban ban)
-cdef bint _was_reset_since(Table table, Verdict counter, Verdict charged)
+cdef bint _was_reset_since(Table table, Verdict counter, Verdict charged) except -1

@@ -19,7 +19,7 @@ cdef class LocalStore(Store):
     @cython.locals(table=Table, status=int, now=i64, verdicts=list)
     cdef list _run(self, operation, items)
 
-    cdef bint _wait_for_lock(self, Table table, status)
+    cdef bint _wait_for_lock(self, Table table, status) except -1
     cdef _note_eviction(self, Table table)
     cpdef list transact(self, operation, items)
-    cpdef i64 now_us(self)
+    cpdef i64 now_us(self) except? -1

@@ -54,8 +54,8 @@ class Sharing(NamedTuple):
 
     identity: str
     lasting: bool
-    #: The identity of the table of format 1 that this one takes over from.
-    former: str = ""
+    #: What the table of format 1 that this one takes over from may have been known by.
+    former: tuple[str, ...] = ()
     #: Whether the identity is the directory in which the table outlasts a reboot.
     is_on_disk: bool = False
 
@@ -256,7 +256,10 @@ class LocalStore(Store):
 
         from limitgate._stores.shm import files
 
-        return files.open_former(f"counters {self._sharing.former}")
+        for identity in self._sharing.former:
+            if (table := files.open_former(f"counters {identity}")) is not None:
+                return table
+        return None
 
     def _take_over(self, former: "OldTable") -> None:
         """A table that has not changed is not merged again, which would undo resets and refunds."""

@@ -57,12 +57,12 @@ cdef class Table:
     cpdef forget(self, u64 tag)
     cpdef recover(self)
 
-    cpdef i64 used_entries(self)
+    cpdef i64 used_entries(self) except? -1
 
     @cython.locals(entry=i64, live=i64)
     cpdef i64 count_live(self, i64 now) except -1
 
-    cdef i64 _node_of(self, i64 queue)
+    cdef i64 _node_of(self, i64 queue) except? -1
 
     @cython.locals(older=i64, newer=i64)
     cdef _leave_queue(self, i64 entry)
@@ -74,13 +74,13 @@ cdef class Table:
     cdef _challenge(self, i64 account)
 
     @cython.locals(entry=i64, head=i64)
-    cdef i64 _insert(self, u64 tag, i64 now)
+    cdef i64 _insert(self, u64 tag, i64 now) except? -1
 
     @cython.locals(tag=u64, before=i64)
     cdef _leave_chain(self, i64 entry)
 
     @cython.locals(capacity=i64, entry=i64, stride=i64, _=i64)
-    cdef i64 _any_expired(self, i64 now)
+    cdef i64 _any_expired(self, i64 now) except? -1
 
     @cython.locals(accounts=i64, turn=i64, account=i64, first=i64, spared=i64, rank=i64, oldest=i64)
-    cdef i64 _victim(self)
+    cdef i64 _victim(self) except? -1
