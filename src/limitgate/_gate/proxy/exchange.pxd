@@ -27,7 +27,7 @@ cdef class GateRequest(RequestView):
     cdef object read(self, Line line, Head head, str peer)
     cpdef str query(self)
     cpdef str sent_path(self)
-    cpdef bint has_encoded_slash(self)
+    cpdef bint has_encoded_slash(self) except -1
     cpdef list lines(self, str name)
 
 
