@@ -9,7 +9,7 @@ from typing import Any, Unpack
 from rest_framework import throttling
 from rest_framework.settings import api_settings
 
-from limitgate._config.form import shown
+from limitgate._config.quoting import shown
 from limitgate._core.decision import RateLimited
 from limitgate._core.errors import PolicyError
 from limitgate._http.context import Context

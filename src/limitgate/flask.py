@@ -20,7 +20,7 @@ from limitgate._http.routes import LIMITS, RouteLimit, announce_all, bind_all, l
 from limitgate._http.stacks import layers
 from limitgate._http.versions import require
 from limitgate.wsgi.environ import DECISION, read_environ
-from limitgate.wsgi.exchange import Body, Exchange
+from limitgate.wsgi.flask_responses import TO_COMPLETE, complete, current_request
 from limitgate.wsgi.frameworks import hook_into_flask
 from limitgate.wsgi.middleware import RateLimitMiddleware
 
@@ -32,8 +32,6 @@ Target = TypeVar("Target")
 ViewFunction = Callable[..., Any]
 
 _DECORATED = "_limitgate_decorated"
-#: Where an environ holds its context, if no middleware further out will complete that.
-_TO_COMPLETE = "limitgate.to_complete"
 
 _preparing = threading.Lock()
 #: The apps whose limits have yet to be announced.
@@ -70,7 +68,7 @@ class rate_limit(RouteLimit):
 
         @functools.wraps(view)
         def limited(*args: Any, **kwargs: Any) -> Any:
-            request = _request()
+            request = current_request()
             if args and isinstance(args[0], Exception):
                 self._check(request, f"errorhandler {name}")
             else:
@@ -81,7 +79,7 @@ class rate_limit(RouteLimit):
         return limited
 
     def _check_within(self, holder: flask.Blueprint | flask.Flask) -> None:
-        request, app = _request(), flask.current_app._get_current_object()  # type: ignore[attr-defined]
+        request, app = current_request(), flask.current_app._get_current_object()  # type: ignore[attr-defined]
         if not self._is_default:
             if not _is_static(app, request.endpoint):
                 self._check(request, _name_of(holder))
@@ -95,7 +93,7 @@ class rate_limit(RouteLimit):
             return  # Flask answers this itself, and no view runs.
         environ, terms = request.environ, self._terms.of(request, _wait)
         if (context := open_context_in(environ)) is None:
-            context = environ[CONTEXT] = environ[_TO_COMPLETE] = Context(headers.TEXT)
+            context = environ[CONTEXT] = environ[TO_COMPLETE] = Context(headers.TEXT)
         decision = self._guard_on(route, context).check(read_environ(environ), context, terms)
         if decision is not None:
             environ[DECISION] = decision
@@ -112,10 +110,6 @@ class rate_limit(RouteLimit):
             app: Any = flask.current_app._get_current_object()  # type: ignore[attr-defined]
             ours = (e for e in layers(app.wsgi_app) if isinstance(e, RateLimitMiddleware))
             _bind_app(app, next((each._guard for each in ours), None))
-
-
-def _request() -> Any:
-    return flask.request._get_current_object()  # type: ignore[attr-defined]
 
 
 def _wait(pending: Any) -> Any:
@@ -179,7 +173,7 @@ def _prepare(app: flask.Flask, **_: Any) -> None:
     with _preparing:
         if __name__ not in app.extensions:
             hook_into_flask(app)
-            app.after_request_funcs[None].insert(0, _complete)
+            app.after_request_funcs[None].insert(0, complete)
             for views in (app.view_functions, *_error_handlers(app)):
                 views.update({name: _with_missed_limits(view) for name, view in views.items()})
             context = open_context_in(flask.request.environ)
@@ -229,47 +223,6 @@ def _limited_routes(app: flask.Flask) -> Iterator[tuple[str, Iterable[RouteLimit
 
 def _error_handlers(app: flask.Flask) -> list[dict[Any, Any]]:
     return [each for by_status in app.error_handler_spec.values() for each in by_status.values()]
-
-
-def _complete(response: flask.Response) -> flask.Response:
-    """Runs after every other `after_request` function, as one may replace the response."""
-    environ = _request().environ
-    if _TO_COMPLETE not in environ:
-        return response
-    if response.is_streamed and not response.direct_passthrough:
-        response.__class__ = _watched(type(response))  # type: ignore[arg-type]
-        return response
-    context = environ.pop(_TO_COMPLETE)
-    theirs, goes_on = response.headers.to_wsgi_list(), context.holds_slots and response.is_streamed
-    lines = context.complete(response.status_code, theirs, not goes_on)
-    context.settle()
-    if goes_on:
-        response.response = Body(context, response.response, headers.content_length(theirs))
-    if lines[: len(theirs)] == theirs:
-        lines = lines[len(theirs) :]
-    else:
-        response.headers.clear()
-    for name, value in lines:
-        response.headers.add(name, value)
-    return response
-
-
-@functools.cache
-def _watched(kind: Any) -> Any:
-    """A class of response that is completed as it is sent, since a stream may raise a refusal."""
-
-    def send(response: Any, environ: Any, start_response: Any) -> Any:
-        exchange = Exchange(environ, start_response, environ.pop(_TO_COMPLETE, None) is not None)
-        return exchange.run_lazily(functools.partial(kind.__call__, response))
-
-    return type(kind.__name__, (kind,), {"__call__": send})
-
-
-@flask.request_tearing_down.connect
-def _complete_after_failure(app: flask.Flask, **_: Any) -> None:
-    """In debug mode an exception leaves no response for `_complete` to see."""
-    if (context := flask.request.environ.pop(_TO_COMPLETE, None)) is not None:
-        Body(context).end(500)
 
 
 def _with_missed_limits(view: ViewFunction) -> ViewFunction:

@@ -11,7 +11,7 @@ from limitgate._cli.fingerprints import Counter, counters_with
 from limitgate._cli.output import note
 from limitgate._cli.standing import standing
 from limitgate._cli.target import Target
-from limitgate._config.form import shown
+from limitgate._config.quoting import shown
 from limitgate._core.charges import Charge
 from limitgate._core.view import Client
 from limitgate._engine.limits import Limit

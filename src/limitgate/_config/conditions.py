@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from limitgate._config import http, patterns
-from limitgate._config.form import Faults, Kind, Written, entries, kind, place_of
+from limitgate._config.form import Faults, Kind, entries, kind
 from limitgate._config.http import NAMED_SOURCES, Network, Source
+from limitgate._config.quoting import Written, place_of
 from limitgate._config.values import list_of
 from limitgate._config.variables import check_filled_in
 from limitgate._core.errors import PolicyError

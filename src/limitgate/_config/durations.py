@@ -5,7 +5,8 @@ import re
 from datetime import timedelta
 from typing import NamedTuple
 
-from limitgate._config.form import kind, shown
+from limitgate._config.form import kind
+from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 
 _DAY = 86_400

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from limitgate._config.form import Schema, entries, mapping_of, shown, spelled
+from limitgate._config.form import Schema, entries, mapping_of, spelled
+from limitgate._config.quoting import shown
 from limitgate._config.schema import Settings
 from limitgate._config.tokens import anchor_paths
 from limitgate._config.variables import allowing_variables, expanded

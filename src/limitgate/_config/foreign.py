@@ -5,7 +5,7 @@ A pattern is advised only where it keeps the path's literal text, and so what it
 
 import re
 
-from limitgate._config.form import shown
+from limitgate._config.quoting import shown
 
 _SYNTAX = '"{name}" is one whole segment, "*" is any text within one, and a pattern is a prefix'
 

@@ -6,15 +6,13 @@ declaration.
 
 import copy
 import dataclasses
-import difflib
-import json
 import re
-import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
+from limitgate._config.quoting import Written, place_of, shown, suggestion
 from limitgate._core.errors import Fault, PolicyError
 
 Given = TypeVar("Given")
@@ -22,29 +20,12 @@ Value = TypeVar("Value")
 Schema = dict[str, Any]
 
 MAX_FAULTS = 200
-_SHOWN_CHARACTERS = 80
 
 
 class _Repeating(dict[str, Any]):
     """An object in which a name is repeated, and which remembers that."""
 
     written: list[tuple[str, Any]]
-
-
-class Written(str):
-    """Text that is shown as it was written, since a variable's value may be a secret."""
-
-    written: str
-
-    @classmethod
-    def of(cls, value: str, written: str) -> Self:
-        text = cls(value)
-        text.written = written
-        return text
-
-
-def as_written(text: str) -> str:
-    return text.written if isinstance(text, Written) else text
 
 
 def mapping_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -62,33 +43,9 @@ def entries(mapping: object, example: str) -> list[tuple[Any, Any]]:
     return mapping.written if isinstance(mapping, _Repeating) else list(mapping.items())
 
 
-def shown(value: object) -> str:
-    """A user's value as a message quotes it: short, and on one line."""
-    if isinstance(value, str):
-        value = as_written(value)
-        text = value[:_SHOWN_CHARACTERS] + ("..." if len(value) > _SHOWN_CHARACTERS else "")
-        return json.dumps(text, ensure_ascii=not text.isprintable())
-    if isinstance(value, list | dict):  # Its items may hold the values of variables.
-        return "a list" if isinstance(value, list) else "an object"
-    return json.dumps(value) if value is None or isinstance(value, bool) else reprlib.repr(value)
-
-
-def place_of(name: object) -> str:
-    """A user's name for something, as one step of a fault's place."""
-    return name if isinstance(name, str) and shown(name) == f'"{name}"' else shown(name)
-
-
 def spelled(name: object) -> str:
     """A name without the differences that typing makes: case, spaces, hyphens, underscores."""
     return "".join(str(name).casefold().replace("-", " ").replace("_", " ").split())
-
-
-def suggestion(word: object, choices: Iterable[str]) -> str:
-    """The remedy for a word that is none of `choices`."""
-    known = list(choices)
-    if close := difflib.get_close_matches(str(word)[:_SHOWN_CHARACTERS].casefold(), known, 1):
-        return f"did you mean {shown(close[0])}?"
-    return "use one of " + ", ".join(known[:40])
 
 
 class Faults(list[Fault]):

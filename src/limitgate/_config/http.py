@@ -5,8 +5,9 @@ import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import NamedTuple
 
-from limitgate._config.form import kind, shown
+from limitgate._config.form import kind
 from limitgate._config.patterns import HOST
+from limitgate._config.quoting import shown
 from limitgate._config.values import text
 from limitgate._core.errors import PolicyError
 

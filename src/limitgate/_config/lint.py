@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from limitgate._config.coverage import PathIndex, includes, may_overlap
-from limitgate._config.form import Faults, place_of, shown
 from limitgate._config.http import Source
+from limitgate._config.needs import needing_a_store
 from limitgate._config.patterns import ANY, PathPattern, Pieces
+from limitgate._config.quoting import place_of, shown
 from limitgate._config.schema import Policy, Settings
-from limitgate._core.errors import Fault, PolicyError
+from limitgate._core.errors import Fault
 
-_DAY_S = 86_400
 _IP, _PATH = Source("ip"), Source("path")
 
 
@@ -40,38 +40,9 @@ def warnings(settings: Settings) -> list[Fault]:
     return found + [Fault(f"tiers.{place_of(n)}", problem) for n in settings.tiers if n not in used]
 
 
-def check_without_responses(settings: Settings) -> None:
-    """Refuse the policies that cannot work for a gate that only decides."""
-    faults = Faults()
-    problem = "with --forward-auth the gate never sees a response; remove this, or use --upstream"
-    for index, policy in enumerate(settings.policies):
-        needs = {"count": policy.count, "cost_header": policy.cost_header}
-        for field, value in (needs | {"algorithm": policy.algorithm == "concurrency"}).items():
-            if value and not policy.manual:
-                faults.add(f"policies[{index}].{field}", problem)
-    faults.check()
-
-
-def check_without_store(settings: Settings) -> None:
-    """Refuse the policies that cannot work on the default store."""
-    if faults := list(_needing_a_store(settings)):
-        raise PolicyError(faults)
-
-
-def _needing_a_store(settings: Settings) -> Iterator[Fault]:
-    for index, policy in enumerate(settings.policies):
-        if policy.calendar and policy.window >= _DAY_S:
-            problem = (
-                "the default store is in memory, so a restart could reset the quota "
-                f'{shown(policy.name)}; set "store" or LIMITGATE_STORE to a directory such as '
-                '"file:///var/lib/app/limits", or to a Redis URL'
-            )
-            yield Fault(f"policies[{index}].calendar", problem)
-
-
 def _of_settings(settings: Settings) -> Iterator[Fault]:
     if settings.store is None:
-        yield from _needing_a_store(settings)
+        yield from needing_a_store(settings)
     for index, pattern in enumerate(settings.exempt):
         if all(segment == ANY for segment in pattern.segments):
             depth = f" of {len(pattern.segments)} or more segments" * (len(pattern.segments) > 1)

@@ -4,7 +4,8 @@ import re
 from urllib.parse import unquote
 
 from limitgate._config import foreign
-from limitgate._config.form import Written, kind, shown
+from limitgate._config.form import kind
+from limitgate._config.quoting import Written, shown
 from limitgate._config.values import text
 from limitgate._core.errors import PolicyError
 from limitgate._core.view import bare_host

@@ -7,10 +7,11 @@ from typing import Any, get_args
 from limitgate._config import conditions, http, keywords, patterns, values
 from limitgate._config.conditions import Tests
 from limitgate._config.durations import duration
-from limitgate._config.form import Faults, Field, Form, Kind, shown
+from limitgate._config.form import Faults, Field, Form, Kind
 from limitgate._config.http import Source
 from limitgate._config.keywords import Algorithm, Duration, Mode, Section, Words
 from limitgate._config.patterns import PathPattern
+from limitgate._config.quoting import shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.values import by_name, list_of, one_of, or_function, whole_number
 from limitgate._config.zones import zone_name

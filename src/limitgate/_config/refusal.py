@@ -3,7 +3,8 @@
 import re
 from http import HTTPStatus
 
-from limitgate._config.form import Faults, Field, Form, kind, shown, suggestion
+from limitgate._config.form import Faults, Field, Form, kind
+from limitgate._config.quoting import shown, suggestion
 from limitgate._config.values import text, whole_number
 from limitgate._core.errors import PolicyError
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from limitgate._config.form import Faults, shown, suggestion
+from limitgate._config.form import Faults
 from limitgate._config.policy import Policy
+from limitgate._config.quoting import shown, suggestion
 
 
 def check_replacements(policies: Sequence[Policy], faults: Faults) -> None:

@@ -6,11 +6,12 @@ from typing import Any, get_args
 from limitgate._config import http, keywords, patterns, values
 from limitgate._config.conditions import ClientList, client_list
 from limitgate._config.durations import duration
-from limitgate._config.form import Faults, Field, Form, Kind, kind, place_of, shown, spelled
+from limitgate._config.form import Faults, Field, Form, Kind, kind, spelled
 from limitgate._config.http import Network, Source
 from limitgate._config.keywords import Clients, Duration, OnStoreError, Section, Words
 from limitgate._config.patterns import PathPattern
 from limitgate._config.policy import Policy as Policy
+from limitgate._config.quoting import place_of, shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.relations import check_replacements
 from limitgate._config.store_urls import store_url

@@ -7,7 +7,8 @@ from datetime import timedelta
 from typing import Any
 
 from limitgate._config.durations import Rate, read_rates
-from limitgate._config.form import Faults, place_of, shown, spelled, suggestion
+from limitgate._config.form import Faults, spelled
+from limitgate._config.quoting import place_of, shown, suggestion
 from limitgate._config.schema import Policy, Settings
 from limitgate._config.values import MAX_NAME_LENGTH
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from limitgate._config.form import Faults, Kind, entries, kind, place_of, shown, spelled, suggestion
+from limitgate._config.form import Faults, Kind, entries, kind, spelled
+from limitgate._config.quoting import place_of, shown, suggestion
 from limitgate._core.errors import PolicyError
 
 T = TypeVar("T")

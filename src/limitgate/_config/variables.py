@@ -4,7 +4,8 @@ import os
 import re
 from typing import Any
 
-from limitgate._config.form import Faults, Written, entries, mapping_of, place_of, shown
+from limitgate._config.form import Faults, entries, mapping_of
+from limitgate._config.quoting import Written, place_of, shown
 from limitgate._core.errors import PolicyError
 
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*+)(:?[-=?+][^${}]*+)?\}")

@@ -5,7 +5,8 @@ import functools
 from datetime import UTC, tzinfo
 
 from limitgate._config import values
-from limitgate._config.form import kind, shown
+from limitgate._config.form import kind
+from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 
 

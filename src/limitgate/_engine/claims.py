@@ -14,7 +14,7 @@ import sys
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from limitgate._config.form import shown
+from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import Notice
 from limitgate._engine.places import Place

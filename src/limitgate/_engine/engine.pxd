@@ -21,4 +21,5 @@ cdef class Engine:
     cdef _catch_up(self)
 
     @cython.locals(plan=Plan)
+    cpdef list charges(self, key, names, cost, tier, limit)
     cpdef object hit(self, key, names, cost, tier, limit)

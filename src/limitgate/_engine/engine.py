@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from limitgate._config import lint
-from limitgate._core.charges import Rule, strictest
+from limitgate._config import needs
+from limitgate._core.charges import Charge, Rule, strictest
 from limitgate._core.decision import Decision, decision_of
 from limitgate._engine import modes
 from limitgate._engine.places import Place
@@ -31,7 +31,7 @@ class Engine:
         store: Store | None = None,
     ) -> None:
         if store_url is None:
-            lint.check_without_store(plan.settings)
+            needs.check_without_store(plan.settings)
         self._plan = plan
         self.clock = clock
         self.file = file
@@ -74,9 +74,15 @@ class Engine:
     def _store_for(self, plan: Plan) -> Store:
         return IdleStore(self._opened) if plan.mode == "off" else self._opened
 
-    def hit(self, key: object, names: Names, cost: object, tier: object, limit: object) -> Decision:
+    def charges(
+        self, key: object, names: Names, cost: object, tier: object, limit: object
+    ) -> list[Charge]:
+        """What a call from code incurs."""
         plan = self._plan if self.file is None else self.plan()  # Only a file is ever reloaded.
-        charges = plan.select(names, key).charges(key, cost, tier, limit)
+        return plan.select(names, key).charges(key, cost, tier, limit)
+
+    def hit(self, key: object, names: Names, cost: object, tier: object, limit: object) -> Decision:
+        charges = self.charges(key, names, cost, tier, limit)
         return decision_of(strictest(self.store.decide(charges)))
 
     def rules(self) -> list[Rule]:

@@ -75,7 +75,7 @@ class Limiter:
         limit: Amounts = None,
     ) -> Decision:
         """Whether `hit` would pass, and what is left. Charges nothing."""
-        charges = self._engine.plan().select(policy, key).charges(key, cost, tier, limit)
+        charges = self._engine.charges(key, policy, cost, tier, limit)
         return decision_of(strictest(self._engine.store.peek(charges)))
 
     def usage(
@@ -160,7 +160,7 @@ class Limiter:
     ) -> Decision:
         if (batcher := self._engine.store.batcher) is None:
             return self._engine.hit(key, policy, cost, tier, limit)
-        charges = self._engine.plan().select(policy, key).charges(key, cost, tier, limit)
+        charges = self._engine.charges(key, policy, cost, tier, limit)
         return decision_of(strictest(await batcher.decide(charges)))
 
     async def apeek(
@@ -173,7 +173,7 @@ class Limiter:
     ) -> Decision:
         if (batcher := self._engine.store.batcher) is None:
             return self.peek(key, policy, cost, tier, limit)
-        charges = self._engine.plan().select(policy, key).charges(key, cost, tier, limit)
+        charges = self._engine.charges(key, policy, cost, tier, limit)
         return decision_of(strictest(await batcher.peek(charges)))
 
     async def ausage(

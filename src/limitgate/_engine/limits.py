@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from limitgate._config.durations import microseconds
-from limitgate._config.form import shown
+from limitgate._config.quoting import shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.schema import Policy
 from limitgate._config.zones import zone_of

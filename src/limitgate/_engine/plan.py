@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, Final
 
-from limitgate._config.form import shown, suggestion
+from limitgate._config.quoting import shown, suggestion
 from limitgate._config.schema import Settings
 from limitgate._core.charges import Charge, Verdict
 from limitgate._core.errors import BadRequest, Denied, PolicyError

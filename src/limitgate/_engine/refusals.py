@@ -20,7 +20,6 @@ from limitgate._request.encoding import is_keyless
 from limitgate._stores.base import Store
 
 MINUTES: Final = 5
-# Compiled, this private copy is a fast C integer. Other modules can import only the public one.
 _MINUTES: Final = MINUTES
 _MINUTE_US: Final = 60_000_000
 _BUCKETS: Final = 512

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from limitgate._config import files, lint
+from limitgate._config import files, needs
 from limitgate._config.schema import Settings
 from limitgate._core.errors import Fault, PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice, log
@@ -137,9 +137,9 @@ class PolicyFile:
             _check_same_store(self._parse(running[1] if running else self._text or text), settings)
             users = self.homes()
             if not all(home.sees_responses for home in users):
-                lint.check_without_responses(settings)
+                needs.check_without_responses(settings)
             if any(home.store is None for home in users):
-                lint.check_without_store(settings)
+                needs.check_without_store(settings)
         except PolicyError:
             if self._board:
                 self._board.count_failed_reload()

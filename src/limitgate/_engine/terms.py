@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
-from limitgate._config.form import shown, suggestion
 from limitgate._config.policy import MAX_LIMIT
+from limitgate._config.quoting import shown, suggestion
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import log

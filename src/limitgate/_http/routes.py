@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
 from limitgate._config.durations import Rate
-from limitgate._config.form import shown
 from limitgate._config.keywords import RouteKeywords
+from limitgate._config.quoting import shown
 from limitgate._config.schema import Policy
 from limitgate._core.errors import PolicyError
 from limitgate._engine import serving

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from limitgate._config.form import shown
+from limitgate._config.quoting import shown
 from limitgate._engine.places import Place, module_name
 
 _DEEPEST_STACK = 100

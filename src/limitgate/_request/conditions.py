@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from limitgate._config.form import as_written
 from limitgate._config.http import Network, Source
 from limitgate._config.patterns import PathPattern, Pieces, pieces_of
 from limitgate._config.policy import Policy
+from limitgate._config.quoting import as_written
 from limitgate._core.view import RequestView
 from limitgate._request.clients import Clients
 from limitgate._request.globs import Globs, folded

@@ -9,8 +9,9 @@ import time
 import weakref
 from typing import Final
 
-from limitgate._config import tokens
-from limitgate._config.tokens import Jwt, SigningKey
+from limitgate._config import key_files, tokens
+from limitgate._config.key_files import SigningKey
+from limitgate._config.tokens import Jwt
 from limitgate._core.logs import Notice
 
 REFRESH_S: Final = 300.0
@@ -85,7 +86,7 @@ def _fetch(url: str) -> list[SigningKey]:
 
     request = urllib.request.Request(url, headers={"User-Agent": "limitgate"})
     with urllib.request.urlopen(request, timeout=TIMEOUT_S) as response:
-        return tokens.keys_in_set(response.read(tokens.MAX_KEYS_BYTES))
+        return key_files.keys_in_set(response.read(key_files.MAX_KEYS_BYTES))
 
 
 _by_url: "weakref.WeakValueDictionary[str, SigningKeys]" = weakref.WeakValueDictionary()

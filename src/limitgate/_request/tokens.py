@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from limitgate._config.http import Source
-from limitgate._config.tokens import Jwt, SigningKey
+from limitgate._config.key_files import SigningKey
+from limitgate._config.tokens import Jwt
 from limitgate._core.view import RequestView
 from limitgate._request.signing_keys import signing_keys
 from limitgate._request.sources import Reader, sent_reader

@@ -3,8 +3,7 @@ cimport cython
 from limitgate._core.decision cimport decision_of
 from limitgate._core.integers cimport i64
 from limitgate._http.context cimport Context, open_context_in
-from limitgate._http.guard cimport Guard, guard_to_answer
-from limitgate._http.responses cimport Reply
+from limitgate._http.guard cimport Guard
 from limitgate.wsgi.environ cimport read_environ
 
 cdef long NO_RESPONSE, _ANY_STATUS

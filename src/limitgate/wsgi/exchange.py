@@ -2,20 +2,19 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from http import HTTPStatus
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from limitgate._core.decision import decision_of
 from limitgate._http import headers
 from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, open_context_in
-from limitgate._http.guard import ANSWERABLE, Cause, Guard, guard_to_answer
+from limitgate._http.guard import ANSWERABLE, Cause, Guard
 from limitgate._http.headers import TEXT, Lines
+from limitgate.wsgi.answers import answer
 from limitgate.wsgi.environ import DECISION, App, Environ, StartResponse, read_environ
 
 _ANY_STATUS: Final = 200
 _END: Final = object()
-_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
 
 
 class Body:
@@ -248,29 +247,3 @@ def _exchange(environ: Environ, start_response: StartResponse) -> Exchange:
     exchange = Exchange.__new__(Exchange)
     exchange.fill(environ, start_response, False)
     return exchange
-
-
-def answer(
-    cause: Cause,
-    is_own: bool,
-    environ: Environ,
-    start_response: StartResponse,
-    worded: Callable[[], App | None] | None = None,
-) -> Iterable[bytes]:
-    """With its first two arguments given, this is an app. See `Guard.reply` for `is_own`.
-
-    `worded` gives the response of the app's own handler for 429.
-    """
-    guard, request = guard_to_answer(environ, cause), read_environ(environ)
-    reply = guard.reply(request, cause, TEXT, is_own)
-    custom: App | None = guard.custom_response(request, cause, reply, "wsgi")
-    if custom is None and worded is not None and guard.leaves_to_app(cause, reply):
-        custom = worded()
-    if custom is None:
-        start_response(_STATUS_LINES[reply.status], reply.headers)
-        return [reply.body]
-
-    def start_with_our_headers(status: str, lines: Lines, *exc_info: Any) -> Any:
-        return start_response(status, lines + reply.lacking_in(lines, TEXT), *exc_info)
-
-    return custom(environ, start_with_our_headers)

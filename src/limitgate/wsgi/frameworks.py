@@ -8,7 +8,7 @@ from limitgate._core.decision import RateLimited
 from limitgate._http.guard import ANSWERABLE
 from limitgate._http.stacks import layers
 from limitgate._http.versions import advise
-from limitgate.wsgi.exchange import answer
+from limitgate.wsgi.answers import answer
 
 _HOOKED = "_limitgate_hooked"
 

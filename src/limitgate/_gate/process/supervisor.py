@@ -16,7 +16,7 @@ import time
 import weakref
 from typing import Any
 
-from limitgate._config import files, lint
+from limitgate._config import files, needs
 from limitgate._core.logs import log
 from limitgate._engine.homes import Home
 from limitgate._engine.limiter import Limiter
@@ -65,7 +65,7 @@ def _check(options: Options) -> None:
 def _limiter(path: str, options: Options) -> Limiter:
     settings = files.load(path)  # Unlike a worker, a gate never starts on an invalid file.
     if not options.backends:
-        lint.check_without_responses(settings)
+        needs.check_without_responses(settings)
     if options.proxy_protocol and not settings.trusted_proxies:
         raise StartError(f"--proxy-protocol needs the balancer in trusted_proxies, in {path}")
     limiter = Limiter._around(engine_on_file(path, {}, checks_store=True))

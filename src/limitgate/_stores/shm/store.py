@@ -5,7 +5,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_64_digest
@@ -14,7 +13,7 @@ from limitgate._config.schema import Settings
 from limitgate._core import native
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
 from limitgate._core.errors import StoreUnavailable
-from limitgate._core.logs import Notice, log
+from limitgate._core.logs import Notice
 from limitgate._stores.aliases import ALIAS
 from limitgate._stores.base import Clock, Statistics, Store
 from limitgate._stores.shm import locks, moving, operations, saving
@@ -26,7 +25,6 @@ from limitgate._stores.shm.layout import (
     STEP,
     STORE_ERRORS,
     STORE_FAILED_AT,
-    TAKEN_OVER,
     size_for,
 )
 from limitgate._stores.shm.operations import decide
@@ -41,7 +39,6 @@ Operation = Callable[[Table, Any, int], list[Verdict]]
 # While Redis is down, it is tried more often than this.
 _UP_AFTER_US = 2_000_000
 _CHECK_EVERY_US = 1_000_000
-_MERGED_AT_ONCE = 200
 #: What a number in the table raises if it is out of range.
 _DAMAGE = (IndexError, ValueError)
 
@@ -82,12 +79,17 @@ class LocalStore(Store):
         self._log_no_move = Notice(
             "The counters' file was deleted, and new workers will not find it: %s", every_s=60
         )
-        former = self._open_former()
-        self._use(self._open(None, former))
         if sharing is None:
+            self._use(self._open(None))
             _private_stores.add(self)
-        elif former is not None:
-            self._take_over(former)
+            return
+
+        from limitgate._stores.shm import takeover
+
+        former = takeover.find(sharing.former)
+        self._use(self._open(None, former))
+        if former is not None:
+            takeover.merge(former, self.table, self.transact, self.now_us())
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         return self._run(None, charges)
@@ -249,34 +251,6 @@ class LocalStore(Store):
                 file = files.open_shared(f"counters {identity}", size, fill, lasting=lasting)
             table = _shared_tables[place] = Table(file)
         return table
-
-    def _open_former(self) -> "OldTable | None":
-        if self._sharing is None or not self._sharing.former:
-            return None
-
-        from limitgate._stores.shm import files
-
-        for identity in self._sharing.former:
-            if (table := files.open_former(f"counters {identity}")) is not None:
-                return table
-        return None
-
-    def _take_over(self, former: "OldTable") -> None:
-        """A table that has not changed is not merged again, which would undo resets and refunds."""
-        fingerprint = former.fingerprint()
-        if self.table.words[TAKEN_OVER] == fingerprint:
-            return
-        if former.secret == self.table.words[SECRET]:
-            self._run(moving.merge_tallies, former.tallies())
-            entries = former.entries(self.now_us())
-            while some := list(islice(entries, _MERGED_AT_ONCE)):
-                self._run(moving.merge, some)
-        else:
-            log.warning(
-                "Release 0.1.0 has counted in a table that it made after this release's. "
-                "Those counts cannot be added, so this release goes on from its own."
-            )
-        self.table.words[TAKEN_OVER] = fingerprint
 
 
 def _count_denial(table: Table, items: Any, now: int) -> list[Verdict]:

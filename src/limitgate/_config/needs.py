@@ -1,0 +1,39 @@
+"""What some policies need of the door or the store that they run on."""
+
+from collections.abc import Iterator
+
+from limitgate._config.form import Faults
+from limitgate._config.quoting import shown
+from limitgate._config.schema import Settings
+from limitgate._core.errors import Fault, PolicyError
+
+_DAY_S = 86_400
+
+
+def check_without_responses(settings: Settings) -> None:
+    """Refuse the policies that cannot work for a gate that only decides."""
+    faults = Faults()
+    problem = "with --forward-auth the gate never sees a response; remove this, or use --upstream"
+    for index, policy in enumerate(settings.policies):
+        needs = {"count": policy.count, "cost_header": policy.cost_header}
+        for field, value in (needs | {"algorithm": policy.algorithm == "concurrency"}).items():
+            if value and not policy.manual:
+                faults.add(f"policies[{index}].{field}", problem)
+    faults.check()
+
+
+def check_without_store(settings: Settings) -> None:
+    """Refuse the policies that cannot work on the default store."""
+    if faults := list(needing_a_store(settings)):
+        raise PolicyError(faults)
+
+
+def needing_a_store(settings: Settings) -> Iterator[Fault]:
+    for index, policy in enumerate(settings.policies):
+        if policy.calendar and policy.window >= _DAY_S:
+            problem = (
+                "the default store is in memory, so a restart could reset the quota "
+                f'{shown(policy.name)}; set "store" or LIMITGATE_STORE to a directory such as '
+                '"file:///var/lib/app/limits", or to a Redis URL'
+            )
+            yield Fault(f"policies[{index}].calendar", problem)

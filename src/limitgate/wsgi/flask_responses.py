@@ -1,0 +1,57 @@
+"""Completing a Flask request that has met a route limit, and no middleware of ours."""
+
+import functools
+from typing import Any
+
+import flask
+
+from limitgate._http import headers
+from limitgate.wsgi.exchange import Body, Exchange
+
+#: Where an environ holds its context, if no middleware further out will complete that.
+TO_COMPLETE = "limitgate.to_complete"
+
+
+def current_request() -> Any:
+    return flask.request._get_current_object()  # type: ignore[attr-defined]
+
+
+def complete(response: flask.Response) -> flask.Response:
+    """Runs after every other `after_request` function, as one may replace the response."""
+    environ = current_request().environ
+    if TO_COMPLETE not in environ:
+        return response
+    if response.is_streamed and not response.direct_passthrough:
+        response.__class__ = _watched(type(response))  # type: ignore[arg-type]
+        return response
+    context = environ.pop(TO_COMPLETE)
+    theirs, goes_on = response.headers.to_wsgi_list(), context.holds_slots and response.is_streamed
+    lines = context.complete(response.status_code, theirs, not goes_on)
+    context.settle()
+    if goes_on:
+        response.response = Body(context, response.response, headers.content_length(theirs))
+    if lines[: len(theirs)] == theirs:
+        lines = lines[len(theirs) :]
+    else:
+        response.headers.clear()
+    for name, value in lines:
+        response.headers.add(name, value)
+    return response
+
+
+@functools.cache
+def _watched(kind: Any) -> Any:
+    """A class of response that is completed as it is sent, since a stream may raise a refusal."""
+
+    def send(response: Any, environ: Any, start_response: Any) -> Any:
+        exchange = Exchange(environ, start_response, environ.pop(TO_COMPLETE, None) is not None)
+        return exchange.run_lazily(functools.partial(kind.__call__, response))
+
+    return type(kind.__name__, (kind,), {"__call__": send})
+
+
+@flask.request_tearing_down.connect
+def _complete_after_failure(app: flask.Flask, **_: Any) -> None:
+    """In debug mode an exception leaves no response for `complete` to see."""
+    if (context := flask.request.environ.pop(TO_COMPLETE, None)) is not None:
+        Body(context).end(500)
