@@ -342,8 +342,10 @@ def test_a_relative_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path
     command = f"gunicorn site_app:app --chdir {tmp_path / 'current'} -b 127.0.0.1:{{port}}"
     with Server(tmp_path, "", command) as server:
         assert server.passed("/", 1) == 1
-        script = "import limitgate; print(limitgate.Limiter.from_file('p.json').hit('k').remaining)"
-        assert subprocess.check_output([sys.executable, "-c", script], cwd=first) == b"3\n"
+        for path, left in ("p.json", b"3\n"), (str(first / "p.json"), b"2\n"):
+            hit = f"limitgate.Limiter.from_file({path!r}).hit('k')"
+            script = f"import limitgate; print({hit}.remaining)"
+            assert subprocess.check_output([sys.executable, "-c", script], cwd=first) == left
         release(2)
         kill_the_worker(server)
         assert server.passed("/", 1) == 1
@@ -351,5 +353,5 @@ def test_a_relative_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path
         server.release = 3
         server.send_signal(signal.SIGHUP)
         server.wait_for_release()
-        assert server.passed("/", 5) == 2
+        assert server.passed("/", 5) == 1
     remove_lasting_tables(runtime_dir, 1)

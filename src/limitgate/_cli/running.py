@@ -17,7 +17,8 @@ def users_of(path: str) -> list[PolicyFile]:
     if choice.CAN_SHARE:
         theirs = sorted(os.fsdecode(home.path) for home in published())
         paths += [each for each in theirs if os.path.realpath(each) == os.path.realpath(path)]
-    return [file for each in dict.fromkeys(paths) if (file := PolicyFile(each, {})).is_in_use]
+    files = [PolicyFile(each, {}) for each in dict.fromkeys(paths)]
+    return list({file.path: file for file in files if file.is_in_use}.values())
 
 
 def other_accounts(path: str) -> list[str]:

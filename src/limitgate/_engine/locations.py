@@ -7,25 +7,26 @@ where the working directory really lies, so its spelling is taken from the shell
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from limitgate._engine import homes
 from limitgate._stores import choice, mounts
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
-    """For a relative path, this is the spelling that the file's running users have, if any do."""
-    real = os.path.abspath(path)
-    if os.path.isabs(path) or not choice.CAN_SHARE:
-        return real
+    """Unless the path names a link itself, this is the one that the file's running users have."""
+    given = os.path.abspath(path)
+    if not choice.CAN_SHARE or (os.path.isabs(path) and _place_of(given) != os.path.split(given)):
+        return given
     from limitgate._stores.shm import board
 
-    own = [os.path.abspath(os.path.join(link, path)) for link in _links_to_releases()]
-    is_inside = os.pardir not in os.path.relpath(real).split(os.sep)
+    links = () if os.path.isabs(path) or os.pardir in PurePath(path).parts else _links_to_releases()
+    own = [*(os.path.abspath(os.path.join(link, path)) for link in links), given]
     for spelled in own:
-        if is_inside and board.exists(mounts.file_identity(spelled)):
+        if board.exists(mounts.file_identity(spelled)):
             return spelled
     in_use = sorted(os.fsdecode(home.path) for home in homes.published())
-    return next(each for each in (*in_use, *own, real) if _place_of(each) == _place_of(real))
+    return next(each for each in (*in_use, *own) if _place_of(each) == _place_of(given))
 
 
 def _links_to_releases() -> Iterator[str]:
