@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from limitgate._stores.shm import removal
 from tests.support.gates import cli, write_policies
 from tests.support.living import FASTAPI, FLASK, TARGETS, Server
 from tests.support.servers import Process, fetch, free_port, wait_until
@@ -322,11 +323,11 @@ def create_asgi():
     ],
     ids=["gunicorn", "uvicorn", "flask"],
 )
-def test_a_factory_that_the_server_calls_makes_separate_limits(tmp_path, command):
+def test_a_factory_that_the_server_calls_makes_separate_limits(tmp_path, runtime_dir, command):
     with Server(tmp_path, FACTORY, command) as server:
         assert [server.passed(target, 12) for target in ("/a", "/b")] == [5, 5]
-        server.send_signal(signal.SIGINT)  # SIGTERM would kill Flask's server outright.
-        server.wait(20)
+    # SIGTERM kills Flask's server outright, so its table is left for the next start to remove.
+    wait_until(lambda: removal.sweep() or not os.listdir(runtime_dir))
 
 
 def test_a_relative_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path, runtime_dir):
