@@ -113,7 +113,8 @@ def through_the_gate() -> Iterator[Row]:
         for scale in SCALES:
             sent = visit(0, scale)
             arguments = [f"{sent.path}?{sent.query}"]
-            arguments += [word for line in sent.headers for word in ("-H", ": ".join(line))]
+            for header, value in sent.headers:  # wrk adds a Host unless it finds that spelling.
+                arguments += "-H", f"{header.title()}: {value}"
             costs.append({"peer": wrk(peer, *arguments).cpu_us})
             for name, path in files(scale).items():
                 with bench.gate_on(path) as gate:
