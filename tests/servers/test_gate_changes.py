@@ -134,6 +134,19 @@ def test_a_start_that_fails_or_has_another_file_replaces_nothing(start_gate, tmp
     assert not path.exists()
 
 
+def test_a_first_sigterm_lets_a_replaced_gate_finish_its_requests(start_gate, backend):
+    old = start_gate(OPEN, workers=1)
+    with socket.create_connection(("127.0.0.1", old.port), 20) as upload:
+        upload.sendall(b"POST /?sleep=1 HTTP/1.1\r\nHost: x\r\nContent-Length: 1\r\n\r\n")
+        wait_until(lambda: old.requests("p0", "allowed"))
+        with Gate(old.file, "--upstream", backend.url, workers=1, replacing=old):
+            wait_until(lambda: "has taken over" in old.output())
+            old.terminate()
+            upload.sendall(b"!")
+            assert upload.recv(9999).startswith(b"HTTP/1.1 200")
+            assert old.wait(20) == 0
+
+
 def test_a_gate_can_start_while_its_predecessor_drains(start_gate, backend):
     old = start_gate(OPEN, workers=1)
     with socket.create_connection(("127.0.0.1", old.port), 20) as upload:

@@ -145,3 +145,7 @@ def test_the_access_log_holds_no_key_and_follows_rotation(start_gate, tmp_path):
     log.rename(tmp_path / "access.log.1")
     gate.statuses("/")
     wait_until(lambda: log.exists() and log.read_text())
+    # A rotated log that is still open keeps its disk space after it is deleted.
+    tables = [f"/proc/{pid}/fd" for pid in (gate.pid, *gate.children())]
+    held = subprocess.run(["ls", "-l", *tables], capture_output=True, text=True).stdout
+    assert ("access.log" in held, "access.log.1" in held) == (True, False)

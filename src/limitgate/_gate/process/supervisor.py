@@ -11,6 +11,7 @@ import os
 import selectors
 import signal
 import socket
+import stat
 import sys
 import time
 import weakref
@@ -57,9 +58,12 @@ def _check(options: Options) -> None:
         )
     if options.access_log is not None:
         try:
-            logs.open_log(options.access_log)  # It stays open, or a FIFO's reader would end.
+            fd = logs.open_log(options.access_log)
         except OSError as error:
             raise StartError(f"cannot write {options.access_log}: {error.strerror}") from None
+        # A FIFO stays open, or its reader would end. An open file would outlast its rotation.
+        if not stat.S_ISFIFO(os.fstat(fd).st_mode):
+            os.close(fd)
 
 
 def _limiter(path: str, options: Options) -> Limiter:
@@ -99,6 +103,7 @@ class Supervisor:
         self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
         self._services: list[Service] = []
         self._accepted: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._was_asked_to_stop = False
 
     def run(self) -> None:
         loop, workers = self._loop, self._workers
@@ -171,11 +176,11 @@ class Supervisor:
 
     def _stop(self, delay_s: float) -> None:
         """Fail /ready, serve on for a while, and then drain. If asked again, do not wait."""
-        if self._report.is_draining:
+        if self._was_asked_to_stop:
             self._listener.close()
             return self._workers.stop(0)
-        self._report.is_draining = True
-        if delay_s:
+        self._was_asked_to_stop = self._report.is_draining = True
+        if delay_s and not self._workers.are_stopping:  # A gate that was replaced already drains.
             log.info("Stopping in %g s. Until then /ready fails, and requests are served.", delay_s)
         self._loop.call_later(delay_s, self._drain)
 
