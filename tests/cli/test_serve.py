@@ -35,6 +35,8 @@ def test_a_misspelt_variable_is_pointed_out(tmp_path):
         ("127.0.0.1:PORT", "http://localhost:PORT", True),
         ("0.0.0.0:PORT", "http://127.0.0.1:PORT", True),
         ("[::]:PORT", "http://[::1]:PORT", True),
+        ("[::]:PORT", "http://127.0.0.1:PORT", True),
+        ("0.0.0.0:PORT", "http://[::1]:PORT", False),
         ("unix:DIR/gate", "unix:DIR/gate", True),
         ("127.0.0.1:PORT", "http://127.0.0.2:PORT", False),
         ("unix:DIR/gate", "unix:DIR/app", False),
@@ -47,3 +49,8 @@ def test_a_gate_is_not_its_own_backend(tmp_path, listen, upstream, is_refused):
     )
     said = serve(tmp_path, "--listen", listen, "--upstream", upstream)
     assert ("is the gate itself" in said) == is_refused, said
+
+
+@pytest.mark.parametrize("option", ["--listen", "--upstream"])
+def test_a_unix_socket_needs_a_path(tmp_path, option):
+    assert "'unix:' is not an address" in serve(tmp_path, option, "unix:")

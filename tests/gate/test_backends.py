@@ -207,3 +207,12 @@ def test_a_name_whose_addresses_all_fail_is_resolved_again_at_once(before):
     assert served_by(gate) == 502
     gate.wait(1)
     assert served_by(gate) == TWO
+
+
+@pytest.mark.parametrize(("name", "sent"), [("a" * 63, "a" * 63), ("bücher", "xn--bcher-kva")])
+def test_a_request_without_a_host_gets_the_backends_name_in_ascii(before, name, sent):
+    gate = before(f"{name}:8000")
+    gate.names[name] = [ONE]
+    gate.wait(1)
+    gate.connect().send(b"GET / HTTP/1.0\r\n\r\n")
+    assert f"\r\nHost: {sent}:8000\r\n".encode() in gate.backends[0].take()

@@ -34,3 +34,11 @@ def test_each_connection_gets_one_answer_and_none_is_counted(start_gate):
     assert answer.count(b"HTTP/1.1 200 OK\r\n") == 1
     assert read_all(connect(gate, b"nonsense\r\n\r\n")).startswith(b"HTTP/1.1 400 ")
     assert gate.requests("p0", "allowed") == 0
+
+
+def test_no_answer_to_head_has_a_body(start_gate):
+    gate = start_gate({}, workers=1)
+    for path, status in ((b"/health", b"200"), (b"/missing", b"404"), (b"/reload", b"405")):
+        answer = read_all(connect(gate, b"HEAD %b HTTP/1.0\r\n\r\n" % path))
+        head, _, body = answer.partition(b"\r\n\r\n")
+        assert (head.split()[1], body) == (status, b"")

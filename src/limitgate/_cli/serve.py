@@ -181,8 +181,8 @@ def _backends(given: tuple[str, ...], ca_file: str | None, listen: Address) -> t
 def _reaches(address: Address, listen: Address) -> bool:
     """Whether a connection to `address` surely comes to a listener at `listen`."""
     host, own = (each.host.replace("localhost", "127.0.0.1") for each in (address, listen))
-    is_covered = own == ("::" if ":" in host else "0.0.0.0") and is_loopback(host)
-    return address.port == listen.port and (host == own or is_covered)
+    takes_any = own == "::" or (own == "0.0.0.0" and ":" not in host)
+    return address.port == listen.port and (host == own or (takes_any and is_loopback(host)))
 
 
 def _max_connections(wanted: int | None) -> int:

@@ -45,7 +45,10 @@ class LogWriter:
         with self._lock:
             if fits := self._queued_bytes + len(lines) <= _MOST_QUEUED_BYTES:
                 self._queued_bytes += len(lines)
-        self._blocks.put(lines) if fits else self._drop(lines)
+        if fits:
+            self._blocks.put(lines)
+        else:
+            self._drop(lines)
 
     def close(self, timeout_s: float) -> None:
         """Wait a little for what is queued."""

@@ -38,8 +38,8 @@ class Address(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> "Address":
-        if text.startswith("unix:"):
-            return cls(text.removeprefix("unix:").removeprefix("//"))
+        if text.startswith("unix:") and (path := text.removeprefix("unix:").removeprefix("//")):
+            return cls(path)
         host, _, port = text.rpartition(":")
         if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
             raise ValueError(f"{text!r} is not an address; write 127.0.0.1:8080 or unix:/path")

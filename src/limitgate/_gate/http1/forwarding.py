@@ -35,6 +35,7 @@ def forwarded_head(
 
 
 def _other_claims(head: Head) -> str:
+    """A proxy's other lines about its client. No other taken name starts with x or f."""
     claims = ""
     for name, value in head.taken:
         is_written = name in ("x-forwarded-for", "x-forwarded-proto", "x-forwarded-host")
@@ -44,6 +45,6 @@ def _other_claims(head: Head) -> str:
 
 
 def hops_left(line: Line, head: Head) -> int | None:
-    """What is left of Max-Forwards after this hop, for the methods that heed it; -1 for none."""
+    """The Max-Forwards to pass on, if the request has one; -1 if it may go no further."""
     hops = number_in(head.field("max-forwards") or "")
     return None if hops < 0 else hops - (line.method in ("OPTIONS", "TRACE"))

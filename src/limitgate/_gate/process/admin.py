@@ -56,8 +56,7 @@ class Monitor:
             return reply
         if method == "POST" and _is_cross_origin(request):
             return _as_json(403, {"error": "A page from another origin may not do this"})
-        reply = handle()
-        return Reply(reply.status, reply.headers, b"") if request.method == "HEAD" else reply
+        return handle()
 
     def _metrics(self) -> Reply:
         text = self._report.metrics().encode()
@@ -97,7 +96,9 @@ class AdminConnection(ClientConnection):
 
     def serve(self, exchange: Exchange) -> None:
         self.keep_alive = False
-        self.reply(exchange, self._routes.answer(exchange.request))
+        reply = self._routes.answer(exchange.request)
+        body = b"" if exchange.request.method == "HEAD" else reply.body
+        self.reply(exchange, Reply(reply.status, reply.headers, body))
 
 
 def _is_cross_origin(request: GateRequest) -> bool:

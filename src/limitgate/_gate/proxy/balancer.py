@@ -20,10 +20,6 @@ class Balancer:
     def connect(self, endpoint: Endpoint, client: Connection | None, request: bytes) -> Upstream:
         raise NotImplementedError
 
-    def blame(self, endpoint: Endpoint, cause: str) -> None:
-        """An endpoint has failed a request."""
-        raise NotImplementedError
-
     def send(self, client: Connection, request: bytes, may_reuse: bool) -> Upstream | None:
         """Start a request, which ends with `keep` or `drop`. `None` if no address is known."""
         if not self._usable:

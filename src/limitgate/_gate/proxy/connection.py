@@ -85,7 +85,10 @@ class Connection(Job):
         if paused != self._read_paused and not self.transport.is_closing():
             self._read_paused = paused
             source = self.wire or self.transport
-            source.pause_reading() if paused else source.resume_reading()
+            if paused:
+                source.pause_reading()
+            else:
+                source.resume_reading()
 
     def pause_writing(self) -> None:
         self.write_paused = True

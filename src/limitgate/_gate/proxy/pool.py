@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from limitgate._core.logs import Notice
-from limitgate._gate.options import Backend
+from limitgate._gate.options import Address, Backend
 from limitgate._gate.proxy.balancer import Balancer
 from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.connection import Connection
@@ -36,9 +36,11 @@ class Pool(Balancer):
         self._scores = scores
         self._log_failure = Notice("The backend %s failed: %s", every_s=5)
         if backends and backends[0].address.port:
-            self.host = str(backends[0].address).encode("idna").decode()
+            name, port = backends[0].address
+            self.host = str(Address(name.encode("idna").decode(), port))
 
     def blame(self, endpoint: Endpoint, cause: str) -> None:
+        """An endpoint has failed a request."""
         self._scores.add(backend_position(endpoint.position, ERRORS), 1)
         self._log_failure(endpoint.address, cause)
         endpoint.failures += 1
