@@ -230,3 +230,16 @@ def test_an_archive_is_refused_with_the_way_to_unpack_it(file, tmp_path, packing
 def test_damage_is_named_when_no_request_comes_before_it(file, tmp_path):
     (log := tmp_path / "a.gz").write_bytes(gzip.compress(b"starting\n")[:-8])
     assert "a.gz is damaged" in cli("replay", file, log).stderr
+
+
+@pytest.mark.parametrize("mode", ["off", "shadow"])
+def test_policies_are_replayed_as_if_enforced_whatever_the_mode(tmp_path, mode):
+    file = write_policies(tmp_path / "p.json", {}, mode=mode)
+    report = replay(file, "-", input=line(START) * 4, env=os.environ | {"LIMITGATE_MODE": mode})
+    assert (report["allowed"], report["limited"], report["policies"]["p0"]["limited"]) == (1, 3, 3)
+    assert report["notes"] == [f'the mode is "{mode}", and this shows what "enforce" would do']
+
+
+def test_json_can_name_a_log_whose_name_is_not_utf8(file, tmp_path):
+    (log := tmp_path / os.fsdecode(b"caf\xe9.log")).write_text(line(START) + "junk\n")
+    assert replay(file, log)["first_skipped"].startswith(f"{log} line 2")

@@ -1,5 +1,6 @@
 """How the commands print."""
 
+import json
 import math
 from collections.abc import Iterable
 
@@ -11,7 +12,8 @@ _UNITS = (("h", "d", 3600, 24), ("m", "h", 60, 60), ("s", "m", 1, 60))
 
 
 def print_json(content: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(content)))
+    """In ASCII, as a file's name or an argument may hold bytes that are not UTF-8."""
+    click.echo(json.dumps(msgspec.to_builtins(content), indent=2))
 
 
 def note(text: str) -> None:
@@ -39,8 +41,7 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> No
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*map(cell, row))
-    console = Console()
-    Console(width=None if console.is_terminal else 200).print(table)
+    Console(width=None if Console().is_terminal else 200).print(table)
 
 
 def span(seconds: float) -> str:

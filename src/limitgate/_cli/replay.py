@@ -90,6 +90,7 @@ def replay(
     if log_format and fields:
         raise click.UsageError("give --log-format or --field, not both")
     settings = files.load(file)
+    os.environ.pop("LIMITGATE_MODE", None)  # It is meant for servers.
     gc.disable()  # A replay forms no cycles, and it would scan each client again and again.
     with _progress_bar(sum(os.path.getsize(path) for path in log if path != "-")) as advance:
         logs = Logs(log, Hints(log_format, fields), advance)

@@ -25,7 +25,7 @@ ABSENT = (None, "", "-", "REDACTED")
 #: The start of a target that is a whole URL, and its host.
 ORIGIN = re.compile(r"(?i)(?:http|ws)s?://([^/?]*)/?")
 
-# Servers write 0, 000, -1 or "-" where they sent no response, and those are not among these.
+# Servers write 0, 000, -1 or "-" where they sent no response. Those count as a client that left.
 _STATUSES: dict[str | None, int] = {None: NO_STATUS} | {str(n): n for n in range(100, 1000)}
 
 

@@ -76,7 +76,9 @@ class _LoggedClients(Clients):
 
 class Replay:
     def __init__(self, settings: Settings) -> None:
-        self._plan = Plan(settings.changed(headers=()), "", clients=_LoggedClients(settings))
+        """The setting `mode` is ignored, as a replay is to show whom the policies would limit."""
+        enforced = settings.changed(headers=(), mode="enforce")
+        self._plan = Plan(enforced, "", clients=_LoggedClients(settings))
         self._now = 0
         self._engine = Engine(self._plan, "memory://", None, lambda: self._now / 1e6)
         if (tokens := self._plan.clients.tokens) is not None:
@@ -86,6 +88,9 @@ class Replay:
         self._demands = {limit: Demand(limit) for limit in self._plan.limits}
         self._timeline = Timeline(self._totals)
         self._report = Report()
+        if settings.mode != "enforce":
+            said = f'the mode is "{settings.mode}", and this shows what "enforce" would do'
+            self._report.notes.append(said)
 
     def run(self, entries: Iterable[Entry]) -> Report:
         report, timeline, latest = self._report, self._timeline, 0
@@ -105,7 +110,7 @@ class Replay:
         for index, outcomes in enumerate(self._outcomes()):
             limit = self._plan.limits[index]
             report.policies[limit.rule.name] = self._summary(index, limit, outcomes)
-        report.notes = self._gaps.notes(report.requests, self._demands)
+        report.notes += self._gaps.notes(report.requests, self._demands)
         if evictions := snapshot([self._engine]).evictions:
             report.notes.append(
                 f"the table was full, and dropped {evictions:,} counters; raise capacity"

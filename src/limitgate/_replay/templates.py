@@ -23,7 +23,8 @@ _STRING = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(\S+)""")
 
 # Few fields hold an escape, and to look ahead for one is quicker than to enter the loop.
 QUOTED = r'[^"\\]*+(?:(?!\\)|(?:\\.[^"\\]*+)++)'
-# In a pattern, STOP stands for the character that follows the variable in the template.
+# In a pattern, STOP stands for the character that follows the variable in the template, and REST
+# for what follows a request's target.
 _WORD = r'[^ \t\n"STOP]*+'
 _LIST = r'[^ \t\n",STOP]*+(?:(?:, ?| : )[^ \t\n",STOP]++)*+'
 _TARGET = r'[^ \t\n"\\STOP]*+(?:(?!\\)|(?:\\.[^ \t\n"\\STOP]*+)++)'
@@ -61,6 +62,7 @@ _NEEDED = {
     "request_method": "the method ($request or $request_method)",
     "request_uri": "the path ($request or $request_uri)",
 }
+#: Variables that have the form of another.
 _LIKE = {
     "http_host": "host",
     "server_name": "host",
@@ -175,4 +177,6 @@ def _pattern(variable: str, before: str, after: str, is_last: bool) -> str:
         return _WORD
     if after:
         return rf"(?>.*?(?={re.escape(after)}))"
-    return _WORD if is_last and variable != "_" else ".*+" if is_last else r"\S*?"
+    if not is_last:
+        return r"\S*?"
+    return ".*+" if variable == "_" else _WORD
