@@ -11,10 +11,11 @@ from limitgate._core.charges import Charge
 from limitgate._core.view import Client
 from limitgate._engine.refusals import MEMORY_BYTES, Refusals
 from limitgate.flask import rate_limit
+from limitgate.wsgi import RateLimitMiddleware
 from tests.support.doors import A, B, WsgiDoor
 from tests.support.gates import Gate, cli, write_policies
 
-KEY = "sk-live-0123456789"
+KEY, LOCAL = "sk-live-0123456789", "127.0.0.1"
 POLICIES = [
     {"name": "address", "path": "/a"},
     {"name": "api", "path": "/api", "key": "header:X-Key"},
@@ -44,7 +45,7 @@ def door(request, tmp_path, monkeypatch):
 
 
 def test_top_names_each_kind_of_client_as_reset_takes_it(door, runtime_dir):
-    assert "No policy has refused" in cli("top", door.file).stdout
+    assert "No policy in this file has refused" in cli("top", door.file).stdout
     door.statuses(*["/a"] * 3, *["/api", "/total"] * 2)
     door.statuses(*["/a"] * 5, peer="2001:db8:0:1::9")
     door.statuses(*["/api"] * 4, *["/pair"] * 2, peer=B, headers={"X-Key": KEY})
@@ -96,6 +97,19 @@ def test_a_route_limit_on_the_file_is_counted(tmp_path, monkeypatch):
     assert (client["refused"], limiter.peek("ann").allowed) == (2, False)
     cli("reset", file, client["key"])
     assert limiter.peek("ann").allowed
+
+
+def test_a_command_that_finds_no_refusal_says_that_it_leaves_out_rate_strings(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    file, app = write_policies(tmp_path / "p.json", {"path": "/a"}), Flask(__name__)
+    app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limiter=Limiter.from_file(file))
+    app.get("/")(rate_limit("1/hour")(lambda: "ok"))
+    assert [app.test_client().get("/").status_code for _ in range(2)] == [200, 429]
+    for command, *more in (["top"], ["show", LOCAL], ["reset", LOCAL], ["explain", "GET", "/"]):
+        assert "such as rate strings on routes" in cli(command, file, *more, "--json").stderr
+    assert "under this file's policies" in cli("show", file, LOCAL).stdout
 
 
 def test_the_access_log_has_the_fingerprint_that_top_adds_up_over_workers(tmp_path):

@@ -42,7 +42,7 @@ def warnings(
 ) -> list[str]:
     found, every_scope = [], [scope for each in scopes.values() for scope in each]
     if not has_live_counter:
-        found.append("this key had no live counter; check that it is the right one.")
+        found.append("this key had no live counter under these policies; check that it is right.")
     if set(every_scope) == {_IN_CODE}:
         found.append("a gate or a middleware counts no request by this key, and so refuses none.")
     elif given.client.key and "all" not in every_scope:

@@ -36,7 +36,7 @@ class GivenKey:
         self.are_limits_named = bool(names)
         by_fingerprint = self._by_fingerprint()
         self.is_fingerprint = bool(by_fingerprint)
-        #: Those that the key may have.
+        #: The counters that the key may have, whether or not they are live.
         self.counters = by_fingerprint or self._by_plain_key()
         if names and not self.counters:
             raise click.UsageError(
@@ -128,11 +128,11 @@ def _as_fingerprint(text: str) -> str:
 
 def _network_as_address(plan: Plan, text: str) -> str:
     """`top` shows an IPv6 client as its network, for which any address in it stands."""
+    if "/" not in text:
+        return text
     try:
         network = ip_network(text, strict=False)
     except ValueError:
-        return text
-    if "/" not in text:
         return text
     counted = plan.settings.ipv6_prefix if network.version == 6 else 32
     if network.prefixlen < counted:

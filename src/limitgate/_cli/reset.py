@@ -6,7 +6,7 @@ from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
 from limitgate._cli.output import print_json
 from limitgate._cli.standing import standing
-from limitgate._cli.target import open_target
+from limitgate._cli.target import note_limits_in_code, open_target
 from limitgate._core.charges import Charge
 
 
@@ -18,10 +18,12 @@ from limitgate._core.charges import Charge
 def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool) -> None:
     """Clear the counters of KEY under the policies in FILE, and lift its bans.
 
-    KEY is as for `show`. A counter that everyone shares is cleared only if --policy names it.
+    KEY is as for `show`. A counter that everyone shares is cleared only if KEY is `global`, or
+    --policy names it.
     """
-    target, cleared = open_target(file), []
+    target = open_target(file)
     engine, given = target.engine, GivenKey(target, key, policy)
+    cleared = []
     for limit, data in given.counters:
         charge = Charge(limit.rule, data, 1)
         before = standing(engine, limit, charge)
@@ -29,10 +31,12 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
         if before.is_in_use:
             cleared.append(before)
     given.confirm(bool(cleared))
+    if not cleared:
+        note_limits_in_code()
     if as_json:
         return print_json({"cleared": cleared})
     for each in cleared:
         lifted = " The ban is lifted." * (each.state == "banned")
         click.echo(f"Cleared {each.title}: {each.used:,} used.{lifted}")
     if not cleared:
-        click.echo("This key has no live counter, so there was nothing to clear.")
+        click.echo("This key has no live counter under this file's policies, so none was cleared.")

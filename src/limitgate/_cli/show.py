@@ -5,8 +5,8 @@ import click
 from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
 from limitgate._cli.output import note, print_json, print_table, span
-from limitgate._cli.standing import standing
-from limitgate._cli.target import open_target
+from limitgate._cli.standing import Standing, standing
+from limitgate._cli.target import note_limits_in_code, open_target
 from limitgate._core.charges import Charge
 
 
@@ -37,14 +37,19 @@ def show(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool
     in_use = [each for each in standings if each.is_in_use]
     denials = list(dict.fromkeys(e for part in given.parts for e in engine.plan().denials_of(part)))
     given.confirm(bool(in_use))
+    if not denials and all(each.state == "ok" or each.shadow for each in in_use):
+        note_limits_in_code()
     if as_json:
         return print_json({"counters": in_use, "denied_by": denials})
     if denials:
         click.echo(f"This key is on the deny list as {', '.join(denials)}, and so gets 403.")
-    elif not in_use:
-        click.echo("This key has no live counter: its whole allowance is left.")
-    if not in_use:
-        return None
+    if in_use:
+        _print_counters(given, in_use)
+    elif not denials:
+        click.echo("This key has no live counter under this file's policies.")
+
+
+def _print_counters(given: GivenKey, in_use: list[Standing]) -> None:
     print_table(
         ("Policy", "Limit", "Used", "Remaining", "All back in", "Next request"),
         [(e.title, e.limit, e.used, e.remaining, span(e.reset_after), e.summary) for e in in_use],

@@ -40,8 +40,11 @@ class Standing(msgspec.Struct):
 
     @property
     def title(self) -> str:
-        remarks = [f"tier {self.tier}"] * bool(self.tier) + ["shadow"] * self.shadow
-        remarks += ["requests without the key"] * self.without_key
+        remarks = [f"tier {self.tier}"] if self.tier else []
+        if self.shadow:
+            remarks.append("shadow")
+        if self.without_key:
+            remarks.append("requests without the key")
         return f"{self.policy} ({', '.join(remarks)})" if remarks else self.policy
 
     @property

@@ -44,6 +44,11 @@ class Target(NamedTuple):
             note(f"{self.doubt}. This goes by the file, whose store has live counters.")
 
 
+def note_limits_in_code() -> None:
+    """For an answer that would pass for "nothing refuses this client"."""
+    note("this leaves out any limits in an app's code, such as rate strings on routes.")
+
+
 def open_target(path: str) -> Target:
     """An engine on the policies and the store that are in use. It publishes nothing."""
     users = running.users_of(path)
