@@ -15,7 +15,7 @@ from django.utils.decorators import method_decorator
 from django.views import View
 
 from limitgate import Limiter
-from limitgate.django import rate_limit
+from limitgate.django import RateLimitMiddleware, rate_limit
 from tests.support.framework_doors import MIDDLEWARE
 from tests.support.servers import Process
 
@@ -213,6 +213,10 @@ def test_a_method_that_takes_no_request(site):
     assert statuses(site({"": Form.as_view()}), "/", "/") == [200, 429]
 
 
+class OwnMiddleware(RateLimitMiddleware):
+    pass
+
+
 @pytest.mark.parametrize(
     ("extra", "found"),
     [
@@ -225,6 +229,11 @@ def test_a_method_that_takes_no_request(site):
         ({"MIDDLEWARE": MIDDLEWARE, "LIMITGATE": "absent.json"}, ["E001"]),
         ({"MIDDLEWARE": MIDDLEWARE}, ["E002"]),
         ({"LIMITGATE": {"limit": 5}}, ["E003"]),
+        ({"LIMITGATE": {"rate": "5/hour", "store": "memory://"}}, ["E003"]),
+        ({"LIMITGATE": {"trusted_proxies": ["10.0.0.0/8"], "store": "memory://"}}, []),
+        ({"LIMITGATE": {"mode": "off"}}, []),
+        ({"MIDDLEWARE": [f"{__name__}.OwnMiddleware"], "LIMITGATE": {"limit": 5}}, []),
+        ({"MIDDLEWARE": [f"{__name__}.OwnMiddleware"]}, ["E002"]),
         ({"MIDDLEWARE": MIDDLEWARE, "LIMITGATE": {"key": "arg:key"}}, ["W001"]),
     ],
 )

@@ -10,7 +10,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from limitgate._config import files, shorthand
-from limitgate._config.schema import Settings
+from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
@@ -20,6 +20,9 @@ _FORMS = (
     'write {"rate": "100/minute"}, {"policies": [...]}, {"file": "policies.json"}, '
     'or {"limiter": a Limiter}'
 )
+_HOOKS = ("skip", "tier", "on_limited")
+#: The names that write a limit. The rest are settings, which route limits and throttles follow too.
+_LIMITING = {"rate", "policies", "file", "limiter", *Policy.fields} - {"mode", "refusal", "tier"}
 
 
 def _options() -> dict[str, Any] | None:
@@ -38,7 +41,7 @@ def configured_guard() -> Guard | None:
     """One for the process, however often Django builds its middleware. `None` if not set."""
     if (options := _options()) is None:
         return None
-    hooks = [options.pop(name, None) for name in ("skip", "tier", "on_limited")]
+    hooks = [options.pop(name, None) for name in _HOOKS]
     limiter = options.pop("limiter", None)
     if "file" in options:
         limiter, options = Limiter.from_file(options.pop("file"), **options), {}
@@ -53,17 +56,20 @@ def required_guard() -> Guard:
     return guard
 
 
+def writes_a_limit() -> bool:
+    return not _LIMITING.isdisjoint(_options() or ())
+
+
 def checked_settings() -> Settings | None:
     """What is configured, without opening a store or publishing a file."""
     if (options := _options()) is None:
         return None
-    for name in ("skip", "tier", "on_limited", "clock"):
+    for name in (*_HOOKS, "clock"):
         options.pop(name, None)
     if isinstance(limiter := options.get("limiter"), Limiter):
         return limiter._engine.plan().settings
     if "file" in options:
-        path = os.fspath(options.pop("file"))
-        return files.load(path, options)
+        return files.load(os.fspath(options.pop("file")), options)
     if "rate" in options:
         rate = checked_rate(options.pop("rate"))
         fields, options = shorthand.split_options(options)
