@@ -158,11 +158,13 @@ def _seconds(options: dict[str, str], name: str) -> float | None:
 
 
 def _address(text: str, default_port: int) -> Address:
-    if not (match := _HOST.fullmatch(text.strip())) or int(match[3] or 0) > 65535:
+    if not (match := _HOST.fullmatch(text.strip())):
         raise ValueError
-    host = match[1] or match[2]
+    host, port = match[1] or match[2], int(match[3] or default_port)
+    if not 0 < port <= 65535:
+        raise ValueError
     host.encode("idna")  # The resolver would too, and raise this ValueError in mid-request.
-    return host, int(match[3] or default_port)
+    return host, port
 
 
 def directory_of(url: str) -> str:

@@ -50,7 +50,7 @@ def test_a_password_a_database_a_unix_socket_and_tls(tmp_path):
         *["redis://:hunter2/x@db", "redis://:hunter2?x@db", "redis://:hunter2@db:port"],
         *["redis://a,b", "redis://db?hunter2=1", "redis+sentinel://:hunter2@db", "hunter2"],
         *["redis+cluster://db/1", "redis+unix://db/x"],
-        "redis://a..b",
+        *["redis://a..b", "redis://db:0", "redis://db:65536"],
     ],
 )
 def test_a_malformed_url_is_refused_and_not_shown(url):
