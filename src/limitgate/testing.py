@@ -20,7 +20,9 @@ class FakeClock:
         return self.now
 
     def advance(self, by: float | str | timedelta) -> None:
-        """Move on by seconds, which may be negative, or by a duration such as "15m"."""
+        """Move on by seconds or a timedelta, which may be negative, or by text such as "15m"."""
+        if isinstance(by, timedelta):
+            by = by.total_seconds()
         self.now = round(self.now + (by if isinstance(by, int | float) else duration.read(by)), 6)
 
     def reach(self, moment: float) -> None:

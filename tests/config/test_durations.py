@@ -65,3 +65,10 @@ def test_any_text_gives_a_value_or_a_policy_error(text):
             assert read(text)
         except PolicyError as error:
             assert "write" in str(error)
+
+
+def test_a_fake_clock_moves_by_any_timedelta(clock):
+    start = clock.now
+    for seconds in 0, 5, -2:
+        clock.advance(timedelta(seconds=seconds))
+    assert clock.now == start + 3
