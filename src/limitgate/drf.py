@@ -19,8 +19,9 @@ from limitgate._http.versions import require
 from limitgate.django import rest_hooks
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import show
-from limitgate.django.limits import StockThrottle, ViewLimit, address_of
+from limitgate.django.limits import ViewLimit
 from limitgate.django.site import route_of
+from limitgate.django.throttles import StockThrottle, address_of
 
 __all__ = [
     "AnonRateThrottle",

@@ -15,8 +15,9 @@ from limitgate._http.versions import require
 from limitgate.django import ninja_hooks
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import raw_of
-from limitgate.django.limits import StockThrottle, ViewLimit, address_of
+from limitgate.django.limits import ViewLimit
 from limitgate.django.site import route_of
+from limitgate.django.throttles import StockThrottle, address_of
 
 require("django-ninja")  # Before the imports, as an older version has no throttles to import.
 

@@ -35,6 +35,10 @@ def _algorithms_for(key: Any) -> tuple[str, ...]:
     return ("EdDSA",) if isinstance(key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey) else ()
 
 
+def is_pem(text: str) -> bool:
+    return "-----BEGIN" in text
+
+
 def key_in_pem(pem: bytes) -> list[SigningKey]:
     """Raises `ValueError` for anything but a public key or a certificate that can sign."""
     from cryptography import x509

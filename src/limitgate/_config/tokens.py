@@ -8,14 +8,14 @@ from urllib.parse import urlsplit
 from limitgate._config import http
 from limitgate._config.form import Faults, Field, Form, kind, spelled
 from limitgate._config.http import Source
-from limitgate._config.key_files import SigningKey, key_in_pem, keys_in_set, read_keys_file
+from limitgate._config.key_files import SigningKey, is_pem, key_in_pem, keys_in_set, read_keys_file
 from limitgate._config.keywords import Words
 from limitgate._config.values import list_of, text
 from limitgate._config.variables import check_filled_in
 from limitgate._core.errors import PolicyError
 
 
-def is_url(place: str) -> bool:
+def _is_url(place: str) -> bool:
     return place.lower().startswith(("https://", "http://"))
 
 
@@ -23,7 +23,7 @@ def anchor_paths(written: dict[str, Any], directory: str) -> None:
     """Make the paths in a file's `jwt` mean the same from any working directory."""
     for name, value in written.items():
         is_text = spelled(name) in ("jwks", "publickey") and isinstance(value, str)
-        if is_text and "://" not in value and "-----BEGIN" not in value:
+        if is_text and "://" not in value and not is_pem(value):
             written[name] = os.path.join(directory, value.strip())
 
 
@@ -31,7 +31,7 @@ def anchor_paths(written: dict[str, Any], directory: str) -> None:
 def _secret(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise PolicyError('this is empty or is not text; write it like "${JWT_SECRET}"')
-    if "-----BEGIN" in value or value.startswith("ssh-"):
+    if is_pem(value) or value.startswith("ssh-"):
         raise PolicyError('anyone could sign with a public key as the secret; use "public_key"')
     check_filled_in(value)
     return str(value)
@@ -42,14 +42,14 @@ def _public_key(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise PolicyError("this is empty or is not text; write a PEM key, or the path of its file")
     # Environment files often hold a key on one line, with its line breaks escaped.
-    return value.strip().replace("\\n", "\n") if "-----BEGIN" in value else value.strip()
+    return value.strip().replace("\\n", "\n") if is_pem(value) else value.strip()
 
 
 @kind(type="string", examples=["https://login.example.com/.well-known/jwks.json"])
 def _jwks(value: object) -> str:
     read = text(value, "https://login.example.com/.well-known/jwks.json")
     try:
-        is_valid = bool(urlsplit(read).hostname) if is_url(read) else "://" not in read
+        is_valid = bool(urlsplit(read).hostname) if _is_url(read) else "://" not in read
     except ValueError:
         is_valid = False
     if not is_valid:
@@ -89,6 +89,11 @@ class Jwt(Form):
         _place, "Where a request holds its token.", default=Source("header", "authorization")
     )
 
+    @property
+    def url(self) -> str | None:
+        """Where the keys are fetched from, unless they are on this host."""
+        return self.jwks if self.jwks and _is_url(self.jwks) else None
+
     def cross_check(self, faults: Faults) -> None:
         if faults:
             return
@@ -96,7 +101,7 @@ class Jwt(Form):
             faults.add("", 'give exactly one of "secret", "public_key" and "jwks"')
         elif not all(map(importlib.util.find_spec, ("jwt", "cryptography"))):
             faults.add("", 'this needs PyJWT and cryptography; install limitgate\'s extra "jwt"')
-        elif not is_url(self.jwks or ""):
+        elif self.url is None:
             field = "jwks" if self.jwks else "public_key"
             try:
                 self.local_keys()
@@ -113,4 +118,4 @@ class Jwt(Form):
         if self.jwks:
             return keys_in_set(read_keys_file(self.jwks))
         pem = self.public_key or ""
-        return key_in_pem(pem.encode() if "-----BEGIN" in pem else read_keys_file(pem))
+        return key_in_pem(pem.encode() if is_pem(pem) else read_keys_file(pem))

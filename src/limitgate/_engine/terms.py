@@ -57,11 +57,10 @@ class Vocabulary:
         if tier in self._tiers or tier in _logged_tiers or len(_logged_tiers) > _MOST_TIERS_LOGGED:
             return
         _logged_tiers.add(tier)
+        known = ", ".join(sorted(self._tiers)[:40])
         log.warning(
             "No policy has the tier %s, so each applies its own limit. %s. "
             "To give a number in place of a tier, pass limit=.",
             shown(tier),
-            f"The tiers are {', '.join(sorted(self._tiers)[:40])}"
-            if self._tiers
-            else "None has any",
+            f"The tiers are {known}" if known else "None has any",
         )

@@ -13,24 +13,21 @@ from limitgate._engine.limits import checked_cost
 # Where apps leave what they know of a request: Flask's `g`, and Starlette's `request.state`.
 _NAMESPACES = ("_AppCtxGlobals", "State")
 
-
 #: A request's key, cost, tier and limit; `None` for a request that is skipped.
 Values = Sequence[Any] | None
-
-#: The methods that a limit on a login form does not count.
-READS = ("GET", "HEAD", "OPTIONS")
 
 
 class Terms:
     def __init__(
-        self, key: Any, cost: Any, tier: Any, limit: Any, skip: Any, skips_reads: bool
+        self, key: Any, cost: Any, tier: Any, limit: Any, skip: Any, uncounted: tuple[str, ...]
     ) -> None:
+        """`uncounted` are the methods that it skips."""
         if isinstance(cost, int | float | str):
             checked_cost(cost)
         #: The values, unless `have_functions`.
         self.fixed = [taking_request(term) for term in (key, cost, tier, limit)]
         self._skip = taking_request(skip)
-        self._skips_reads = skips_reads
+        self._uncounted = uncounted
         self.has_key = key is not None
         self.have_functions = any(map(callable, (key, cost, tier, limit, skip)))
         self._log_absence = Notice(
@@ -55,7 +52,7 @@ class Terms:
         return [await v if type(v) is CoroutineType else v for v in self._values(request)]
 
     def _is_skipped(self, request: object) -> Any:
-        if self._skips_reads and getattr(request, "method", None) in READS:
+        if self._uncounted and getattr(request, "method", None) in self._uncounted:
             return True
         return callable(self._skip) and self._unless_absent(self._skip, request)
 

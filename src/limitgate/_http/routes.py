@@ -16,7 +16,7 @@ from limitgate._engine.terms import Amounts
 from limitgate._http.context import CONTEXT, Context, Raw
 from limitgate._http.guard import Guard
 from limitgate._http.logins import name_in
-from limitgate._http.overrides import READS, Terms, taking_request
+from limitgate._http.overrides import Terms, taking_request
 from limitgate._http.route_guard import RouteGuard
 from limitgate._http.route_rates import RouteRates
 from limitgate._request.encoding import Key
@@ -24,6 +24,8 @@ from limitgate._request.keys import source_of
 
 #: The attribute in which a decorated view or blueprint lists its limits.
 LIMITS = "_limitgate_limits"
+#: The methods that a limit on a login form does not count.
+_READS = ("GET", "HEAD", "OPTIONS")
 
 
 class LimitKeywords(RouteKeywords, total=False):
@@ -74,7 +76,7 @@ class RouteLimit:
         self._limiter, self._policy = limiter, policy
         self._rate: RouteRates | None = None
         #: The methods that it never counts.
-        self._reads = READS if isinstance(login, str) else ()
+        self._reads = _READS if isinstance(login, str) else ()
         if login is not None:
             key = self._login_key(login, key, options)
         if limiter is None:
@@ -96,7 +98,7 @@ class RouteLimit:
         self._key_parts = None
         if isinstance(key, str | list | tuple):
             self._key_parts, key = Policy("route", 1, 1, key=key).key, None
-        self._terms = Terms(key, cost, tier, limit, skip, skips_reads=isinstance(login, str))
+        self._terms = Terms(key, cost, tier, limit, skip, self._reads)
         #: By route. A rate string's policy is named after its route, so it has a limiter for each.
         self._guards: dict[str, RouteGuard] = {}
         self._binding = threading.Lock()
@@ -112,18 +114,18 @@ class RouteLimit:
 
     def refund(self, request: Any) -> None:
         """Take back what this limit charged a request that is being served, as for a good login."""
-        context: Context | None = self._raw_of(request).get(CONTEXT)
-        if context is not None:
-            for guard in context.routes:
-                if guard in self._guards.values():
-                    guard.refund(context)
+        for guard in self._guards_met_by(raw := self._raw_of(request)):
+            guard.refund(raw[CONTEXT])
 
     def settle(self, request: Any, cost: Amounts) -> None:
         """Replace what this limit charged a request with its true cost, at any time."""
-        context: Context | None = self._raw_of(request).get(CONTEXT)
-        for guard in context.routes if context is not None else ():
-            if guard in self._guards.values():
-                serving.settle(self._raw_of(request), guard.engine, guard.labels(), cost)
+        for guard in self._guards_met_by(raw := self._raw_of(request)):
+            serving.settle(raw, guard.engine, guard.labels(), cost)
+
+    def _guards_met_by(self, raw: Raw) -> list[RouteGuard]:
+        context: Context | None = raw.get(CONTEXT)
+        met = () if context is None else context.routes
+        return [guard for guard in met if guard in self._guards.values()]
 
     def _counts(self, method: str) -> bool:
         """Whether it counts requests of a method. A default goes on covering the others."""
@@ -168,7 +170,7 @@ class RouteLimit:
         self._find_routes()
         if not self._guards:
             raise RuntimeError("this limit is on no route of a running app; reset it from the app")
-        return [guard.limiter for guard in self._guards.values()]
+        return [guard.limiter for guard in list(self._guards.values())]
 
     def _guard_on(self, route: str, context: Context) -> RouteGuard:
         if (guard := self._guards.get(route)) is None:

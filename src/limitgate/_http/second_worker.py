@@ -74,7 +74,6 @@ def _check_once_loaded(frame: FrameType, event: str, returned: object) -> None:
         sys.setprofile(None)
         _load.frame = None
     apps = [returned, *frame.f_locals.values()]
-    if _load.may_count_here and not (
-        _load.has_middleware or any(map(has_unbuilt_middleware, apps))
-    ):
+    has_middleware = _load.has_middleware or any(map(has_unbuilt_middleware, apps))
+    if _load.may_count_here and not has_middleware:
         choice.require_only_worker()

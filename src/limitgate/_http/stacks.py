@@ -85,10 +85,8 @@ def _build_apps_before(router: object, outermost: object) -> bool:
 def _apps_under(router: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each with the paths and hosts that it is mounted at."""
     for route in getattr(router, "routes", ()):
-        if (
-            hasattr(route, "routes")
-            and (inner := _router_in(getattr(route, "app", None))) is not None
-        ):
+        inner = _router_in(getattr(route, "app", None)) if hasattr(route, "routes") else None
+        if inner is not None:
             mount = f"{prefix} {getattr(route, 'host', '')}{getattr(route, 'path', '')}"
             if _is_starlette(inner):
                 yield mount, inner

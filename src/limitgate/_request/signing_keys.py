@@ -9,7 +9,7 @@ import time
 import weakref
 from typing import Final
 
-from limitgate._config import key_files, tokens
+from limitgate._config import key_files
 from limitgate._config.key_files import SigningKey
 from limitgate._config.tokens import Jwt
 from limitgate._core.logs import Notice
@@ -23,10 +23,10 @@ TIMEOUT_S: Final = 5.0
 class SigningKeys:
     def __init__(self, settings: Jwt) -> None:
         self._settings = settings
-        self._url = settings.jwks if tokens.is_url(settings.jwks or "") else None
+        self._url = settings.url
         #: Replaced whole, and only when the keys have changed.
         self.keys: list[SigningKey] = [] if self._url else settings.local_keys()
-        self._is_fixed = bool(settings.secret) or "-----BEGIN" in (settings.public_key or "")
+        self._is_fixed = bool(settings.secret) or key_files.is_pem(settings.public_key or "")
         self._tried_at = -math.inf
         self._due_at = time.monotonic() + REFRESH_S
         self._log_failure = Notice(
@@ -94,8 +94,8 @@ _by_url: "weakref.WeakValueDictionary[str, SigningKeys]" = weakref.WeakValueDict
 
 def signing_keys(settings: Jwt) -> SigningKeys:
     """Keys from one URL are shared, so that a reload or a route limit starts out with them."""
-    if settings.jwks is None or not tokens.is_url(settings.jwks):
+    if (url := settings.url) is None:
         return SigningKeys(settings)
-    if (keys := _by_url.get(settings.jwks)) is None:
-        keys = _by_url[settings.jwks] = SigningKeys(settings)
+    if (keys := _by_url.get(url)) is None:
+        keys = _by_url[url] = SigningKeys(settings)
     return keys

@@ -49,9 +49,8 @@ def wait_of(raised: RateLimited) -> int | None:
 
 
 def install() -> None:
-    if (
-        view_class := getattr(sys.modules.get("rest_framework.views"), "APIView", None)
-    ) is not None:
+    view_class = getattr(sys.modules.get("rest_framework.views"), "APIView", None)
+    if view_class is not None:
         _install(view_class)
 
 

@@ -76,10 +76,11 @@ def load_views() -> None:
 
 @receiver(request_started)
 def _prepare_at_first_request(environ: Any = None, scope: Any = None, **_: Any) -> None:
-    request_started.disconnect(_prepare_at_first_request)
+    """Requests that arrive meanwhile do the same, so that none meets a limit before this has."""
     context = open_context_in(scope or environ or {})
     with contextlib.suppress(Exception):  # Django reports a broken URLconf better, in a moment.
         bind_site((context and context.guard) or configured_guard())
+    request_started.disconnect(_prepare_at_first_request)
 
 
 @functools.lru_cache(64)
@@ -98,9 +99,8 @@ def _first_routes(resolver: URLResolver) -> dict[Any, str]:
 
 def _views_in(resolver: URLResolver, prefix: str = "/") -> Iterator[tuple[str, Any]]:
     for each in resolver.url_patterns:
-        route = prefix + (
-            "" if isinstance(each.pattern, LocalePrefixPattern) else str(each.pattern)
-        )
+        is_language = isinstance(each.pattern, LocalePrefixPattern)
+        route = prefix if is_language else f"{prefix}{each.pattern}"
         if isinstance(each, URLResolver):
             yield from _views_in(each, route)
         else:
