@@ -13,6 +13,7 @@ import flask
 from flask.views import View, http_method_funcs
 
 from limitgate._core.errors import PolicyError
+from limitgate._core.weak import members
 from limitgate._http import headers
 from limitgate._http.context import CONTEXT, Context, Raw, open_context_in
 from limitgate._http.overrides import awaited
@@ -87,9 +88,8 @@ class rate_limit(RouteLimit):
             self._check(request, request.endpoint)
 
     def _check(self, request: Any, route: str) -> None:
-        if request.method == "OPTIONS" and getattr(
-            request.url_rule, "provide_automatic_options", False
-        ):
+        rule = request.url_rule if request.method == "OPTIONS" else None
+        if rule is not None and getattr(rule, "provide_automatic_options", False):
             return  # Flask answers this itself, and no view runs.
         environ, terms = request.environ, self._terms.of(request, _wait)
         if (context := open_context_in(environ)) is None:
@@ -196,7 +196,7 @@ flask.Flask.add_url_rule = _noting_apps(flask.Flask.add_url_rule)  # type: ignor
 
 
 def _bind_app(app: flask.Flask, outer: Any) -> None:
-    for each in {app, *_new_apps}:
+    for each in {app, *members(_new_apps)}:
         for route, limits in _limited_routes(each):
             announce_all(route, limits)
         _new_apps.discard(each)
@@ -229,12 +229,13 @@ def _with_missed_limits(view: ViewFunction) -> ViewFunction:
     """A `@rate_limit` above `@app.route` wraps a view too late for Flask to see. Apply those."""
     limited = view
     for limit, decorated in getattr(inspect.unwrap(view), _DECORATED, ()):
-        if any(layer is view for layer in _layers(decorated)):
+        if any(layer is view for layer in _wrapped_by(decorated)):
             limited = limit._around(limited)
     return limited
 
 
-def _layers(view: Any) -> Iterator[Any]:
+def _wrapped_by(view: Any) -> Iterator[Any]:
+    """A view, and each function inside its decorators."""
     while view is not None:
         yield view
         view = getattr(view, "__wrapped__", None)

@@ -92,3 +92,8 @@ def test_policies_in_code_have_equal_hashes_if_they_are_equal():
         policy_hash(made(*each)) for each in [(1, "/a/*"), (1, "/a/*"), (2, "/a/*"), (1, "/b")]
     ]
     assert (hashes[0], len(set(hashes))) == (hashes[1], 3)
+
+
+def test_a_limit_that_is_a_function_has_one_hash_wherever_the_function_lies():
+    limiters = [Limiter([limitgate.Policy("p", lambda request: 5, 60)]) for _ in range(2)]
+    assert policy_hash(limiters[0]) == policy_hash(limiters[1])

@@ -2,15 +2,13 @@
 
 import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from limitgate._stores.shm import removal
 from tests.support.gates import cli, write_policies
-from tests.support.living import FASTAPI, FLASK, TARGETS, Server
+from tests.support.living import FASTAPI, FLASK, ON_FILE, TARGETS, Server
 from tests.support.servers import Process, fetch, free_port, wait_until
 
 GUNICORN = "gunicorn app:app -b 127.0.0.1:{port}"
@@ -59,15 +57,6 @@ def urls():
         path("code", lambda request: HttpResponse(status=200 if limiter.hit("k") else 429)),
         path("handler", handler),
     ]
-"""
-ON_FILE = """
-import os
-from flask import Flask
-from limitgate import Limiter
-
-app, limiter = Flask(__name__), Limiter.from_file("p.json")
-app.add_url_rule("/about", "about", lambda: {"pid": os.getpid(), "release": RELEASE})
-app.add_url_rule("/", "index", lambda: ("", 200 if limiter.hit("k") else 429))
 """
 
 
@@ -287,72 +276,4 @@ def test_the_commands_reach_a_server_whose_worker_was_replaced(tmp_path, runtime
         assert server.passed("/", 5) == 3
         assert cli("reset", file, "k").returncode == 0
         assert server.passed("/", 7) == 6
-    remove_lasting_tables(runtime_dir, 1)
-
-
-FACTORY = """
-import inspect
-from fastapi import FastAPI, Response
-from flask import Flask
-from limitgate import Limiter
-
-def limiter():
-    return Limiter("5/hour")
-
-def create(kind=Flask):
-    app, limiters = Flask(__name__) if kind is Flask else FastAPI(), [limiter(), limiter()]
-    for path, each in zip(["/a", "/b"], limiters):
-        def view(each=each):
-            status = 200 if each.hit("k") else 429
-            return ("", status) if kind is Flask else Response(status_code=status)
-        view.__signature__, view.__name__ = inspect.Signature(), path
-        app.get(path)(view)
-    return app
-
-def create_asgi():
-    return create(FastAPI)
-"""
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "gunicorn app:create() -w 2 -b 127.0.0.1:{port}",
-        "uvicorn app:create_asgi --factory --workers 2 --port {port}",
-        "flask --app app:create run --port {port}",
-    ],
-    ids=["gunicorn", "uvicorn", "flask"],
-)
-def test_a_factory_that_the_server_calls_makes_separate_limits(tmp_path, runtime_dir, command):
-    with Server(tmp_path, FACTORY, command) as server:
-        assert [server.passed(target, 12) for target in ("/a", "/b")] == [5, 5]
-    # SIGTERM kills Flask's server outright, so its table is left for the next start to remove.
-    wait_until(lambda: removal.sweep() or not os.listdir(runtime_dir))
-
-
-def test_a_relative_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path, runtime_dir):
-    def release(number):
-        (directory := tmp_path / f"release-{number}").mkdir()
-        write_policies(directory / "p.json", {"limit": 5})
-        (directory / "site_app.py").write_text(f"RELEASE = {number}\n{ON_FILE}")
-        (tmp_path / "next").symlink_to(directory)
-        (tmp_path / "next").replace(tmp_path / "current")
-        return directory
-
-    first = release(1)
-    command = f"gunicorn site_app:app --chdir {tmp_path / 'current'} -b 127.0.0.1:{{port}}"
-    with Server(tmp_path, "", command) as server:
-        assert server.passed("/", 1) == 1
-        for path, left in ("p.json", b"3\n"), (str(first / "p.json"), b"2\n"):
-            hit = f"limitgate.Limiter.from_file({path!r}).hit('k')"
-            script = f"import limitgate; print({hit}.remaining)"
-            assert subprocess.check_output([sys.executable, "-c", script], cwd=first) == left
-        release(2)
-        kill_the_worker(server)
-        assert server.passed("/", 1) == 1
-        release(3)
-        server.release = 3
-        server.send_signal(signal.SIGHUP)
-        server.wait_for_release()
-        assert server.passed("/", 5) == 1
     remove_lasting_tables(runtime_dir, 1)

@@ -71,7 +71,7 @@ def test_a_limiter_that_a_loop_makes_and_drops_is_one_limit(run, url):
     assert run('print(sum(Limiter("5/hour").hit("k").allowed for _ in range(20)))') == "5"
 
 
-def test_a_limit_stays_the_same_in_a_thread_that_outlives_its_script(run):
+def test_a_limit_stays_the_same_in_a_thread_that_outlives_its_script(run, url):
     code = """
         import threading
         hit = lambda: print(Limiter("5/hour").hit("k").remaining)
@@ -174,7 +174,7 @@ for name in names:
 
 
 @pytest.mark.parametrize("form", LOOPS)
-def test_a_loop_over_names_makes_the_same_limits_in_any_order(run, tmp_path, form):
+def test_a_loop_over_names_makes_the_same_limits_in_any_order(run, url, tmp_path, form):
     source = f"from limitgate import Limiter\nfrom sys import argv as names\n{LOOPS[form]}"
     (tmp_path / "tenants.py").write_text(source)
     code = """
@@ -187,10 +187,27 @@ def test_a_loop_over_names_makes_the_same_limits_in_any_order(run, tmp_path, for
                 sys.exit()
             os.wait()
     """
+    if url is None:
+        assert run(code).split() == ["3", "4", "1", "3"]
+    else:
+        assert "its own name=" in run("import sys; sys.argv = 'ab'; import tenants")
+
+
+def test_a_loop_that_names_its_limits_makes_the_same_ones_in_any_order(run, url):
+    code = """
+        import os, sys
+        for names in ["ann", "bob"], ["new", "bob", "ann"]:
+            if not os.fork():
+                limiters = {name: Limiter("5/hour", name=name) for name in names}
+                print(limiters["ann"].hit("k", cost=2).remaining)
+                print(limiters["bob"].hit("k").remaining)
+                sys.exit()
+            os.wait()
+    """
     assert run(code).split() == ["3", "4", "1", "3"]
 
 
-def test_a_script_that_makes_a_limiter_for_each_name_and_drops_it_has_one_limit(run):
+def test_a_script_that_makes_a_limiter_for_each_name_and_drops_it_has_one_limit(run, url):
     assert run('print(sum(Limiter("5/hour").hit("k").allowed for _ in "abcdefgh"))') == "5"
 
 
@@ -221,6 +238,35 @@ def test_limits_made_in_a_handler_hold_at_flat_cost(run, url):
     assert '{policy="9/hour",outcome="allowed"} 1\n' in said
     assert '{policy="5/hour",outcome="allowed"} 5\n' in said
     assert f'{{policy="5/hour route",outcome="limited"}} {count + 195}\n' in said
+
+
+def test_a_new_worker_adds_up_the_limits_that_other_workers_handlers_made(run, url):
+    code = """
+        import os, sys, limitgate
+        for tenant in "a", "b", "c":
+            if not os.fork():
+                in_handler(lambda: Limiter("5/hour", namespace=tenant).hit("k"))
+                print(limitgate.snapshot().requests["5/hour"]["allowed"])
+                sys.exit()
+            os.wait()
+    """
+    assert run(code).split() == ["1", "2", "3"]
+
+
+def test_metrics_are_read_while_another_thread_makes_a_limit(run):
+    code = """
+        import sys, limitgate
+        limiters = [Limiter("5/hour")]
+
+        def interrupt(frame, event, value):
+            if (frame.f_code.co_qualname, event) == ("WeakSet.__iter__", "return"):
+                sys.setprofile(None)
+                limiters.append(in_handler(Limiter, "9/hour"))
+
+        sys.setprofile(interrupt)
+        print("5/hour" in limitgate.snapshot().requests, len(limiters))
+    """
+    assert run(code) == "True 2"
 
 
 def test_limits_made_in_a_handler_hold_in_a_test_run_too():

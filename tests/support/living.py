@@ -56,6 +56,15 @@ async def handler():
     # More code.
     return Response(status_code=200 if Limiter("5/hour").hit("k") else 429)
 """
+ON_FILE = """
+import os
+from flask import Flask
+from limitgate import Limiter
+
+app, limiter = Flask(__name__), Limiter.from_file("p.json")
+app.add_url_rule("/about", "about", lambda: {"pid": os.getpid(), "release": RELEASE})
+app.add_url_rule("/", "index", lambda: ("", 200 if limiter.hit("k") else 429))
+"""
 
 TARGETS = ["/middleware", "/route", "/code", "/handler"]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from limitgate._config import shorthand
 from limitgate._config.schema import Settings
-from limitgate._engine import claims
+from limitgate._engine import claims, handler_limits
 from limitgate._engine.engine import Clock, Engine
 from limitgate._engine.homes import Home
 from limitgate._engine.places import Place
@@ -57,6 +57,8 @@ def engine_in_code(
         terms = url, path, settings.capacity, settings.on_store_error, settings.store_timeout
         key = (place.scope, *terms, *(limit.rule.label for limit in plan.limits))
         engine = _keep(key, _engine(plan, url, path, None, like=_kept.get(key)))
+        for limit in plan.limits if url != "memory://" else ():
+            handler_limits.note(limit.rule.name, limit.rule.label)
     else:
         engine = _engine(plan, url, path, clock)
     engine.place = place

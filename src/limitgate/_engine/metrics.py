@@ -1,11 +1,14 @@
 """Limiters' counts, summed over their workers, and their Prometheus text."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from limitgate._core.charges import Rule
+from limitgate._core.weak import members
+from limitgate._engine import handler_limits
 from limitgate._engine.engine import Engine, engines
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -54,7 +57,7 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
     """What `metrics` gives, as numbers. A table or a counter that limiters share is added once."""
     total, stores, files = Snapshot(), {}, {}
     rules_by_place: dict[object, dict[str, Rule]] = {}
-    for engine in list(engines) if of is None else of:
+    for engine in members(engines) if of is None else of:
         plan, place = engine.plan(), engine.store.place
         stores[place] = engine.store
         rules_by_place.setdefault(place, {}).update({e.rule.label: e.rule for e in plan.limits})
@@ -62,7 +65,12 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         total.policy_hashes.add(_policy_hash(engine))
         if engine.file is not None:
             files[engine.file.path] = engine.file.failed_reloads
+    noted = handler_limits.noted() if of is None else []
     for place, rules in rules_by_place.items():
+        by_name = {rule.name: rule for rule in rules.values()}
+        for name, label in noted:
+            if name in by_name and label not in rules:
+                rules[label] = Rule(name, label, by_name[name].algorithm, 1, 1, 1)
         found, counts = stores[place].statistics(), stores[place].outcomes(list(rules.values()))
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)
@@ -81,22 +89,21 @@ def _policy_hash(engine: Engine) -> str:
 
     In code it covers what policies match and how much they admit, as functions have no text.
     """
-    import hashlib
-
     if engine.file is not None:
         text = engine.file.text_in_force
     else:
         policies = engine.plan().settings.policies
-        text = repr([[getattr(each, name) for name in _HASHED] for each in policies]).encode()
+        rows = [[getattr(each, name) for name in _HASHED] for each in policies]
+        text = repr([[None if callable(each) else each for each in row] for row in rows]).encode()
     return hashlib.sha256(text).hexdigest()[:12]
 
 
 def metrics() -> str:
     """Prometheus text for every limiter and route limit of this process, summed over workers."""
-    return prometheus_text(list(engines))
+    return prometheus_text(None)
 
 
-def prometheus_text(of: Iterable[Engine]) -> str:
+def prometheus_text(of: Iterable[Engine] | None) -> str:
     counts = snapshot(of)
     requests = {
         labels(policy=policy, outcome=outcome): count

@@ -1,18 +1,21 @@
 """What makes a server's files last as long as the server, also while it has no worker.
 
-A lifeline is a text file: the server's identity, and then the names of the files to keep. Each
-process of the server holds a shared `flock` on it. A master that never loads the app, as
-gunicorn's, cannot, so a keeper holds it in its stead. A master that takes over from another
-gives the same lifeline a second name, and so keeps the identity.
+A lifeline is a text file: the server's identity, and then the names of the files to keep, and the
+notes that workers leave for each other. Each process of the server holds a shared `flock` on it. A
+master that never loads the app, as gunicorn's, cannot, so a keeper holds it in its stead. A master
+that takes over from another gives the same lifeline a second name, and so keeps the identity.
 """
 
 import atexit
 import contextlib
 import fcntl
+import json
+import math
 import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
 
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import log
@@ -37,13 +40,20 @@ class Lifeline:
 
     def keep(self, identity: str) -> None:
         """Have the file for `identity` stay until the server has ended."""
+        self._add(directory.name_for(identity))
+
+    def note(self, topic: str, *words: str, most_bytes: float = math.inf) -> None:
+        """Leave words for `notes`, unless the lifeline has grown to `most_bytes`."""
+        self._add(json.dumps([topic, *words]), most_bytes)
+
+    def _add(self, line: str, most_bytes: float = math.inf) -> None:
         try:
             with _opening:
                 if not os.fstat(deleted := self._fd).st_nlink:  # A cleaner has been here.
                     self._open()
                     os.close(deleted)
-            if (name := directory.name_for(identity)) not in directory.lines_of(self._fd):
-                os.write(self._fd, f"{name}\n".encode())
+            if os.fstat(self._fd).st_size < most_bytes and line not in directory.lines_of(self._fd):
+                os.write(self._fd, f"{line}\n".encode())
         except OSError as error:
             raise StoreUnavailable(f"cannot write {self._path}: {error.strerror}") from None
 
@@ -96,6 +106,18 @@ def lifeline() -> Lifeline:
         if key not in _lifelines:
             _lifelines[key] = files.in_first_directory(_name(siblings.master().identity), Lifeline)
         return _lifelines[key]
+
+
+def notes(topic: str, *, of_every_server: bool = False) -> Iterator[list[str]]:
+    """The words of each note on a topic. This makes no lifeline, and so starts no keeper."""
+    pattern = removal.any_lifeline() if of_every_server else _name(siblings.master().identity)
+    start = f"[{json.dumps(topic)},"
+    for path in directory.paths_like(pattern):
+        # A full file system may have cut a line short.
+        with contextlib.suppress(OSError, ValueError):
+            with directory.closing(directory.open_own(path)) as fd:
+                lines = directory.lines_of(fd)
+            yield from (json.loads(line)[1:] for line in lines if line.startswith(start))
 
 
 def _name(master: str) -> str:

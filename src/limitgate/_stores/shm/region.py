@@ -9,6 +9,7 @@ import weakref
 import zlib
 from typing import Final
 
+from limitgate._core.weak import members
 from limitgate._stores.shm import locks
 
 #: The version of every layout in shared memory. It is part of each file's name, so releases
@@ -98,7 +99,7 @@ def _this_boot() -> bytes:
 
 
 def leave_files() -> None:
-    for region in list(_regions):
+    for region in members(_regions):
         region.leave()
 
 

@@ -74,11 +74,16 @@ def region_of(fd: int) -> Region | None:
     return Region(mmap.mmap(fd, header.size)) if header and header.lasting else None
 
 
+def any_lifeline() -> str:
+    """A glob for the names of this user's lifelines."""
+    return f"{prefix(FORMAT_VERSION)}*{LIFELINE}"
+
+
 def is_kept_by_server(path: str) -> bool:
     """Whether the lifeline of a running server lists this file."""
     if path.endswith(LIFELINE):
         return False
-    for lifeline in paths_like(f"{prefix(FORMAT_VERSION)}*{LIFELINE}"):
+    for lifeline in paths_like(any_lifeline()):
         remove_if_unused(lifeline)
         try:
             with closing(open_own(lifeline)) as fd:
