@@ -11,7 +11,7 @@ cpdef i64 checked_cost(cost) except -1
 
 @cython.final
 cdef class Limit:
-    cdef readonly object policy, position, conditions, cost_function, limit_function, cost_header
+    cdef readonly object policy, position, conditions, cost_function, limit_function
     cdef readonly Rule rule
     cdef readonly dict tiers
     cdef readonly KeySource key

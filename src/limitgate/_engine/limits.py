@@ -59,7 +59,6 @@ class Limit:
             self.tiers[name] = self.rule.resized(rate, size)
         self.limit_function: Any = policy.limit if callable(policy.limit) else None
         self._counted = {status for counted in policy.count for status in counted}
-        self.cost_header = policy.cost_header
         self.conditions = conditions_of(policy, clients)
         self.key = source_of(policy.key, clients, policy.path)
         self.cost = 1 if callable(policy.cost) else policy.cost
@@ -133,7 +132,7 @@ class Match:
     def __init__(self, limits: Iterable[Limit]) -> None:
         self.limits = list(limits)
         #: Whether the response's status or headers can change a charge.
-        self.heeds_response = any(each.policy.count or each.cost_header for each in self.limits)
+        self.heeds_response = any(e.policy.count or e.policy.cost_header for e in self.limits)
         #: Whether something must be released when the response ends.
         self.holds_slots = any(each.rule.algorithm.holds_slot for each in self.limits)
         #: Whether a request may be held until its turn.

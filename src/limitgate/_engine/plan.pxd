@@ -41,7 +41,7 @@ cdef class Plan:
     cdef readonly object _vocabulary
     cdef Lists _allow, _deny, _tier_members
     cdef Exceptions _exemptions
-    cdef readonly bint has_exceptions
+    cdef bint _has_exceptions
     cdef readonly Matcher _matcher
     cdef object __weakref__
 
@@ -57,6 +57,8 @@ cdef class Plan:
     @cython.locals(limit=Limit)
     cpdef list charges(self, Match match, RequestView request, Overrides overrides)
 
+    cdef Charge _charge(self, Limit limit, RequestView request, Overrides overrides)
+    cdef Charge _charge_in_shadow(self, Limit limit, RequestView request, Overrides overrides)
     cdef object _tier_of(self, RequestView request, function)
 
 

@@ -115,7 +115,7 @@ class Plan:
         self._tier_members = Lists(list(settings.tiers.values()), self.clients)
         self._exemptions = Exceptions(settings.exempt) if settings.exempt else None
         #: Whether `allows` or `exempts` has any list to look at.
-        self.has_exceptions = bool(settings.allow or settings.deny or settings.exempt)
+        self._has_exceptions = bool(settings.allow or settings.deny or settings.exempt)
         limits = self.limits
         self._matcher = Matcher(
             settings.policies,
@@ -179,7 +179,7 @@ class Plan:
         return self._limits_on(request)
 
     def _limits_on(self, request: RequestView) -> Match:
-        if self.has_exceptions and (self.allows(request) or self.exempts(request)):
+        if self._has_exceptions and (self.allows(request) or self.exempts(request)):
             return UNLIMITED
         match: Match = self._matcher.match(request)
         return match
@@ -219,22 +219,28 @@ class Plan:
             self._tokens.ignore(request, True)
         charges = []
         for limit in match.limits:
-            try:
-                tier, cost = overrides.tier, overrides.cost
-                if tier is None and limit.tiers:
-                    tier = self._tier_of(request, limit.policy.tier or overrides.tier_function)
-                if cost is None and limit.cost_function is not None:
-                    cost = ask(limit.cost_function, request)
-                number = overrides.limit
-                if limit.limit_function is not None:
-                    number = _number_for(request, limit, tier, number)
-                key = _key_of(request, limit, overrides)
-                charges.append(limit.charge(key, cost, tier, number))
-            except BadRequest:
-                if not limit.rule.shadow:
-                    raise
-                charges.append(Charge(limit.rule, keyless(request.client), 1))
+            if limit.rule.shadow:
+                charges.append(self._charge_in_shadow(limit, request, overrides))
+            else:
+                charges.append(self._charge(limit, request, overrides))
         return charges
+
+    def _charge(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
+        tier, cost, number = overrides.tier, overrides.cost, overrides.limit
+        if tier is None and limit.tiers:
+            tier = self._tier_of(request, limit.policy.tier or overrides.tier_function)
+        if cost is None and limit.cost_function is not None:
+            cost = ask(limit.cost_function, request)
+        if limit.limit_function is not None:
+            number = _number_for(request, limit, tier, number)
+        return limit.charge(_key_of(request, limit, overrides), cost, tier, number)
+
+    def _charge_in_shadow(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
+        """A policy that refuses nothing does not refuse a bad key either."""
+        try:
+            return self._charge(limit, request, overrides)
+        except BadRequest:
+            return Charge(limit.rule, keyless(request.client), 1)
 
     def _tier_of(self, request: RequestView, function: Callable[[Any], Any] | None) -> object:
         """A function's tier comes before the settings'."""

@@ -1,6 +1,7 @@
 cimport cython
 
 from limitgate._core.charges cimport Verdict, is_stricter
+from limitgate._core.integers cimport i64
 from limitgate._engine.limits cimport Limit, checked_cost
 from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
@@ -20,6 +21,7 @@ cdef class Context:
     cdef readonly bint heeds_response
     cdef public bint holds_slots, has_held_head, is_open, is_refused
     cdef bint _is_preflight
+    cdef public i64 unsent
 
     cpdef join(self, Reservation reservation, RateHeaders rate_headers, bint is_preflight)
 
@@ -29,6 +31,7 @@ cdef class Context:
     @cython.locals(reservation=Reservation, wording=RateHeaders)
     cpdef list complete(self, long status, list lines, bint has_ended)
 
+    cpdef count_down(self, i64 length)
     cpdef end(self, long status)
 
     @cython.locals(reservation=Reservation)

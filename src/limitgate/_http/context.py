@@ -45,6 +45,7 @@ class Context:
         "refusal",
         "reservations",
         "routes",
+        "unsent",
         "verdict",
     )
 
@@ -69,6 +70,8 @@ class Context:
         #: Whether the response is a refusal of ours, which has its own figures.
         self.is_refused = False
         self._is_preflight = False
+        #: How much of a declared body has yet to go out. A door sets this if slots are held.
+        self.unsent = -1
 
     def join(self, reservation: Reservation, rate_headers: RateHeaders, is_preflight: bool) -> None:
         """Add a decided reservation. If it refuses the request, the earlier ones are refunded."""
@@ -79,9 +82,11 @@ class Context:
         earlier = self.reservations
         self.reservations = (*earlier, reservation) if earlier else (reservation,)
         reservation.wording = rate_headers
-        self.holds_slots |= reservation.match.holds_slots
-        self.heeds_response |= reservation.match.heeds_response or is_preflight
-        self._is_preflight = is_preflight
+        if reservation.match.holds_slots:
+            self.holds_slots = True
+        if reservation.match.heeds_response or is_preflight:
+            self.heeds_response = True
+            self._is_preflight = is_preflight
 
     def _refuse(self, refusal: Verdict) -> None:
         self.is_refused = True
@@ -119,6 +124,12 @@ class Context:
                     lines = openai.added_to(lines, verdicts, self._style, wording.is_exposed)
         return lines
 
+    def count_down(self, length: int) -> None:
+        """Free the slots just before the last of the body goes out."""
+        self.unsent -= length
+        if self.unsent == 0:
+            self.end(NO_RESPONSE)
+
     def end(self, status: int) -> None:
         """`complete` for a request that is over, and has no headers left to send."""
         if status != _NO_RESPONSE or self.holds_slots:
@@ -145,7 +156,7 @@ class Context:
             if is_free:
                 reservation.refund()
             for index, limit in enumerate(reservation.match.limits):
-                header = limit.cost_header
+                header = limit.policy.cost_header
                 if not limit.counts(status):
                     reservation.correct(index, 0)
                 elif header and (value := find(lines, header)) is not None:

@@ -28,12 +28,13 @@ cdef class Guard:
     cpdef Reservation reserve(self, RequestView request, Context context, Overrides overrides=*)
 
     @cython.locals(wording=Guard, verdict=Verdict)
-    cpdef Verdict join(self, RequestView request, Context context, Reservation decided)
+    cpdef join(self, RequestView request, Context context, Reservation decided)
 
     @cython.locals(refusals=Refusals)
     cdef _note_refusal(self, RequestView request, Reservation decided, Verdict verdict)
 
-    cpdef Verdict admit(self, RequestView request, Context context, Overrides overrides=*)
+    cpdef admit(self, RequestView request, Context context, Overrides overrides=*)
+    cdef _wait_for_turn(self, RequestView request, Reservation reservation)
     cpdef object start(self, RequestView request, Context context, Overrides overrides=*, door=*)
     cpdef Reply reply(self, RequestView request, cause, Style style, bint is_own)
     cpdef object custom_response(self, RequestView request, cause, Reply reply, door)

@@ -64,23 +64,18 @@ class Guard:
         Raises one of `ANSWERABLE`, or `Pending` for an async function.
         """
         context.guard, plan = self, self.plan()
-        try:
-            match = plan.match(request)
-        except Denied:
-            self.engine.store.count_denial()
-            raise
+        match = plan.match(request)
         if not match.limits or (self._skip is not None and ask(self._skip, request)):
             return None
         return Reservation(self.engine.store, match, plan.charges(match, request, self._overrides))
 
-    def join(self, request: RequestView, context: Context, decided: Reservation) -> Verdict | None:
-        """Add a reservation to its request's context. Gives the refusal, if it is one."""
+    def join(self, request: RequestView, context: Context, decided: Reservation) -> None:
+        """Add a reservation to its request's context, which then has the `refusal`, if any."""
         wording: Guard = self if context.guard is None else context.guard
         context.join(decided, wording.responder.rate_headers, request.is_preflight())
         for verdict in decided.verdicts:
             if not verdict.allowed:
                 self._note_refusal(request, decided, verdict)
-        return decided.verdict if decided.verdict.refuses() else None
 
     def _note_refusal(self, request: RequestView, decided: Reservation, verdict: Verdict) -> None:
         """For each policy that refuses, also in shadow."""
@@ -95,20 +90,24 @@ class Guard:
 
     def admit(
         self, request: RequestView, context: Context, overrides: Overrides | None = None
-    ) -> Verdict | None:
-        """Reserve, decide and join, waiting for the store. Gives the refusal, if it is one."""
+    ) -> None:
+        """Reserve, decide and join, waiting for the store."""
+        context.refusal = None
         reservation = self.reserve(request, context, overrides)
         if reservation is None:
-            return None
+            return
         if context.reservations:  # A route's cost may have replaced an earlier charge.
             context.settle()
-        if not reservation.match.waits:
+        if reservation.match.waits:
+            self._wait_for_turn(request, reservation)
+        else:
             reservation.decide()
-        elif not Turn(reservation, self.engine.clock).take(
-            functools.partial(departure.has_left, request)
-        ):
+        self.join(request, context, reservation)
+
+    def _wait_for_turn(self, request: RequestView, reservation: Reservation) -> None:
+        has_left = functools.partial(departure.has_left, request)
+        if not Turn(reservation, self.engine.clock).take(has_left):
             raise ClientLeft
-        return self.join(request, context, reservation)
 
     def start(
         self,
@@ -117,7 +116,7 @@ class Guard:
         overrides: Overrides | None = None,
         door: Any = None,
     ) -> Awaitable[None] | None:
-        """`admit` without blocking. Gives what to await, if anything, for `context.refusal`.
+        """`admit` without blocking. Gives what to await, if anything.
 
         A `door` has a `sleep(raw, seconds)` that raises `ClientLeft`.
         """
@@ -171,6 +170,7 @@ class Guard:
             cause = cause.verdict
         if not isinstance(cause, Verdict):
             if isinstance(cause, Denied):
+                self.engine.store.count_denial()
                 log_denial()
             return responder.fault(request, cause, style)
         self._plan.clients.explain_refusal(request)

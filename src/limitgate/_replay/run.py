@@ -138,7 +138,8 @@ class Replay:
             turn.end(True)
         else:
             reservation.decide()
-        self._report.limited += self._guard.join(request, context, reservation) is not None
+        self._guard.join(request, context, reservation)
+        self._report.limited += context.refusal is not None
         match, charges, verdicts = reservation.match, reservation.charges, reservation.verdicts
         may_refund = match.heeds_response or match.holds_slots
         if may_refund:

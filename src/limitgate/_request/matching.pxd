@@ -46,6 +46,7 @@ cdef class Matcher:
     cdef bint _is_strict
 
     cpdef object match(self, RequestView request)
+    cdef _Selection _selection_for(self, RequestView request)
 
     @cython.locals(index=_Index, tree=Tree, position=Py_ssize_t, selection=_Selection, other=_Selection)
     cdef _Selection _candidates_for(self, RequestView request)

@@ -135,15 +135,21 @@ class Matcher:
 
     def match(self, request: RequestView) -> Any:
         selection = self._everywhere
+        if selection is None or not selection.is_final:
+            selection = self._selection_for(request)
+        return selection.built
+
+    def _selection_for(self, request: RequestView) -> _Selection:
+        selection = self._everywhere
         try:
             if selection is None:
                 selection = self._candidates_for(request)
-            return (selection if selection.is_final else self._narrowed(selection, request)).built
+            return selection if selection.is_final else self._narrowed(selection, request)
         except BadRequest:
             if self._is_strict or request.readings is not None:
                 raise
             request.readings = [request.path.casefold()]
-            return self.match(request)
+            return self._selection_for(request)
 
     def replacers(self, position: int, request: RequestView) -> list[int]:
         """The policies that take the place of one, for a request."""

@@ -1,7 +1,6 @@
 cimport cython
 
 from limitgate._core.decision cimport decision_of
-from limitgate._core.integers cimport i64
 from limitgate._http.context cimport Context, open_context_in
 from limitgate._http.guard cimport Guard
 from limitgate.asgi.messages cimport read_scope
@@ -17,7 +16,6 @@ cdef class Exchange:
     cdef readonly object head
     cdef object _receive, _send, _listener
     cdef bint _completes, _is_socket, _started
-    cdef i64 _unsent
     cdef object __weakref__
 
     cpdef object show(self, scope)

@@ -30,7 +30,6 @@ class Exchange:
         "_receive",
         "_send",
         "_started",
-        "_unsent",
         "context",
         "head",
     )
@@ -43,7 +42,6 @@ class Exchange:
         #: The head of a stream, if it has been kept back.
         self.head: HeldHead | None = None
         self._started = False
-        self._unsent = -1
         context = open_context_in(scope)
         self._completes = context is None
         if context is None:
@@ -163,17 +161,16 @@ class Exchange:
         self._started = True
         if self._completes:
             if context.holds_slots:
-                self._unsent = headers.content_length(lines)
+                context.unsent = headers.content_length(lines)
             lines = context.complete(dict.get(start, "status", 101), lines, False)
         head = {**start}
         head["headers"] = lines
         return head
 
     def _count_down(self, message: Message) -> None:
-        """Free the slots just before the last of the body goes out."""
         if message["type"] in _BODIES:
-            self._unsent -= len(message.get("body", b""))
-            if self._unsent == 0 or not message.get("more_body"):
+            self.context.count_down(len(message.get("body", b"")))
+            if not message.get("more_body"):
                 self.context.end(NO_RESPONSE)
 
     def _holds(self, start: Message, lines: list[Any]) -> bool:

@@ -14,8 +14,8 @@ from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, Raw, open_con
 from limitgate._http.guard import ANSWERABLE, Cause, guard_to_answer
 from limitgate._http.headers import TEXT
 from limitgate.django import streams
+from limitgate.wsgi.bodies import Body
 from limitgate.wsgi.environ import DECISION, WsgiRequest
-from limitgate.wsgi.exchange import Body
 
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
 

@@ -28,7 +28,8 @@ class RateLimitMiddleware:
             return self._call_async(request)
         with Exchange(request) as exchange:
             try:
-                cause: Cause | None = self._guard.admit(view_of(request), exchange.context)
+                self._guard.admit(view_of(request), exchange.context)
+                cause: Cause | None = exchange.context.refusal
             except ANSWERABLE as fault:
                 cause = fault
             exchange.response = _instead(request, exchange, cause) or self.get_response(request)

@@ -2,149 +2,120 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Final
 
 from limitgate._core.decision import decision_of
 from limitgate._http import headers
 from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, open_context_in
-from limitgate._http.guard import ANSWERABLE, Cause, Guard
+from limitgate._http.guard import ANSWERABLE, Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate.wsgi.answers import answer
+from limitgate.wsgi.bodies import END, Body, Resumed
 from limitgate.wsgi.environ import DECISION, App, Environ, StartResponse, read_environ
 
 _ANY_STATUS: Final = 200
-_END: Final = object()
 
 
-class Body:
-    """Ends a request just before the last of its body goes out, or when that is closed."""
-
-    def __init__(self, context: Context, chunks: Any = (), length: int = -1) -> None:
-        self.context, self._unsent, self._completes = context, length, True
-        self._wrap(chunks)
-
-    def _wrap(self, chunks: Any) -> None:
-        self._chunks = chunks
-        self._close = getattr(chunks, "close", None)
-        self._rest: Iterator[Any] | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        return self
-
-    def __next__(self) -> Any:
-        try:
-            chunk = self.take()
-        except BaseException:
-            self.end(NO_RESPONSE)
-            raise
-        if chunk is _END:
-            self.end(NO_RESPONSE)
-            raise StopIteration
-        self.pass_on(chunk)
-        return chunk
-
-    def take(self) -> Any:
-        """The next chunk, or `_END`."""
-        if self._rest is None:
-            self._rest = iter(self._chunks)
-        return next(self._rest, _END)
-
-    def close(self) -> None:
-        try:
-            if self._close is not None:
-                self._close()
-        finally:
-            self.end(NO_RESPONSE)
-
-    def pass_on(self, chunk: bytes) -> None:
-        self._unsent -= len(chunk)
-        if self._unsent == 0:
-            self.end(NO_RESPONSE)
-
-    def end(self, status: int) -> None:
-        if self._completes:
-            self.context.end(status)
-            self.context.settle()
-
-
-class Exchange(Body):
+class Exchange:
     """The server gets a head only once the app has made the first chunk of its body.
 
     Until then a refusal can replace it without `exc_info`, after which gunicorn sends the header
     lines of both.
     """
 
-    def __init__(
-        self, environ: Environ, start_response: StartResponse, takes_over: bool = False
-    ) -> None:
-        """`takes_over` completes a context that a route limit has opened."""
-        self.fill(environ, start_response, takes_over)
+    __slots__ = (
+        "_completes",
+        "_environ",
+        "_has_sent",
+        "_head",
+        "_start_response",
+        "_started",
+        "_write",
+        "context",
+    )
 
-    def fill(self, environ: Environ, start_response: StartResponse, takes_over: bool) -> None:
+    def __init__(self, environ: Environ, start_response: StartResponse, takes_over: bool) -> None:
+        """`takes_over` completes a context that a route limit has opened."""
         context = open_context_in(environ)
         self._completes = context is None or takes_over
         if context is None:
             context = environ[CONTEXT] = Context(TEXT)
-        self.context, self._unsent, self._close = context, -1, None
-        self._first: Any = _END
+        self.context = context
         self._environ = environ
         self._start_response = start_response
-        #: That of a head which the server has yet to get.
-        self._status: str | None = None
-        #: The server's `write`, once it has the head.
-        self._write: Any = None
+        #: The status, lines and `exc_info` that the server has yet to get.
+        self._head: tuple[str, Any, Any] | None = None
         self._started = self._has_sent = False
 
     def run(self, app: App, guard: Guard) -> Iterable[bytes]:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
-            cause: Cause | None = guard.admit(read_environ(self._environ), self.context)
+            guard.admit(read_environ(self._environ), self.context)
         except ANSWERABLE as fault:
-            cause = fault
-        if cause is not None:
-            app = functools.partial(answer, cause, True)
-        elif self.context.verdict is not None:
+            return self._turn_away(fault)
+        if self.context.refusal is not None:
+            return self._turn_away(self.context.refusal)
+        if self.context.verdict is not None:
             self._environ[DECISION] = decision_of(self.context.verdict)
-        return self._serve(app)
-
-    def _serve(self, app: App) -> Iterable[bytes]:
-        try:
-            try:
-                body = self._begin(app(self._environ, self.start_response))
-            except ANSWERABLE as raised:
-                body = self._begin_anew(raised)
-            self._send_head()
-        except BaseException:
-            self._fail()
-            self.close()
-            raise
-        holds_slots = self._completes and self.context.holds_slots
-        if isinstance(body, list) and self._started and not holds_slots:
-            return body
-        return self._file(body, holds_slots) if self._is_a_file else self
-
-    def _file(self, body: Iterable[bytes], holds_slots: bool) -> Iterable[bytes]:
-        """The server uses sendfile only for its own object."""
-        if holds_slots:
-            if not hasattr(body, "__dict__"):
-                return self
-            vars(body)["close"] = self.close
-        return body
+        return self._serve(app, True)
 
     def run_lazily(self, app: App) -> Iterable[bytes]:
-        """`run`, which leaves it to the server to ask for the first chunk."""
+        """Serve the request, and leave it to the server to ask for the first chunk."""
         try:
-            self._wrap(app(self._environ, self.start_response))
+            return Stream(self, app(self._environ, self.start_response))
         except BaseException:
-            self._fail()
+            self.fail()
             raise
-        return self
+
+    def _turn_away(self, cause: Any) -> Iterable[bytes]:
+        return self._serve(functools.partial(answer, cause, True), True)
+
+    def _serve(self, app: App, may_answer: bool) -> Iterable[bytes]:
+        body = None
+        try:
+            body = app(self._environ, self.start_response)
+            if isinstance(body, list) or self._is_file(body):
+                return self._whole(body)
+            return self._begun(body)
+        except BaseException as error:
+            if may_answer and isinstance(error, ANSWERABLE):
+                return self._serve(functools.partial(self._instead_of, body, error), False)
+            self.fail()
+            getattr(body, "close", _do_nothing)()
+            raise
+
+    def _whole(self, body: Any) -> Any:
+        """For a body that runs none of the app's code. sendfile needs the server's own object."""
+        self.send_head()
+        if not self._must_watch():
+            return body
+        stream = Stream(self, body)
+        if isinstance(body, list) or not hasattr(body, "__dict__"):
+            return stream
+        vars(body)["close"] = stream.close
+        return body
+
+    def _begun(self, body: Any) -> Any:
+        """Once a byte is on its way, no refusal can take the response's place."""
+        rest = iter(body)
+        first: Any = next(rest, END)
+        self.send_head()
+        resumed = Resumed(() if first is END else (first,), rest)
+        resumed.close = getattr(body, "close", _do_nothing)
+        return resumed if first and not self._must_watch() else Stream(self, resumed)
+
+    def _must_watch(self) -> bool:
+        return not self._started or (self._completes and self.context.holds_slots)
+
+    def _instead_of(self, body: Any, raised: Exception, *_: Any) -> Iterable[bytes]:
+        getattr(body, "close", _do_nothing)()
+        return self.answer(raised)
 
     def start_response(self, status: str, lines: Lines, exc_info: Any = None) -> Any:
-        self._status, self._lines, self._exc_info = status, lines, exc_info
+        self._head = status, lines, exc_info
         if self._started:
-            self._send_head()
+            self.send_head()
         return self
 
     def __call__(self, chunk: bytes) -> None:
@@ -152,45 +123,39 @@ class Exchange(Body):
         self.pass_on(chunk)
         self._write(chunk)
 
-    def take(self) -> Any:
-        chunk, self._first = self._first, _END
-        if chunk is not _END:
-            return chunk
-        try:
-            chunk = Body.take(self)
-        except ANSWERABLE as raised:
-            self._rest = iter(self._answer(raised))
-            chunk = Body.take(self)
-        except Exception:
-            self._fail()
-            raise
-        if chunk is _END:
-            self._send_head()
-        return chunk
+    def send_head(self) -> None:
+        if self._head is None:
+            return
+        status, lines, exc_info = self._head
+        self._head = None
+        if self._completes:
+            lines = self._completed(status, lines if type(lines) is list else list(lines))
+        if exc_info is None:
+            self._write = self._start_response(status, lines)
+        else:
+            self._write = self._start_response(status, lines, exc_info)
+        self._started = True
+
+    def _completed(self, status: str, lines: Lines) -> Lines:
+        context = self.context
+        if context.holds_slots:
+            is_head = self._environ["REQUEST_METHOD"] == "HEAD"
+            context.unsent = 0 if is_head else headers.content_length(lines)
+        code = int(status[:3]) if context.heeds_response else _ANY_STATUS
+        lines = context.complete(code, lines, context.unsent == 0)
+        context.settle()
+        return lines
 
     def pass_on(self, chunk: bytes) -> None:
-        self._send_head()
+        self.send_head()
         if len(chunk):
             self._has_sent = True
-        if self._unsent >= 0:
-            Body.pass_on(self, chunk)
+        if self._completes:
+            self.context.count_down(len(chunk))
+            self.context.settle()
 
-    def _begin(self, body: Iterable[bytes]) -> Iterable[bytes]:
-        self._wrap(body)
-        self._is_a_file = not isinstance(body, list) and self._is_file(body)
-        if not isinstance(body, list) and not self._is_a_file:
-            self._first = Body.take(self)
-        return body
-
-    def _begin_anew(self, raised: Exception) -> Iterable[bytes]:
-        if self._close is not None:
-            self._close()
-        return self._begin(self._answer(raised))
-
-    def _fail(self) -> None:
-        self.end(NO_RESPONSE if self._started else 500)
-
-    def _answer(self, raised: Exception) -> Iterable[bytes]:
+    def answer(self, raised: Any) -> Iterable[bytes]:
+        """The body that takes the place of the app's, unless some of that has gone out."""
         if self._has_sent:
             raise raised
         exc_info = sys.exc_info() if self._started else None
@@ -201,29 +166,50 @@ class Exchange(Body):
             lambda *head: self.start_response(head[0], head[1], exc_info),
         )
 
-    def _send_head(self) -> None:
-        if self._status is None:
-            return
-        status, lines, exc_info = self._status, self._lines, self._exc_info
-        self._status = self._exc_info = None
+    def fail(self) -> None:
+        self.end(NO_RESPONSE if self._started else 500)
+
+    def end(self, status: int) -> None:
         if self._completes:
-            if type(lines) is not list:
-                lines = list(lines)
-            if self.context.holds_slots:
-                is_head = self._environ["REQUEST_METHOD"] == "HEAD"
-                self._unsent = 0 if is_head else headers.content_length(lines)
-            code = int(status[:3]) if self.context.heeds_response else _ANY_STATUS
-            lines = self.context.complete(code, lines, self._unsent == 0)
+            self.context.end(status)
             self.context.settle()
-        if exc_info is None:
-            self._write = self._start_response(status, lines)
-        else:
-            self._write = self._start_response(status, lines, exc_info)
-        self._started = True
 
     def _is_file(self, body: object) -> bool:
         wrapper = dict.get(self._environ, "wsgi.file_wrapper")
+        if wrapper is None:
+            return False
         return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "read")
+
+
+def _do_nothing() -> None:
+    """In place of the `close` that a body lacks."""
+
+
+class Stream(Body):
+    """A body whose head is yet to go out, that may yet be refused, or that holds slots."""
+
+    def __init__(self, exchange: Exchange, chunks: Any) -> None:
+        Body.__init__(self, exchange.context, chunks)
+        self._exchange = exchange
+
+    def take(self) -> Any:
+        try:
+            chunk = Body.take(self)
+        except ANSWERABLE as raised:
+            self._rest = iter(self._exchange.answer(raised))
+            chunk = Body.take(self)
+        except Exception:
+            self._exchange.fail()
+            raise
+        if chunk is END:
+            self._exchange.send_head()
+        return chunk
+
+    def pass_on(self, chunk: bytes) -> None:
+        self._exchange.pass_on(chunk)
+
+    def end(self, status: int) -> None:
+        self._exchange.end(status)
 
 
 class Guarded:
@@ -237,13 +223,7 @@ class Guarded:
         if not self._is_hooked:
             self._hook()
             self._is_hooked = True
-        return _exchange(environ, start_response).run(self.app, self._guard)
+        return Exchange(environ, start_response, False).run(self.app, self._guard)
 
     def _hook(self) -> None:
         """Called before the first request, when the app is complete."""
-
-
-def _exchange(environ: Environ, start_response: StartResponse) -> Exchange:
-    exchange = Exchange.__new__(Exchange)
-    exchange.fill(environ, start_response, False)
-    return exchange

@@ -6,7 +6,8 @@ from typing import Any
 import flask
 
 from limitgate._http import headers
-from limitgate.wsgi.exchange import Body, Exchange
+from limitgate.wsgi.bodies import Body
+from limitgate.wsgi.exchange import Exchange
 
 #: Where an environ holds its context, if no middleware further out will complete that.
 TO_COMPLETE = "limitgate.to_complete"
@@ -29,7 +30,8 @@ def complete(response: flask.Response) -> flask.Response:
     lines = context.complete(response.status_code, theirs, not goes_on)
     context.settle()
     if goes_on:
-        response.response = Body(context, response.response, headers.content_length(theirs))
+        context.unsent = headers.content_length(theirs)
+        response.response = Body(context, response.response)
     if lines[: len(theirs)] == theirs:
         lines = lines[len(theirs) :]
     else:

@@ -103,7 +103,8 @@ class Exchange:
             try:
                 if later is not None:
                     reservation.take(later.result())
-                self._cause = self._guard.join(self.request, self._context, reservation)
+                self._guard.join(self.request, self._context, reservation)
+                self._cause = self._context.refusal
             except ANSWERABLE as fault:
                 self._cause = fault.with_traceback(None)
         return self._cause is None

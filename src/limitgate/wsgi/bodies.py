@@ -1,0 +1,64 @@
+"""WSGI bodies around those of apps."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, Final
+
+from limitgate._http.context import NO_RESPONSE, Context
+
+#: In place of a chunk, once there are no more.
+END: Final = object()
+_END: Final = END
+
+
+class Resumed(itertools.chain[bytes]):
+    """A body whose first chunk has been taken, and put back. It is closed as the app's is."""
+
+    __slots__ = ("close",)
+    close: Any
+
+
+class Body:
+    """Ends a request just before the last of its body goes out, or when that is closed."""
+
+    def __init__(self, context: Context, chunks: Any = ()) -> None:
+        self._context = context
+        self._chunks = chunks
+        self._close = getattr(chunks, "close", None)
+        self._rest: Iterator[Any] | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            chunk = self.take()
+        except BaseException:
+            self.end(NO_RESPONSE)
+            raise
+        if chunk is _END:
+            self.end(NO_RESPONSE)
+            raise StopIteration
+        self.pass_on(chunk)
+        return chunk
+
+    def take(self) -> Any:
+        """The next chunk, or `END`."""
+        if self._rest is None:
+            self._rest = iter(self._chunks)
+        return next(self._rest, _END)
+
+    def close(self) -> None:
+        try:
+            if self._close is not None:
+                self._close()
+        finally:
+            self.end(NO_RESPONSE)
+
+    def pass_on(self, chunk: bytes) -> None:
+        self._context.count_down(len(chunk))
+        self._context.settle()
+
+    def end(self, status: int) -> None:
+        self._context.end(status)
+        self._context.settle()
