@@ -8,7 +8,7 @@ wraps the routes' `solve_dependencies`, to tell a limit its route and spare it t
 import copy
 import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, Unpack
 
 import fastapi.openapi.utils
@@ -23,9 +23,9 @@ from limitgate._http.route_guard import RouteGuard
 from limitgate._http.routes import LimitKeywords, RouteLimit, announce_all, bind_all
 from limitgate._http.stacks import global_apps
 from limitgate._http.versions import require
-from limitgate.asgi.exchange import Exchange
-from limitgate.asgi.messages import Receive, Scope, Send, read_scope
-from limitgate.asgi.running import EXCHANGE, run
+from limitgate.asgi.exchange import EXCHANGE, Exchange
+from limitgate.asgi.messages import Scope, Send
+from limitgate.asgi.running import serving
 
 __all__ = ["RateLimit"]
 
@@ -81,9 +81,6 @@ class RateLimit(RouteLimit, params.Depends):
 
     # Keyword-only, so that use as a decorator fails at once instead of limiting nothing.
     async def __call__(self, *, connection: HTTPConnection, **solved: Any) -> Decision | None:
-        return await self._check(connection, solved)
-
-    async def _check(self, connection: Any, solved: dict[str, Any] | None) -> Decision | None:
         """`solved` has the terms that FastAPI has found by their own dependencies."""
         scope = connection.scope
         route: _Route | None = scope.get(_ROUTE)
@@ -91,26 +88,26 @@ class RateLimit(RouteLimit, params.Depends):
             if isinstance(scope.get("route"), routing.APIRoute):
                 raise RuntimeError("RateLimit needs a route's own handle() to call APIRoute's")
             return None  # FastAPI also solves an app's dependencies for its frontend's files.
-        values: Values = self._terms.fixed
-        if self in route.spared and scope.get("method", "GET") in route.spared[self]:
+        if route.spares(self, scope) or solved.get("skip"):
             return None
-        if solved and solved.get("skip"):
-            return None
-        if self._terms.have_functions:
-            values = await self._terms.aof(connection)
+        await self._check_asking(connection, route, solved)
+        exchange: Exchange = scope[EXCHANGE]
+        return exchange.show(scope)
+
+    async def _check_asking(self, connection: Any, route: "_Route", solved: dict[str, Any]) -> None:
+        """`_check`, once the terms that are functions have been asked."""
+        values = (
+            await self._terms.aof(connection) if self._terms.have_functions else self._terms.fixed
+        )
         if solved and values is not None:
             values = list(map(solved.get, _TERMS, values))
+        if (checking := self._check(connection.scope, route, values)) is not None:
+            await checking
+
+    def _check(self, scope: Scope, route: "_Route", values: Values) -> Awaitable[None] | None:
         exchange: Exchange = scope[EXCHANGE]
-        name = self._route or route.name
-        context = exchange.context
-        guard = self._guard_on(name, context)
-        if (
-            deciding := guard.start_check(read_scope(scope), context, values, exchange)
-        ) is not None:
-            await deciding
-        if context.refusal is not None:
-            guard.conclude(context)
-        return exchange.show(scope)
+        guard = self._guard_on(self._route or route.name, exchange.context)
+        return exchange.check(guard, scope, values)
 
     def _bind(self, route: str, earlier: Iterable[RouteGuard], outer: Guard | None) -> RouteGuard:
         """A limit is named after its first route, so that every worker names it alike."""
@@ -154,6 +151,9 @@ class _Route:
             self.leading.append(each.call)
         self.rest = copy.copy(dependant)
         self.rest.dependencies = dependant.dependencies[len(self.leading) :]
+
+    def spares(self, limit: RateLimit, scope: Scope) -> bool:
+        return scope.get("method", "GET") in self.spared.get(limit, ())
 
 
 def _router_of(scope: Scope) -> Any:
@@ -237,11 +237,22 @@ def _hook_into_fastapi() -> None:
 
 
 def _solving(solve: Any) -> Any:
-    async def solve_after(route: _Route, arguments: dict[str, Any]) -> Any:
-        for limit in route.leading:
-            await limit._check(arguments["request"], None)
-        arguments["dependant"] = route.rest
-        return await solve(**arguments)
+    def solve_after(limits: Iterator[RateLimit], route: _Route, arguments: dict[str, Any]) -> Any:
+        request = arguments["request"]
+        for limit in limits:
+            if route.spared and route.spares(limit, request.scope):
+                continue
+            if limit._terms.have_functions:
+                checking: Awaitable[None] | None = limit._check_asking(request, route, {})
+            else:
+                checking = limit._check(request.scope, route, limit._terms.fixed)
+            if checking is not None:
+                return solve_later(checking, limits, route, arguments)
+        return solve(**arguments)
+
+    async def solve_later(checking: Awaitable[None], *rest: Any) -> Any:
+        await checking
+        return await solve_after(*rest)
 
     @functools.wraps(solve)
     def solve_with_limits(**arguments: Any) -> Any:
@@ -250,18 +261,18 @@ def _solving(solve: Any) -> Any:
             route = scope[_ROUTE] = _route_for(dependant, scope)
             provider = arguments.get("dependency_overrides_provider")
             if route.leading and not getattr(provider, "dependency_overrides", None):
-                return solve_after(route, arguments)
+                arguments["dependant"] = route.rest
+                return solve_after(iter(route.leading), route, arguments)
         return solve(**arguments)
 
     return solve_with_limits
 
 
 def _watching(handle: Any) -> Any:
-    @functools.wraps(handle)
-    def handle_watched(route: Any, scope: Scope, receive: Receive, send: Send) -> Any:
-        exchange = scope[EXCHANGE] = Exchange(scope, receive, send, scope["type"] != "http")
+    def start(route: Any, exchange: Exchange, scope: Scope, send: Send) -> Any:
+        exchange.offer_in(scope)
         if _ROUTES not in vars(_router_of(scope)):
             _bind_app(scope)
-        return run(exchange, handle.__get__(route), scope, None)
+        return handle(route, scope, exchange.receive, send)
 
-    return handle_watched
+    return functools.wraps(handle)(serving(start))

@@ -3,6 +3,7 @@ cimport cython
 from limitgate._core.decision cimport decision_of
 from limitgate._http.context cimport Context, open_context_in
 from limitgate._http.guard cimport Guard
+from limitgate._http.route_guard cimport RouteGuard
 from limitgate.asgi.messages cimport read_scope
 
 cdef frozenset STARTS
@@ -14,12 +15,14 @@ cdef object CONTEXT, LOWER_BYTES
 cdef class Exchange:
     cdef readonly Context context
     cdef readonly object head
-    cdef object _receive, _send, _listener
+    cdef object _receive, _send, _listener, _offered_in
     cdef bint _completes, _is_socket, _started
     cdef object __weakref__
 
     cpdef object show(self, scope)
-    cpdef object start(self, app, scope, send, Guard guard)
+    cdef inline object start(self, app, scope, send, Guard guard)
+    cpdef object check(self, RouteGuard guard, scope, values)
+    cdef inline _conclude(self, RouteGuard guard, scope)
     cdef inline object _call(self, app, scope, send)
     cpdef tuple close(self, bint has_failed)
     cpdef object _forward(self, message)
@@ -28,4 +31,10 @@ cdef class Exchange:
     cdef bint _holds(self, start, lines) except -1
 
 
+cdef class Guarded:
+    cdef public object app, _root_path
+    cdef public Guard _guard
+
+
+cpdef object start_guarded(Guarded guarded, Exchange exchange, scope, send)
 cdef inline bint _is_stream(list lines) except -1

@@ -12,10 +12,15 @@ from limitgate._http import headers
 from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, open_context_in
 from limitgate._http.guard import ANSWERABLE, Cause, Guard
 from limitgate._http.headers import LOWER_BYTES
+from limitgate._http.overrides import Values
+from limitgate._http.route_guard import RouteGuard
 from limitgate.asgi.answers import answer, answerable_in, code_for
 from limitgate.asgi.listener import Listener
 from limitgate.asgi.messages import STARTS, App, Message, Receive, Scope, Send, read_scope
 from limitgate.asgi.streams import HeldHead, on_asyncio
+
+#: Where a scope holds the exchange of an app that has no guard, for the limits inside it.
+EXCHANGE = "limitgate.exchange"
 
 _BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 # Litestar closes a WebSocket with this for any exception, and asks no handler.
@@ -27,6 +32,7 @@ class Exchange:
         "_completes",
         "_is_socket",
         "_listener",
+        "_offered_in",
         "_receive",
         "_send",
         "_started",
@@ -41,6 +47,7 @@ class Exchange:
         self._listener: Listener | None = None
         #: The head of a stream, if it has been kept back.
         self.head: HeldHead | None = None
+        self._offered_in: Scope | None = None
         self._started = False
         context = open_context_in(scope)
         self._completes = context is None
@@ -61,10 +68,8 @@ class Exchange:
         decision = state["rate_limit"] = decision_of(self.context.verdict)
         return decision
 
-    def start(self, app: App, scope: Scope, send: Send, guard: Guard | None) -> Awaitable[None]:
+    def start(self, app: App, scope: Scope, send: Send, guard: Guard) -> Awaitable[None]:
         """Serve the request with `app`, unless `guard` turns it away."""
-        if guard is None:
-            return app(scope, self.receive, send)
         try:
             deciding = guard.start(read_scope(scope), self.context, None, self)
         except ANSWERABLE as fault:
@@ -72,6 +77,28 @@ class Exchange:
         if deciding is not None:
             return self._call_after(deciding, app, scope, send)
         return self._call(app, scope, send)
+
+    def offer_in(self, scope: Scope) -> None:
+        """Let the route limits further in find this, until it is closed."""
+        self._offered_in = scope
+        scope[EXCHANGE] = self
+
+    def check(self, guard: RouteGuard, scope: Scope, values: Values) -> Awaitable[None] | None:
+        """Apply a route limit, or raise `RateLimited`. Gives what to await first, if anything."""
+        deciding = guard.start_check(read_scope(scope), self.context, values, self)
+        if deciding is not None:
+            return self._conclude_after(deciding, guard, scope)
+        self._conclude(guard, scope)
+        return None
+
+    async def _conclude_after(self, deciding: Any, guard: RouteGuard, scope: Scope) -> None:
+        await deciding
+        self._conclude(guard, scope)
+
+    def _conclude(self, guard: RouteGuard, scope: Scope) -> None:
+        if self.context.refusal is not None:
+            guard.conclude(self.context)
+        self.show(scope)
 
     async def _call_after(self, deciding: Any, app: App, scope: Scope, send: Send) -> None:
         try:
@@ -108,6 +135,8 @@ class Exchange:
             self.head.withdraw()
         if self._listener is not None:
             self._listener.stop()
+        if self._offered_in is not None:
+            self._offered_in.pop(EXCHANGE, None)
         if not self._completes:
             return ()
         self.context.is_open = False
@@ -183,6 +212,21 @@ class Exchange:
     def _end(self) -> None:
         self.context.end(NO_RESPONSE)
         self.context.start_settling()
+
+
+class Guarded:
+    """An app behind a guard. The middleware inherits these fields, which compiled code reads."""
+
+    app: App
+    _guard: Guard
+    #: FastAPI's own `root_path` reaches the scope only inside it.
+    _root_path: str
+
+
+def start_guarded(guarded: Guarded, exchange: Exchange, scope: Scope, send: Send) -> Any:
+    if guarded._root_path:
+        scope["root_path"] = guarded._root_path
+    return exchange.start(guarded.app, scope, send, guarded._guard)
 
 
 def _with_our_code(message: Message) -> Message:

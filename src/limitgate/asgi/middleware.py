@@ -7,18 +7,17 @@ from typing import Unpack
 from limitgate._config.keywords import ShortFormKeywords, TierFunction
 from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.request import Request
-from limitgate._engine.lifecycle import leave_shared_memory
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import OnLimited
 from limitgate._http.middlewares import guard_around
 from limitgate._http.stacks import is_built_at_startup, layers
-from limitgate.asgi.exchange import Exchange
+from limitgate.asgi.exchange import Guarded, start_guarded
 from limitgate.asgi.frameworks import hook_into, one_guard
-from limitgate.asgi.messages import App, Message, Receive, Scope, Send
-from limitgate.asgi.running import run
+from limitgate.asgi.messages import App, Receive, Scope, Send
+from limitgate.asgi.running import serving
 
 
-class RateLimitMiddleware:
+class RateLimitMiddleware(Guarded):
     """Limits the requests and WebSocket handshakes that reach `app`.
 
     Give it a `limiter`, a rate string, or the fields and settings of one policy, such as
@@ -48,19 +47,12 @@ class RateLimitMiddleware:
             self.app = functools.partial(_fail_startup, error)
             return
         self.limiter = self._guard.limiter
-        # FastAPI's own `root_path` reaches the scope only inside it.
         self._root_path = next(
             (getattr(each, "root_path", "") for each in layers(app) if hasattr(each, "openapi")), ""
         )
         hook_into(app)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        kind = scope["type"]
-        if kind != "http" and kind != "websocket":
-            return await self.app(scope, receive, functools.partial(_send_lifespan, send))
-        if self._root_path:
-            scope["root_path"] = self._root_path
-        await run(Exchange(scope, receive, send, kind != "http"), self.app, scope, self._guard)
+    __call__ = serving(start_guarded)
 
 
 async def _fail_startup(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:
@@ -68,9 +60,3 @@ async def _fail_startup(error: Exception, scope: Scope, receive: Receive, send: 
     await receive()
     await send({"type": "lifespan.startup.failed", "message": f"limitgate: {error}"})
     raise error
-
-
-async def _send_lifespan(send: Send, message: Message) -> None:
-    if message["type"] == "lifespan.shutdown.complete":
-        leave_shared_memory()  # uvicorn ends by raising its signal again, which skips `atexit`.
-    await send(message)

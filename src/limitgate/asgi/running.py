@@ -1,37 +1,52 @@
 """The coroutines of an exchange. They stay interpreted, as compiled ones cost twice as much."""
 
+import functools
+from collections.abc import Awaitable, Callable, Coroutine
 from types import MethodType
+from typing import Any
 
-from limitgate._http.guard import Guard
+from limitgate._engine.lifecycle import leave_shared_memory
 from limitgate.asgi.exchange import Exchange
-from limitgate.asgi.messages import App, Message, Scope
-
-#: Where a scope holds the exchange of an app that has no guard, for the limits inside it.
-EXCHANGE = "limitgate.exchange"
+from limitgate.asgi.messages import Message, Receive, Scope, Send
 
 
-async def run(exchange: Exchange, app: App, scope: Scope, guard: Guard | None) -> None:
-    """Serve a request with `app`, unless `guard` turns it away."""
-    send, has_failed = MethodType(_send, exchange), False
-    try:
+def serving(
+    start: Callable[[Any, Exchange, Scope, Send], Awaitable[None]],
+) -> Callable[[Any, Scope, Receive, Send], Coroutine[Any, Any, None]]:
+    """An ASGI method for a class with an `app`. It has `start` serve each request."""
+
+    async def serve(self: Any, scope: Scope, receive: Receive, send: Send) -> None:
+        kind = scope["type"]
+        if kind != "http" and kind != "websocket":
+            await self.app(scope, receive, functools.partial(_send_lifespan, send))
+            return
+        exchange = Exchange(scope, receive, send, kind != "http")
+        send, has_failed = MethodType(_send, exchange), False
         try:
-            await exchange.start(app, scope, send, guard)
-            if exchange.head is not None:
-                await exchange.head.release()
-        except Exception as error:
-            if (answering := exchange.answer_for(error, scope, send)) is None:
-                raise
-            await answering
-    except Exception:
-        has_failed = True
-        raise
-    finally:
-        if guard is None:
-            scope.pop(EXCHANGE, None)
-        for settling in exchange.close(has_failed):
-            await settling
+            try:
+                await start(self, exchange, scope, send)
+                if exchange.head is not None:
+                    await exchange.head.release()
+            except Exception as error:
+                if (answering := exchange.answer_for(error, scope, send)) is None:
+                    raise
+                await answering
+        except Exception:
+            has_failed = True
+            raise
+        finally:
+            for settling in exchange.close(has_failed):
+                await settling
+
+    return serve
 
 
 async def _send(exchange: Exchange, message: Message) -> None:
     if (sending := exchange.pass_on(message)) is not None:
         await sending
+
+
+async def _send_lifespan(send: Send, message: Message) -> None:
+    if message["type"] == "lifespan.shutdown.complete":
+        leave_shared_memory()  # uvicorn ends by raising its signal again, which skips `atexit`.
+    await send(message)
