@@ -1,6 +1,7 @@
 """What each middleware adds to a real app, headers on, beside slowapi's and Flask-Limiter.
 
-The p99 is that of the whole request.
+Each has an app of its own, so that what it changes in that app counts too. The p99 is
+that of the whole request.
 """
 
 from collections.abc import Iterator, Sequence
@@ -59,7 +60,7 @@ def asgi_apps(make: Any, rates: Sequence[str] = RATES, **options: Any) -> dict[s
     bare, peer = make(), make()
     peer.state.limiter = slowapi.Limiter(get_remote_address, [*rates], headers_enabled=True)
     peer.add_middleware(SlowAPIASGIMiddleware)
-    ours = asgi.RateLimitMiddleware(bare, **(options or SHORT_FORM))
+    ours = asgi.RateLimitMiddleware(make(), **(options or SHORT_FORM))
     return {"bare": bare, "ours": ours, "peer": peer}
 
 
@@ -72,7 +73,7 @@ def wsgi_apps(make: Any, rates: Sequence[str] = RATES, **options: Any) -> dict[s
         headers_enabled=True,
         storage_uri="memory://",
     )
-    ours = wsgi.RateLimitMiddleware(bare.wsgi_app, **(options or SHORT_FORM))
+    ours = wsgi.RateLimitMiddleware(make().wsgi_app, **(options or SHORT_FORM))
     return {"bare": bare.wsgi_app, "ours": ours, "peer": peer.wsgi_app}
 
 

@@ -22,4 +22,7 @@ cdef class Engine:
 
     @cython.locals(plan=Plan)
     cpdef list charges(self, key, names, cost, tier, limit)
-    cpdef object hit(self, key, names, cost, tier, limit)
+
+
+cdef class Hitting:
+    cdef public Engine _engine

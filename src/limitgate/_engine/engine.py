@@ -11,11 +11,15 @@ from limitgate._engine import modes
 from limitgate._engine.places import Place
 from limitgate._engine.plan import Names, Plan
 from limitgate._engine.reloading import PolicyFile
+from limitgate._engine.terms import Amounts
+from limitgate._request.encoding import Key
 from limitgate._stores import choice
 from limitgate._stores.base import Store
 from limitgate._stores.idle import IdleStore
 
 Clock = Callable[[], float]
+#: One key for every policy, or a dict by policy, which also selects them.
+Keys = Key | dict[str, Any]
 
 #: Every engine of this process.
 engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -81,10 +85,6 @@ class Engine:
         plan = self._plan if self.file is None else self.plan()  # Only a file is ever reloaded.
         return plan.select(names, key).charges(key, cost, tier, limit)
 
-    def hit(self, key: object, names: Names, cost: object, tier: object, limit: object) -> Decision:
-        charges = self.charges(key, names, cost, tier, limit)
-        return decision_of(strictest(self.store.decide(charges)))
-
     def rules(self) -> list[Rule]:
         return [limit.rule for limit in self.plan().limits]
 
@@ -94,3 +94,24 @@ class Engine:
         names = ("namespace", "capacity", "on_store_error", "store_timeout", "ipv6_prefix", "jwt")
         inherited = {name: getattr(settings, name) or None for name in names}
         return inherited | {"store": self.store_url, "clock": self.clock}
+
+
+class Hitting:
+    """The limiter inherits this, so that its most frequent call is compiled too."""
+
+    _engine: Engine
+
+    def hit(
+        self,
+        key: Keys,
+        policy: Names = None,
+        cost: Amounts = None,
+        tier: object = None,
+        limit: Amounts = None,
+    ) -> Decision:
+        """Charge every named policy, or none of them if one refuses. This never waits.
+
+        Without `cost` or `limit`, each policy has its own. Both, and `key`, may be dicts by policy.
+        """
+        charges = self._engine.charges(key, policy, cost, tier, limit)
+        return decision_of(strictest(self._engine.store.decide(charges)))

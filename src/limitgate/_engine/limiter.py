@@ -4,15 +4,16 @@ import math
 import os
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 from limitgate._config.durations import duration, microseconds
 from limitgate._config.keywords import Duration, RateKeywords, SettingsKeywords
 from limitgate._config.schema import Policy
 from limitgate._core.charges import Verdict, strictest
 from limitgate._core.decision import Decision, decision_of
+from limitgate._core.weak import members
 from limitgate._engine import serving
-from limitgate._engine.engine import Engine
+from limitgate._engine.engine import Engine, Hitting, Keys
 from limitgate._engine.hold import Hold
 from limitgate._engine.limits import Match
 from limitgate._engine.making import engine_in_code, engine_on_file
@@ -22,13 +23,9 @@ from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.terms import Amounts
 from limitgate._engine.waiting import PausableTurn
-from limitgate._request.encoding import Key
-
-#: One key for every policy, or a dict by policy, which also selects them.
-Keys = Key | dict[str, Any]
 
 
-class Limiter:
+class Limiter(Hitting):
     """Applies policies, or the rates in a string such as "10/second; 1000/day".
 
     The keyword arguments are a policy file's settings, and `clock`, which gives Unix seconds.
@@ -51,20 +48,6 @@ class Limiter:
         limiter = cls.__new__(cls)
         limiter._engine = engine
         return limiter
-
-    def hit(
-        self,
-        key: Keys,
-        policy: Names = None,
-        cost: Amounts = None,
-        tier: object = None,
-        limit: Amounts = None,
-    ) -> Decision:
-        """Charge every named policy, or none of them if one refuses. This never waits.
-
-        Without `cost` or `limit`, each policy has its own. Both, and `key`, may be dicts by policy.
-        """
-        return self._engine.hit(key, policy, cost, tier, limit)
 
     def peek(
         self,
@@ -159,7 +142,7 @@ class Limiter:
         limit: Amounts = None,
     ) -> Decision:
         if (batcher := self._engine.store.batcher) is None:
-            return self._engine.hit(key, policy, cost, tier, limit)
+            return self.hit(key, policy, cost, tier, limit)
         charges = self._engine.charges(key, policy, cost, tier, limit)
         return decision_of(strictest(await batcher.decide(charges)))
 
@@ -220,7 +203,7 @@ class Limiter:
 
     def metrics(self) -> str:
         """Prometheus text, summed over the workers, with the route limits under this limiter."""
-        return prometheus_text([self._engine, *self._engine.route_engines])
+        return prometheus_text([self._engine, *members(self._engine.route_engines)])
 
     def _every(self, key: Keys, policy: Names) -> Match:
         """The named policies, or all."""

@@ -107,7 +107,8 @@ class Clients:
 
         Whatever stands left of an unreadable entry may be forged, so that ends the search.
         """
-        entries = ",".join(request.lines(self._header))
+        sent = request.header(self._header)
+        entries = sent if type(sent) is str else (sent or "")[:]
         if self._is_rfc_7239 and '"' in entries:
             # Quotes are paired from the right, where a client's open quote cannot reach.
             entries = _QUOTED_BACKWARDS.sub(_without_separators, entries[::-1])[::-1]

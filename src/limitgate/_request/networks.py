@@ -1,5 +1,6 @@
-"""Looking an address up among networks, in one step for each distinct prefix length."""
+"""Looking an address up among networks, by one binary search."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Final
 
@@ -8,37 +9,42 @@ from limitgate._core.view import IPV6
 
 #: The rank of what is on no list. Every real rank is lower.
 UNLISTED: Final = 1 << 30
-_UNLISTED: Final = UNLISTED
-
-
-class _Prefixes:
-    __slots__ = ("ranks", "shift")
-
-    def __init__(self, shift: int) -> None:
-        self.shift = shift
-        self.ranks: dict[int, int] = {}
 
 
 class Networks:
-    __slots__ = ("_ipv4", "_ipv6")
+    """All addresses, cut into ranges that each have one rank."""
+
+    __slots__ = ("_cuts", "_ranks")
 
     def __init__(self, lists: Iterable[Iterable[Network]]) -> None:
         """A network's rank is the position of the first list that has it."""
-        ipv4: dict[int, _Prefixes] = {}
-        ipv6: dict[int, _Prefixes] = {}
-        for rank, networks in enumerate(lists):
-            for network in networks:
-                shift = network.max_prefixlen - network.prefixlen
-                family, flag = (ipv4, 0) if network.version == 4 else (ipv6, IPV6)
-                prefix = (int(network.network_address) | flag) >> shift
-                family.setdefault(shift, _Prefixes(shift)).ranks.setdefault(prefix, rank)
-        self._ipv4, self._ipv6 = list(ipv4.values()), list(ipv6.values())
+        self._cuts: list[int] = []
+        #: That of the range before each cut, and of the range after the last.
+        self._ranks = [UNLISTED]
+        # Two networks are apart, or one holds the other. So those around an address are a stack.
+        around: list[tuple[int, int]] = []
+        spans = [_span(each, rank) for rank, networks in enumerate(lists) for each in networks]
+        for start, negated_end, rank in sorted(spans):
+            self._leave(around, start)
+            around.append((-negated_end, min(rank, self._ranks[-1])))
+            self._cut(start, around[-1][1])
+        self._leave(around, 2 * IPV6)
+
+    def _leave(self, around: list[tuple[int, int]], number: int) -> None:
+        while around and around[-1][0] <= number:
+            end, _ = around.pop()
+            self._cut(end, around[-1][1] if around else UNLISTED)
+
+    def _cut(self, number: int, rank: int) -> None:
+        self._cuts.append(number)
+        self._ranks.append(rank)
 
     def rank(self, number: int) -> int:
         """The lowest rank of a network that holds a client's number."""
-        lowest = _UNLISTED
-        for prefixes in self._ipv4 if number < IPV6 else self._ipv6:
-            rank = prefixes.ranks.get(number >> prefixes.shift)
-            if rank is not None and rank < lowest:
-                lowest = rank
-        return lowest
+        return self._ranks[bisect_right(self._cuts, number)]
+
+
+def _span(network: Network, rank: int) -> tuple[int, int, int]:
+    """This sorts a network before those that it holds."""
+    start = int(network.network_address) | (IPV6 if network.version == 6 else 0)
+    return start, -(start + (1 << network.max_prefixlen - network.prefixlen)), rank

@@ -49,7 +49,7 @@ class Header(Reader):
     def values(self, request: RequestView) -> list[str]:
         lines = request.lines(self.name)
         for line in lines:
-            if not line.isascii():
+            if not str.isascii(line):
                 return [_as_written(each) for each in lines]
         return lines
 

@@ -85,7 +85,7 @@ class Exchange:
             getattr(body, "close", _do_nothing)()
             raise
 
-    def _whole(self, body: Any) -> Any:
+    def _whole(self, body: Iterable[bytes]) -> Iterable[bytes]:
         """For a body that runs none of the app's code. sendfile needs the server's own object."""
         self.send_head()
         if not self._must_watch():
@@ -96,7 +96,7 @@ class Exchange:
         vars(body)["close"] = stream.close
         return body
 
-    def _begun(self, body: Any) -> Any:
+    def _begun(self, body: Iterable[bytes]) -> Iterable[bytes]:
         """Once a byte is on its way, no refusal can take the response's place."""
         rest = iter(body)
         first: Any = next(rest, END)

@@ -14,6 +14,7 @@ from limitgate._core import native
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import Notice
+from limitgate._core.weak import members
 from limitgate._stores.aliases import ALIAS
 from limitgate._stores.base import Clock, Statistics, Store
 from limitgate._stores.shm import locks, moving, operations, saving
@@ -260,7 +261,7 @@ def _count_denial(table: Table, items: Any, now: int) -> list[Verdict]:
 
 def clear_private_stores() -> None:
     """Empty every table that belongs to this process alone."""
-    for store in list(_private_stores):
+    for store in members(_private_stores):
         if store.table.accounts:
             store._use(store._open(None))
 
@@ -270,7 +271,7 @@ def leave_shared_memory() -> None:
 
     A limiter that is used again after this joins again.
     """
-    for table in list(_shared_tables.values()):
+    for table in members(_shared_tables.values()):
         table.words[CHECK_AT] = 0
     saving.save_all()
     leave_files()
