@@ -53,9 +53,9 @@ cdef class Verdict:
     cdef public i64 account, entry
     cdef public u64 tag
 
-    cpdef admit(self, i64 remaining, i128 reset_us)
+    cpdef void admit(self, i64 remaining, i128 reset_us) noexcept
     cpdef refuse(self, i128 wait_us, i64 remaining, i128 reset_us)
-    cpdef bint refuses(self) except -1
+    cpdef bint refuses(self) noexcept
     cpdef Verdict counter(self)
 
 

@@ -18,7 +18,7 @@ cdef class RequestView:
     cdef public dict answers
     cdef public list readings
 
-    cpdef fill(self, raw, method, path, peer)
+    cdef fill(self, raw, method, path, peer)
     cpdef str query(self)
     cpdef str sent_path(self)
     cpdef bint has_encoded_slash(self) except -1
@@ -32,7 +32,7 @@ cdef class RequestView:
     cpdef list cookies(self, str name)
 
     cpdef str cookie(self, str name)
-    cpdef bint is_preflight(self) except -1
+    cdef bint is_preflight(self) except -1
 
 
 cdef class DescribedRequest(RequestView):

@@ -14,9 +14,10 @@ from limitgate._request.keys cimport KeySource
 
 cdef class RouteGuard(Guard):
     cdef readonly object route, rates
-    cdef public KeySource source
-    cdef public bint is_for_logins, has_key
-    cdef object _policy
+    cdef public bint is_for_logins
+    cdef KeySource _source
+    cdef bint _has_key
+    cdef object _policy, _fixed
     cdef list _conditions
 
     cpdef object check(self, RequestView request, Context context, values)

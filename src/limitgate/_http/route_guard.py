@@ -14,7 +14,7 @@ from limitgate._engine.plan import Names, Overrides
 from limitgate._engine.reservation import Reservation
 from limitgate._http.context import Context
 from limitgate._http.guard import Guard
-from limitgate._http.overrides import Values
+from limitgate._http.overrides import Terms, Values
 from limitgate._request.keys import KeySource
 
 
@@ -25,14 +25,20 @@ class RouteGuard(Guard):
         super().__init__(limiter, "")
         self.route = route
         self.rates = rates
-        #: Where the limit reads its key, if that is not where its policies do.
-        self.source: KeySource | None = None
         #: Whether a good login refunds it.
         self.is_for_logins = False
-        #: Whether the limit finds its own key, so that `None` means that a request lacks it.
-        self.has_key = False
         self._policy = policy
+        #: The values that `_overrides` holds, which are those of a limit with no functions.
+        self._fixed: Values = None
         self._conditions = self.plan().limits[0].conditions if rates else []
+
+    def follow(self, terms: Terms, source: KeySource | None) -> None:
+        """`source` is where the limit reads its key, if that is not where its policies do."""
+        self._source = source
+        #: Whether the limit finds its own key, so that `None` means that a request lacks it.
+        self._has_key = terms.has_key
+        self._overrides = self._overridden_by(terms.fixed)
+        self._fixed = terms.fixed
 
     def check(self, request: RequestView, context: Context, values: Values) -> Decision | None:
         """Charge a request, or raise `RateLimited`. Gives its strictest decision so far."""
@@ -56,9 +62,11 @@ class RouteGuard(Guard):
         return None if context.verdict is None else decision_of(context.verdict)
 
     def _overridden_by(self, values: Sequence[Any]) -> Overrides:
+        if values is self._fixed:
+            return self._overrides
         key, cost, tier, limit = values
-        key = "" if key is None and self.has_key else key
-        return Overrides(key, cost, tier, self.source, None, limit)
+        key = "" if key is None and self._has_key else key
+        return Overrides(key, cost, tier, self._source, None, limit)
 
     def reserve(
         self, request: RequestView, context: Context, overrides: Overrides | None = None

@@ -185,8 +185,7 @@ class RouteLimit:
             if route not in self._guards:
                 guard = self._new_guard(route, earlier, outer)
                 parts = self._key_parts
-                guard.source = source_of(parts, guard.plan().clients) if parts else None
-                guard.has_key = self._terms.has_key
+                guard.follow(self._terms, source_of(parts, guard.plan().clients) if parts else None)
                 guard.is_for_logins = self._is_for_logins
                 self._guards[route] = guard
         return self._guards[route]

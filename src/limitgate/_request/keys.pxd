@@ -16,10 +16,12 @@ cdef class KeySource:
     cpdef bytes given(self, RequestView request, key)
 
 
+@cython.final
 cdef class Address(KeySource):
     cdef Clients _clients
 
 
+@cython.final
 cdef class Value(KeySource):
     cdef Reader _reader
 
@@ -32,6 +34,7 @@ cdef class Everyone(KeySource):
     pass
 
 
+@cython.final
 cdef class Function(KeySource):
     cdef object _function
 

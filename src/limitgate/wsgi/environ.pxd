@@ -5,6 +5,7 @@ from limitgate._core.view cimport RequestView
 cdef dict _variables
 
 
+@cython.final
 cdef class WsgiRequest(RequestView):
     pass
 

@@ -1,6 +1,7 @@
 """Frameworks that would answer 500 for a refusal before it came out to a middleware."""
 
 import functools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from limitgate._http.stacks import layers
 from limitgate._http.versions import advise
 from limitgate.wsgi.answers import answer
 
-_HOOKED = "_limitgate_hooked"
+_hooked: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def hook_into(app: object) -> None:
@@ -24,7 +25,7 @@ def hook_into(app: object) -> None:
 
 def hook_into_flask(app: Any) -> None:
     """Extensions such as Flask-RESTful see an exception before any error handler does."""
-    if vars(app).setdefault(_HOOKED, mark := object()) is not mark:
+    if app in _hooked:
         return
     handle, handle_crash = app.handle_user_exception, app.handle_exception
     restx_api = getattr(getattr(handle, "func", None), "__self__", None)
@@ -45,6 +46,7 @@ def hook_into_flask(app: Any) -> None:
             return app.finalize_request(_flask_response(app, raised), from_error_handler=True)
 
     app.handle_user_exception, app.handle_exception = handle_user_exception, handle_exception
+    _hooked.add(app)
 
 
 def _flask_response(app: Any, raised: Exception) -> Any:
