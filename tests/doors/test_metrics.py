@@ -61,7 +61,6 @@ def test_the_process_counts_each_request_to_equal_names_once(new_store, name, sh
     assert len(series) == len(set(series))
 
 
-@pytest.mark.needs("matching")
 def test_a_denied_request_is_counted_apart_from_the_policies(door, name):
     gate = door({"name": name}, deny={"ip": B})
     assert gate.statuses("/", "/", peer=B) + gate.statuses("/", peer=A) == [403, 403, 200]

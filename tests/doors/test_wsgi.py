@@ -38,6 +38,49 @@ def test_a_file_response_keeps_its_wrapper(algorithm):
     assert limited.limiter.peek("203.0.113.7").allowed == (algorithm == "concurrency")
 
 
+class Chunks:
+    def __init__(self, chunks):
+        self.chunks, self.taken, self.closed = chunks, 0, 0
+
+    def __iter__(self):
+        for chunk in self.chunks:
+            self.taken += 1
+            if isinstance(chunk, Exception):
+                raise chunk
+            yield chunk
+
+    def close(self):
+        self.closed += 1
+
+
+def limited_around(chunks, algorithm):
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        return chunks
+
+    return RateLimitMiddleware(app, limit=1, algorithm=algorithm)
+
+
+@pytest.mark.parametrize("algorithm", ["fixed-window", "concurrency"])
+@pytest.mark.parametrize("sent", [[], [b"a"], [b"", b"a"], [b"a", b"", b"b"]])
+def test_a_body_is_read_at_the_servers_pace_and_closed_once(algorithm, sent):
+    limited = limited_around(chunks := Chunks(sent), algorithm)
+    body = limited(wsgi_environ(), lambda *head: None)
+    assert chunks.taken == len(sent[:1])
+    assert (list(body), chunks.closed) == (sent, 0)
+    body.close()
+    assert chunks.closed == 1
+    assert limited.limiter.peek(A).allowed == (algorithm == "concurrency")
+
+
+def test_a_body_that_fails_at_once_is_closed_and_frees_its_slot():
+    limited = limited_around(chunks := Chunks([KeyError()]), "concurrency")
+    with pytest.raises(KeyError):
+        limited(wsgi_environ(), lambda *head: None)
+    assert chunks.closed == 1
+    assert limited.limiter.peek(A)
+
+
 def test_a_generator_may_start_its_response_late_and_again():
     def app(environ, start_response):
         start_response("200 OK", [])
