@@ -275,6 +275,13 @@ def test_a_script_on_another_store_does_not_mislead(file, serving, shared_redis)
     assert json.loads(done.stdout)["counters"][0]["used"] == 1
 
 
+def test_limits_in_code_are_mentioned_only_where_an_app_runs(tmp_path, serving):
+    with Gate(file := write_policies(tmp_path / "p.json", {}), "--forward-auth", workers=1):
+        assert cli("show", file, A).stderr == ""
+        serving(file)
+        assert "leaves out any limits in an app's code" in cli("show", file, A).stderr
+
+
 def test_a_killed_gate_is_not_taken_for_a_running_one(tmp_path):
     with Gate(file := write_policies(tmp_path / "p.json", {}), "--forward-auth", workers=1) as gate:
         os.killpg(gate.pid, signal.SIGKILL)

@@ -9,7 +9,7 @@ from limitgate._cli.keys import may_be_missing
 from limitgate._cli.options import json_option, policy_file
 from limitgate._cli.output import harmless, note, print_json, print_table
 from limitgate._cli.standing import Standing, standing
-from limitgate._cli.target import Target, note_limits_in_code, open_target
+from limitgate._cli.target import Target, open_target
 from limitgate._core.charges import Charge
 from limitgate._core.errors import BadRequest, Denied, StoreUnavailable
 from limitgate._core.view import DescribedRequest, RequestView
@@ -66,7 +66,7 @@ def explain(
     if target.doubt:
         note(f"{target.doubt}. This goes by the file.")
     if found.status in (200, None):
-        note_limits_in_code()
+        target.note_limits_in_code()
     if as_json:
         print_json(found)
     else:

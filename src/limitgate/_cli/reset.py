@@ -6,7 +6,7 @@ from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
 from limitgate._cli.output import print_json
 from limitgate._cli.standing import standing
-from limitgate._cli.target import note_limits_in_code, open_target
+from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
 
 
@@ -32,7 +32,7 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
             cleared.append(before)
     given.confirm(bool(cleared))
     if not cleared:
-        note_limits_in_code()
+        target.note_limits_in_code()
     if as_json:
         return print_json({"cleared": cleared})
     for each in cleared:

@@ -6,7 +6,7 @@ from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
 from limitgate._cli.output import note, print_json, print_table, span
 from limitgate._cli.standing import Standing, standing
-from limitgate._cli.target import note_limits_in_code, open_target
+from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
 
 
@@ -38,7 +38,7 @@ def show(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool
     denials = list(dict.fromkeys(e for part in given.parts for e in engine.plan().denials_of(part)))
     given.confirm(bool(in_use))
     if not denials and all(each.state == "ok" or each.shadow for each in in_use):
-        note_limits_in_code()
+        target.note_limits_in_code()
     if as_json:
         return print_json({"counters": in_use, "denied_by": denials})
     if denials:

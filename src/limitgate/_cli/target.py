@@ -31,6 +31,8 @@ class Target(NamedTuple):
     doubt: str
     #: The settings that the server's code has overridden with values that are unknown here.
     unseen: list[str]
+    #: False if only gates run on the file.
+    may_be_an_app: bool = True
 
     def require_running(self) -> None:
         if self.doubt:
@@ -43,10 +45,10 @@ class Target(NamedTuple):
         elif self.doubt:
             note(f"{self.doubt}. This goes by the file, whose store has live counters.")
 
-
-def note_limits_in_code() -> None:
-    """For an answer that would pass for "nothing refuses this client"."""
-    note("this leaves out any limits in an app's code, such as rate strings on routes.")
+    def note_limits_in_code(self) -> None:
+        """For an answer that would pass for "nothing refuses this client"."""
+        if self.may_be_an_app:
+            note("this leaves out any limits in an app's code, such as rate strings on routes.")
 
 
 def open_target(path: str) -> Target:
@@ -60,7 +62,8 @@ def open_target(path: str) -> Target:
         unseen = [name for name in _UNSEEN if name in home.overrides]
         if unseen:
             note(f"the app's code overrides {', '.join(unseen)}, and this goes by the file's.")
-        return Target(_engine(file, settings, is_store_known=True), "", unseen)
+        has_app = not all(each.is_gate for each in users[0].homes())
+        return Target(_engine(file, settings, is_store_known=True), "", unseen, has_app)
     engine = _engine(PolicyFile(path, {}, is_private=True), files.load(path), is_store_known=False)
     target = Target(engine, running.not_running(path), [])
     if running.other_accounts(path) and engine.store.batcher is None:

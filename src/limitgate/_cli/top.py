@@ -4,7 +4,7 @@ import click
 
 from limitgate._cli.options import json_option, policy_file
 from limitgate._cli.output import print_json, print_table, span
-from limitgate._cli.target import note_limits_in_code, open_target
+from limitgate._cli.target import open_target
 from limitgate._engine.offenders import Offender, rankings
 from limitgate._engine.refusals import MINUTES
 
@@ -30,7 +30,7 @@ def top(file: str, count: int, as_json: bool) -> None:
     target.require_running()
     found = rankings(target.engine, count)
     if not found:
-        note_limits_in_code()
+        target.note_limits_in_code()
     if as_json:
         return print_json({"minutes": MINUTES, "policies": found})
     if not found:

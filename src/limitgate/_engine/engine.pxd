@@ -20,7 +20,6 @@ cdef class Engine:
     cpdef Plan plan(self)
     cdef _catch_up(self)
 
-    @cython.locals(plan=Plan)
     cpdef list charges(self, key, names, cost, tier, limit)
 
 

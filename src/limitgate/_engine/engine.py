@@ -82,8 +82,7 @@ class Engine:
         self, key: object, names: Names, cost: object, tier: object, limit: object
     ) -> list[Charge]:
         """What a call from code incurs."""
-        plan = self._plan if self.file is None else self.plan()  # Only a file is ever reloaded.
-        return plan.select(names, key).charges(key, cost, tier, limit)
+        return self.plan().select(names, key).charges(key, cost, tier, limit)
 
     def rules(self) -> list[Rule]:
         return [limit.rule for limit in self.plan().limits]

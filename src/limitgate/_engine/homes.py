@@ -15,6 +15,7 @@ class Home(msgspec.Struct, frozen=True):
     store: str | None
     #: Set only if code has overridden the file's.
     namespace: str | None = None
+    is_gate: bool = False
     #: False for a gate that only decides.
     sees_responses: bool = True
     #: The file as it was given, with its links unresolved.

@@ -50,11 +50,10 @@ class Guard:
         self._take_up(self.engine.plan())
 
     def plan(self) -> Plan:
-        if self.engine.file is not None:  # Only a file is ever reloaded.
-            plan = self.engine.plan()
-            if plan is not self._plan:
-                self._take_up(plan)
-        return self._plan
+        plan = self.engine.plan()
+        if plan is not self._plan:
+            self._take_up(plan)
+        return plan
 
     def reserve(
         self, request: RequestView, context: Context, overrides: Overrides | None = None

@@ -73,8 +73,9 @@ def _limiter(path: str, options: Options) -> Limiter:
     if options.proxy_protocol and not settings.trusted_proxies:
         raise StartError(f"--proxy-protocol needs the balancer in trusted_proxies, in {path}")
     limiter = Limiter._around(engine_on_file(path, {}, checks_store=True))
-    if (file := limiter._engine.file) is not None and not options.backends:
-        file.announce(Home(limiter._engine.store_url, sees_responses=False))
+    if (file := limiter._engine.file) is not None:
+        store = limiter._engine.store_url
+        file.announce(Home(store, is_gate=True, sees_responses=bool(options.backends)))
     return limiter
 
 

@@ -271,7 +271,7 @@ def leave_shared_memory() -> None:
 
     A limiter that is used again after this joins again.
     """
-    for table in members(_shared_tables.values()):
+    for table in filter(None, map(_shared_tables.get, members(_shared_tables))):
         table.words[CHECK_AT] = 0
     saving.save_all()
     leave_files()
