@@ -1,6 +1,7 @@
 import functools
 import io
 from types import SimpleNamespace
+from wsgiref.util import FileWrapper
 
 import pytest
 from flask import Blueprint, Flask, abort, g, send_file
@@ -10,6 +11,7 @@ from werkzeug.local import LocalProxy
 from limitgate import Limiter, PolicyError
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
+from tests.support.doors import wsgi_environ
 
 
 @pytest.fixture
@@ -158,6 +160,16 @@ def test_a_stream_keeps_its_slot(app):
     app.get("/")(rate_limit("1/minute", algorithm="concurrency")(lambda: iter("ab")))
     with app.test_client().get("/"):
         assert statuses(app, "/") == [429]
+
+
+def test_a_file_keeps_its_slot_until_the_server_closes_it(app):
+    limit = rate_limit("1/minute", algorithm="concurrency")
+    app.get("/")(limit(lambda: send_file(io.BytesIO(b"ab"), "a/b")))
+    environ = wsgi_environ(peer="127.0.0.1") | {"wsgi.file_wrapper": FileWrapper}
+    body = app(environ, lambda *head: None)
+    assert (type(body), list(body), statuses(app, "/")) == (FileWrapper, [b"ab"], [429])
+    body.close()
+    assert statuses(app, "/") == [200]
 
 
 def test_a_refusal_raised_in_a_view_is_the_standard_429(app):

@@ -37,6 +37,14 @@ def banned(file, *arguments):
     return {e["policy"]: e["requests"] for e in found["policies"] if e["banned"]}, found["warnings"]
 
 
+def test_a_shorter_ban_reports_the_one_that_stays(serve):
+    file, _ = serve()
+    banned(file, A)
+    found = json.loads(cli("ban", file, A, "--for", "1s", "--json").stdout)
+    assert 7000 < found["seconds"] <= 7200
+    assert found["warnings"][-1].startswith("an earlier ban stays, for ")
+
+
 def test_an_address_is_refused_exactly_where_the_command_says(serve):
     file, door = serve()
     door.send("/login")

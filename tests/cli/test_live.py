@@ -202,6 +202,21 @@ def test_show_says_that_a_key_is_denied(tmp_path, serving):
     assert denials == [["ip"], ["header:x-key"], []]
     said = cli("show", file, "10.0.0.2").stdout
     assert said == "This key is on the deny list as ip, and so gets 403.\n"
+    assert "still gets 403" in cli("reset", file, "10.0.0.2").stderr
+
+
+def test_a_gate_that_starts_reloads_the_file_for_its_running_users(tmp_path, serving):
+    app = serving(file := write_policies(tmp_path / "p.json", {"limit": 1}))
+    write_policies(file, {"limit": 2})
+    with Gate(file, "--forward-auth", workers=1):
+        assert app.peek(A).limit == 2
+
+
+def test_a_reload_says_which_policies_lose_their_counters(tmp_path, serving):
+    serving(file := write_policies(tmp_path / "p.json", {}, {}))
+    write_policies(file, {"limit": 7}, {"algorithm": "token-bucket"})
+    [said] = cli("reload", file).stderr.splitlines()
+    assert "p1 has a new algorithm, so it has none of its counters or bans" in said
 
 
 def test_a_link_leads_to_the_running_limiter(file, door):

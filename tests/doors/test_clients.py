@@ -248,3 +248,14 @@ def test_host_and_method_keys(door):
     statuses = [gate.send("/", method, headers={"Host": host}).status for host, method in sent]
     assert statuses == [200, 429, 200, 200]
     assert not gate.limiter.peek(("B.test", "get"))
+
+
+@pytest.mark.needs("app")
+@pytest.mark.parametrize(
+    ("peer", "headers", "said"),
+    [(PROXY, {}, "carried no x-forwarded-for"), (A, {"X-Forwarded-For": B}, "was ignored")],
+)
+def test_a_proxy_that_hides_its_clients_is_logged_once(door, caplog, peer, headers, said):
+    gate = door({}, trusted_proxies=PROXY)
+    assert gate.statuses("/", "/", "/", peer=peer, headers=headers) == [200, 429, 429]
+    assert caplog.text.count(said) == 1

@@ -68,13 +68,14 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
     _check_limits_apply(plan, given)
     charges: list[Charge] = []
     scopes: dict[Limit, list[str]] = {limit: [] for limit in given.limits}
-    has_live_counter = False
+    has_live_counter, lengths = False, []
     for limit, data in given.counters:
         charge = Charge(limit.rule, data, 1)
-        is_live = standing(engine, limit, charge).is_in_use
+        is_live = (before := standing(engine, limit, charge)).is_in_use
         has_live_counter |= is_live
         if not limit.rule.shadow and _is_meant(given, limit, data, is_live):
             charges.append(charge)
+            lengths.append(max(seconds, (before.state == "banned" and before.retry_after) or 0))
             scopes[limit].append(ban_scope.refused(plan, given, limit, data))
     reaches = [
         _Reach(limit.rule.name, bool(found), "; and ".join(found) or ban_scope.why_none(limit))
@@ -95,6 +96,9 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
 
     is_shared = engine.store.batcher is not None
     warnings = ban_scope.warnings(plan, given, scopes, has_live_counter)
+    if max(lengths) > seconds:
+        warnings.append(f"an earlier ban stays, for {span(max(lengths))}; `reset` lifts it.")
+    seconds = min(lengths)
     if as_json:
         hosts = "all" if is_shared else "this"
         content = {"seconds": seconds, "hosts": hosts, "policies": reaches, "warnings": warnings}

@@ -67,6 +67,10 @@ class GivenKey:
             return f"{shown(part)} {problem}"
         return ""
 
+    def denials(self) -> list[str]:
+        """The sources under which the deny list has this key."""
+        return list(dict.fromkeys(e for part in self.parts for e in self._plan.denials_of(part)))
+
     def confirm(self, has_live_counter: bool) -> None:
         """Before a command says that it found nothing, doubt the store and then the key."""
         self._target.confirm_store(has_live_counter)

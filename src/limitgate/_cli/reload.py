@@ -6,9 +6,10 @@ import click
 
 from limitgate._cli import running
 from limitgate._cli.options import json_option, policy_file
-from limitgate._cli.output import print_json
+from limitgate._cli.output import note, print_json
 from limitgate._cli.variables import take_variables
 from limitgate._config import files
+from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 
 
@@ -18,8 +19,8 @@ from limitgate._core.errors import PolicyError
 def reload(file: str, as_json: bool) -> None:
     """Switch every running gate and middleware that uses FILE to its present text.
 
-    Counters are kept. If FILE is invalid, nothing changes. Run this as the servers' user, on
-    their host.
+    A policy keeps its counters and bans unless its name or algorithm changes. If FILE is invalid,
+    nothing changes. Run this as the servers' user, on their host.
     """
     running.check_release(file)
     if not (users := running.users_of(file)):
@@ -33,7 +34,16 @@ def reload(file: str, as_json: bool) -> None:
             # What this shell lacks is no fault in the file, so it fails before it can be counted.
             each.published()
             files.load(each.path)
+        before = each.published()
         versions.append(each.reload())
+        _note_new_algorithms(before, each.published())
     if as_json:
         return print_json({"version": versions[0]})
     click.echo(f"Reloaded: version {versions[0]}.")
+
+
+def _note_new_algorithms(before: Settings | None, after: Settings | None) -> None:
+    earlier = {each.name.casefold(): each.algorithm for each in before.policies} if before else {}
+    for policy in after.policies if after else ():
+        if earlier.get(policy.name.casefold(), policy.algorithm) != policy.algorithm:
+            note(f"{policy.name} has a new algorithm, so it has none of its counters or bans.")

@@ -4,7 +4,7 @@ import click
 
 from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
-from limitgate._cli.output import print_json
+from limitgate._cli.output import note, print_json
 from limitgate._cli.standing import standing
 from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
@@ -31,7 +31,9 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
         if before.is_in_use:
             cleared.append(before)
     given.confirm(bool(cleared))
-    if not cleared:
+    if denials := given.denials():
+        note(f"this key is on the deny list as {', '.join(denials)}, and so still gets 403.")
+    elif not cleared:
         target.note_limits_in_code()
     if as_json:
         return print_json({"cleared": cleared})

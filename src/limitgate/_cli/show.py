@@ -35,7 +35,7 @@ def show(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool
         for rule in (limit.rule, *limit.tiers.values())
     ]
     in_use = [each for each in standings if each.is_in_use]
-    denials = list(dict.fromkeys(e for part in given.parts for e in engine.plan().denials_of(part)))
+    denials = given.denials()
     given.confirm(bool(in_use))
     if not denials and all(each.state == "ok" or each.shadow for each in in_use):
         target.note_limits_in_code()

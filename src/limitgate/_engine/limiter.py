@@ -141,6 +141,7 @@ class Limiter(Hitting):
         tier: object = None,
         limit: Amounts = None,
     ) -> Decision:
+        """`hit`, without blocking the event loop."""
         if (batcher := self._engine.store.batcher) is None:
             return self.hit(key, policy, cost, tier, limit)
         charges = self._engine.charges(key, policy, cost, tier, limit)
@@ -154,6 +155,7 @@ class Limiter(Hitting):
         tier: object = None,
         limit: Amounts = None,
     ) -> Decision:
+        """`peek`, without blocking the event loop."""
         if (batcher := self._engine.store.batcher) is None:
             return self.peek(key, policy, cost, tier, limit)
         charges = self._engine.charges(key, policy, cost, tier, limit)
@@ -162,17 +164,20 @@ class Limiter(Hitting):
     async def ausage(
         self, key: Keys, policy: Names = None, tier: object = None, limit: Amounts = None
     ) -> dict[str, Decision]:
+        """`usage`, without blocking the event loop."""
         if (batcher := self._engine.store.batcher) is None:
             return self.usage(key, policy, tier, limit)
         charges = self._every(key, policy).charges(key, None, tier, limit)
         return _by_policy(await batcher.peek(charges))
 
     async def areset(self, key: Keys, policy: Names = None) -> None:
+        """`reset`, without blocking the event loop."""
         if (batcher := self._engine.store.batcher) is None:
             return self.reset(key, policy)
         await batcher.reset(self._every(key, policy).counters(key))
 
     async def aban(self, key: Keys, length: Duration, policy: Names = None) -> None:
+        """`ban`, without blocking the event loop."""
         if (batcher := self._engine.store.batcher) is None:
             return self.ban(key, length, policy)
         charges = self._every(key, policy).counters(key)
@@ -188,6 +193,7 @@ class Limiter(Hitting):
         *,
         timeout: Duration | None = None,
     ) -> Decision:
+        """`acquire`, without blocking the event loop."""
         timeout = self._patience(key, policy, timeout)
         async with self.reserve(key, policy, cost, tier, limit, timeout=timeout) as hold:
             return hold.decision

@@ -70,8 +70,8 @@ def engine_on_file(path: str, overrides: dict[str, Any], checks_store: bool = Fa
     clock, store_in_code = overrides.pop("clock", None), overrides.get("store") is not None
     settings = (file := PolicyFile(path, overrides, is_private=choice.is_test_run())).read()
     engine = engine_following(file, settings, store_in_code, clock)
-    if checks_store:
-        engine.store.check(engine.rules())
+    if checks_store:  # `engine.plan` would take up what the file's running users have.
+        engine.store.check([limit.rule for limit in engine._plan.limits])
     engine._plan.version = file.start()
     if clock is None or store_in_code:
         file.announce(Home(engine.store_url, overrides.get("namespace")))

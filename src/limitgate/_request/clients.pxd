@@ -15,7 +15,7 @@ cdef class Clients:
     cdef Client _nobody
     cdef str _header
     cdef bint _is_rfc_7239, _has_ports
-    cdef object _ipv6_shift, _ipv6_key, _no_address, _ignored_header
+    cdef object _ipv6_shift, _ipv6_key, _no_address, _ignored_header, _no_header
 
     cpdef Client identify(self, RequestView request)
     cpdef bint trusts(self, peer) except -1

@@ -43,6 +43,11 @@ class Clients:
             "A refused request from %s carried %s, which was ignored because that peer is not in "
             "trusted_proxies. If it is your proxy, add it: until then its clients share a counter."
         )
+        self._no_header = Notice(
+            "A refused request from a trusted proxy carried no %s, so the proxy itself was "
+            "counted. Have it send that header, and have the server pass it on: waitress needs "
+            "--no-clear-untrusted-proxy-headers."
+        )
 
     def identify(self, request: RequestView) -> Client:
         client = self.parse(request.peer) if request.peer_client is None else request.peer_client
@@ -66,11 +71,14 @@ class Clients:
         return Claim(source, self.tokens)
 
     def explain_refusal(self, request: RequestView) -> None:
-        """Say, once, that a refusal may be due to a proxy that should be trusted."""
-        if self._ignored_header.due and request.lines(self._header):
-            peer = self.parse(request.peer)
-            if peer.key and not peer.trusted:
-                self._ignored_header(peer.ip(), self._header)
+        """Say, once, that a refusal may be due to a proxy that hides its clients."""
+        if request.lines(self._header):
+            if self._ignored_header.due:
+                peer = self.parse(request.peer)
+                if peer.key and not peer.trusted:
+                    self._ignored_header(peer.ip(), self._header)
+        elif self.has_proxies and self._no_header.due and self.trusts(request.peer):
+            self._no_header(self._header)
 
     def parse(self, address: str | None) -> Client:
         """The client at an address, which may have a port, brackets or a zone."""

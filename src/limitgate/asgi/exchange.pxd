@@ -4,7 +4,7 @@ from limitgate._core.decision cimport decision_of
 from limitgate._http.context cimport Context, open_context_in
 from limitgate._http.guard cimport Guard
 from limitgate._http.route_guard cimport RouteGuard
-from limitgate.asgi.messages cimport read_scope
+from limitgate.asgi.messages cimport count_down, read_scope
 
 cdef frozenset STARTS
 cdef long NO_RESPONSE
@@ -27,7 +27,6 @@ cdef class Exchange:
     cpdef tuple close(self, bint has_failed)
     cpdef object _forward(self, message)
     cdef inline object _begin(self, start)
-    cdef _count_down(self, message)
     cdef bint _holds(self, start, lines) except -1
 
 

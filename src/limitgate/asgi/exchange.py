@@ -16,13 +16,21 @@ from limitgate._http.overrides import Values
 from limitgate._http.route_guard import RouteGuard
 from limitgate.asgi.answers import answer, answerable_in, code_for
 from limitgate.asgi.listener import Listener
-from limitgate.asgi.messages import STARTS, App, Message, Receive, Scope, Send, read_scope
+from limitgate.asgi.messages import (
+    STARTS,
+    App,
+    Message,
+    Receive,
+    Scope,
+    Send,
+    count_down,
+    read_scope,
+)
 from limitgate.asgi.streams import HeldHead, on_asyncio
 
 #: Where a scope holds the exchange of an app that has no guard, for the limits inside it.
 EXCHANGE = "limitgate.exchange"
 
-_BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 # Litestar closes a WebSocket with this for any exception, and asks no handler.
 _LITESTAR_CRASH = 4500
 
@@ -171,7 +179,7 @@ class Exchange:
         elif self._is_socket:
             message = _with_our_code(message)
         elif self._completes and self.context.holds_slots:
-            self._count_down(message)
+            count_down(self.context, message)
         settling = self.context.start_settling()
         return self._send_after(settling, message) if settling else self._send(message)
 
@@ -195,12 +203,6 @@ class Exchange:
         head = {**start}
         head["headers"] = lines
         return head
-
-    def _count_down(self, message: Message) -> None:
-        if message["type"] in _BODIES:
-            self.context.count_down(len(message.get("body", b"")))
-            if not message.get("more_body"):
-                self.context.end(NO_RESPONSE)
 
     def _holds(self, start: Message, lines: list[Any]) -> bool:
         """Keep back the head of a stream, whose body may yet raise a refusal."""

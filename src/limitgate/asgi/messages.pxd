@@ -1,6 +1,7 @@
 cimport cython
 
 from limitgate._core.view cimport RequestView
+from limitgate._http.context cimport Context
 
 
 cdef class AsgiRequest(RequestView):
@@ -10,3 +11,4 @@ cdef class AsgiRequest(RequestView):
 
 @cython.locals(request=AsgiRequest)
 cpdef AsgiRequest read_scope(scope)
+cpdef count_down(Context context, message)

@@ -1,9 +1,10 @@
-"""Reading an ASGI scope, and sending a reply."""
+"""Reading an ASGI scope and an app's messages, and sending a reply."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from limitgate._core.view import RequestView
+from limitgate._http.context import NO_RESPONSE, Context
 from limitgate._http.responses import Reply
 
 Scope = MutableMapping[str, Any]
@@ -14,6 +15,7 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 
 #: The messages that carry a response's headers.
 STARTS = frozenset(("http.response.start", "websocket.accept", "websocket.http.response.start"))
+_BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 
 #: Codes for closing a WebSocket.
 POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
@@ -54,6 +56,14 @@ def below(root: str, path: str) -> str:
         if path.startswith(f"{prefix}/"):
             return path[len(prefix) :]
     return "/" if path == root.rstrip("/") else path
+
+
+def count_down(context: Context, message: Message) -> None:
+    """Free a request's slots if this message has the last of its response's body."""
+    if message["type"] in _BODIES:
+        context.count_down(len(message.get("body", b"")))
+        if not message.get("more_body"):
+            context.end(NO_RESPONSE)
 
 
 async def send_reply(reply: Reply, scope: Scope, send: Send) -> None:

@@ -12,7 +12,8 @@ from django.http import Http404, HttpResponse
 from limitgate._core.decision import Decision
 from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, Raw, open_context_in
 from limitgate._http.guard import ANSWERABLE, Cause, guard_to_answer
-from limitgate._http.headers import TEXT
+from limitgate._http.headers import TEXT, content_length
+from limitgate.asgi.messages import count_down
 from limitgate.django import streams
 from limitgate.wsgi.bodies import Body
 from limitgate.wsgi.environ import DECISION, WsgiRequest
@@ -115,7 +116,7 @@ class Exchange:
 
     def _watch_stream(self) -> None:
         if "scope" in attributes_of(self._request):
-            return streams.hold_head(self.response, self._answer_for_stream)
+            return streams.watch(self.response, self)
         stream, self.response = self.response, None
         try:
             streams.start(stream)
@@ -124,11 +125,20 @@ class Exchange:
             self.response = answer(raised, False, self._request)
             self.response._resource_closers += stream._resource_closers
 
-    async def _answer_for_stream(self, raised: Exception) -> Any:
+    async def answer_for_stream(self, raised: Exception) -> Any:
         response = answer(raised, False, self._request)
         self.context.end(response.status_code)
         await self._settle()
         return response
+
+    async def note_sending(self, message: Any) -> None:
+        if not self.context.holds_slots:
+            return
+        if message["type"] == "http.response.start":
+            self.context.unsent = content_length(message["headers"])
+        else:
+            count_down(self.context, message)
+            await self._settle()
 
     async def _settle(self) -> None:
         for settling in self.context.start_settling():
@@ -159,13 +169,24 @@ class Exchange:
         request = vars(self._request).get("_request", self._request)  # REST framework's wraps it.
         content, file = response.streaming_content, getattr(response, "file_to_stream", None)
         chunks: Iterator[bytes] | AsyncIterator[bytes]
-        chunks = (
-            self._async_chunks(content) if response.is_async else iter(Body(self.context, content))
-        )
+        if response.is_async:
+            chunks = self._async_chunks(content)
+        elif "scope" in attributes_of(request):
+            chunks = self._buffered_chunks(content)
+        else:
+            chunks = iter(Body(self.context, content))
         response.streaming_content, response.file_to_stream = chunks, file
         # Django closes the request with whichever response it sends, and a middleware may replace
         # this one. A `Body` closes what it wraps, and then ends the request.
         request.close = Body(self.context, request).close
+
+    def _buffered_chunks(self, content: Iterator[bytes]) -> Iterator[bytes]:
+        """Under ASGI, Django reads all of these before it sends any, so their end is no sign."""
+        try:
+            yield from content
+        except Exception:
+            Body(self.context).close()
+            raise
 
     async def _async_chunks(self, content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:

@@ -1,12 +1,11 @@
-"""A refusal that a streaming response raises before its first byte.
+"""Seeing a streaming response out: it may raise a refusal before its first chunk.
 
 Django sends a response's head before it asks for any content, where no middleware can step in.
 """
 
 import functools
-from collections.abc import Callable
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Protocol
 
 from django.core.handlers.asgi import ASGIHandler
 from django.db import connections
@@ -15,7 +14,15 @@ from limitgate._http.guard import ANSWERABLE
 from limitgate.asgi.messages import Message, Send
 from limitgate.asgi.streams import HeldHead
 
-_ANSWER = "_limitgate_answer"
+_WATCHER = "_limitgate_watcher"
+
+
+class Watcher(Protocol):
+    async def answer_for_stream(self, raised: Exception) -> Any:
+        """The response that is sent in place of a refused stream."""
+
+    async def note_sending(self, message: Message) -> None:
+        """Called before each message goes out."""
 
 
 def start(response: Any) -> None:
@@ -32,10 +39,10 @@ def _in_transaction() -> bool:
     return not all(getattr(block, "_from_testcase", False) for block in blocks)
 
 
-def hold_head(response: Any, answer: Callable[[Exception], Any]) -> None:
-    """Under ASGI, have the response that `answer` gives sent in place of a refused stream."""
+def watch(response: Any, watcher: Watcher) -> None:
+    """Under ASGI, keep the head back until the first chunk, and tell `watcher` what is sent."""
     _hook_into_handler()
-    setattr(response, _ANSWER, answer)
+    setattr(response, _WATCHER, watcher)
 
 
 @functools.cache
@@ -44,12 +51,14 @@ def _hook_into_handler() -> None:
 
     @functools.wraps(send_response)
     async def send_or_refuse(handler: ASGIHandler, response: Any, send: Send) -> None:
-        if not hasattr(response, _ANSWER):
+        watcher: Watcher | None = getattr(response, _WATCHER, None)
+        if watcher is None:
             return await send_response(handler, response, send)  # type: ignore[no-any-return]
         head: Any = None
 
         async def send_after_head(message: Message) -> None:
             nonlocal head
+            await watcher.note_sending(message)
             if head is None:
                 head = HeldHead(message, send)
             else:
@@ -61,7 +70,7 @@ def _hook_into_handler() -> None:
         except ANSWERABLE as raised:
             if not head.withdraw():
                 raise
-            await send_response(handler, await getattr(response, _ANSWER)(raised), send)
+            await send_response(handler, await watcher.answer_for_stream(raised), send)
         finally:
             if head is not None:
                 head.withdraw()

@@ -13,3 +13,6 @@ cdef class Body:
     cpdef close(self)
     cdef pass_on(self, chunk)
     cpdef end(self, long status)
+
+
+cpdef bint is_file(body, environ) except -1

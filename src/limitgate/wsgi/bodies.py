@@ -55,6 +55,13 @@ class Body:
         finally:
             self.end(NO_RESPONSE)
 
+    def as_file(self) -> Any:
+        """The file that this wraps, made to end the request. Servers send only their own fast."""
+        if not hasattr(self._chunks, "__dict__"):
+            return self
+        vars(self._chunks)["close"] = self.close
+        return self._chunks
+
     def pass_on(self, chunk: bytes) -> None:
         self._context.count_down(len(chunk))
         self._context.settle()
@@ -62,3 +69,11 @@ class Body:
     def end(self, status: int) -> None:
         self._context.end(status)
         self._context.settle()
+
+
+def is_file(body: object, environ: Any) -> bool:
+    """Whether a body comes from the server's `wsgi.file_wrapper`."""
+    wrapper = dict.get(environ, "wsgi.file_wrapper")
+    if wrapper is None:
+        return False
+    return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "read")

@@ -3,7 +3,7 @@ cimport cython
 from limitgate._core.decision cimport decision_of
 from limitgate._http.context cimport Context, open_context_in
 from limitgate._http.guard cimport Guard
-from limitgate.wsgi.bodies cimport Body
+from limitgate.wsgi.bodies cimport Body, is_file
 from limitgate.wsgi.environ cimport read_environ
 
 cdef long NO_RESPONSE, _ANY_STATUS
@@ -31,7 +31,6 @@ cdef class Exchange:
     cdef pass_on(self, chunk)
     cdef fail(self)
     cdef end(self, long status)
-    cdef inline bint _is_file(self, body) except -1
 
 
 @cython.final

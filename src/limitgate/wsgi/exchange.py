@@ -11,7 +11,7 @@ from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, open_context_
 from limitgate._http.guard import ANSWERABLE, Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate.wsgi.answers import answer
-from limitgate.wsgi.bodies import END, Body, Resumed
+from limitgate.wsgi.bodies import END, Body, Resumed, is_file
 from limitgate.wsgi.environ import DECISION, App, Environ, StartResponse, read_environ
 
 _ANY_STATUS: Final = 200
@@ -75,7 +75,7 @@ class Exchange:
         body = None
         try:
             body = app(self._environ, self.start_response)
-            if isinstance(body, list) or self._is_file(body):
+            if isinstance(body, list) or is_file(body, self._environ):
                 return self._whole(body)
             return self._begun(body)
         except BaseException as error:
@@ -86,15 +86,12 @@ class Exchange:
             raise
 
     def _whole(self, body: Iterable[bytes]) -> Iterable[bytes]:
-        """For a body that runs none of the app's code. sendfile needs the server's own object."""
+        """For a body that runs none of the app's code."""
         self.send_head()
         if not self._must_watch():
             return body
         stream = Stream(self, body)
-        if isinstance(body, list) or not hasattr(body, "__dict__"):
-            return stream
-        vars(body)["close"] = stream.close
-        return body
+        return stream if isinstance(body, list) else stream.as_file()
 
     def _begun(self, body: Iterable[bytes]) -> Iterable[bytes]:
         """Once a byte is on its way, no refusal can take the response's place."""
@@ -173,12 +170,6 @@ class Exchange:
         if self._completes:
             self.context.end(status)
             self.context.settle()
-
-    def _is_file(self, body: object) -> bool:
-        wrapper = dict.get(self._environ, "wsgi.file_wrapper")
-        if wrapper is None:
-            return False
-        return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "read")
 
 
 def _do_nothing() -> None:

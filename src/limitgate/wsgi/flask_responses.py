@@ -6,7 +6,7 @@ from typing import Any
 import flask
 
 from limitgate._http import headers
-from limitgate.wsgi.bodies import Body
+from limitgate.wsgi.bodies import Body, is_file
 from limitgate.wsgi.exchange import Exchange
 
 #: Where an environ holds its context, if no middleware further out will complete that.
@@ -31,7 +31,8 @@ def complete(response: flask.Response) -> flask.Response:
     context.settle()
     if goes_on:
         context.unsent = headers.content_length(theirs)
-        response.response = Body(context, response.response)
+        body = Body(context, response.response)
+        response.response = body.as_file() if is_file(response.response, environ) else body
     if lines[: len(theirs)] == theirs:
         lines = lines[len(theirs) :]
     else:
