@@ -1,7 +1,7 @@
 """Help for testing an app that has limits."""
 
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from limitgate._config.durations import duration
 from limitgate._engine.lifecycle import clear_private_stores, isolate
@@ -12,7 +12,9 @@ __all__ = ["FakeClock", "isolate", "reset"]
 class FakeClock:
     """A clock that moves only when told to. Pass it as `clock=`."""
 
-    def __init__(self, now: float | None = None) -> None:
+    def __init__(self, now: float | datetime | None = None) -> None:
+        if isinstance(now, datetime):
+            now = now.timestamp()
         #: Unix seconds. Set it to jump, backwards too.
         self.now = float(int(time.time())) if now is None else now
 

@@ -1,11 +1,12 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from limitgate import Limiter, PolicyError
+from limitgate import Limiter, PolicyError, RateLimited
 from limitgate._config.durations import Rate, duration, read_rates
+from limitgate.testing import FakeClock
 
 
 @pytest.mark.parametrize(
@@ -72,3 +73,13 @@ def test_a_fake_clock_moves_by_any_timedelta(clock):
     for seconds in 0, 5, -2:
         clock.advance(timedelta(seconds=seconds))
     assert clock.now == start + 3
+
+
+def test_a_calendar_month_is_called_so_and_its_wait_is_written_out():
+    clock = FakeClock(datetime(2027, 2, 1, tzinfo=UTC))
+    limiter = Limiter("1/month", calendar="UTC", clock=clock)
+    assert limiter.hit("k").policy == "1/month in UTC"
+    with pytest.raises(RateLimited, match="retry in 2419200 s"):
+        limiter.acquire("k", timeout=1)
+    with pytest.raises(PolicyError, match="a calendar has no period of 1 s"):
+        Limiter("5/second; 100/month", calendar="UTC", clock=clock)

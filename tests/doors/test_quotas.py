@@ -81,7 +81,10 @@ class TestRouteLimits:
         terms["cost"]["org"] = 30
         assert opened.send().status == 200
         usage = limiter.usage(keys(None), limit=terms["limit"])
-        assert (usage["user"].remaining, usage["org"].remaining) == (1, 28)
+        assert (usage["user"].remaining, usage["org"].remaining) == (
+            2,
+            28,
+        )
 
 
 class TestOpenai:

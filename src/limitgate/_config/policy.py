@@ -168,7 +168,8 @@ class Policy(Form):
             faults.add("calendar", "only a fixed window follows one; remove the algorithm")
         if self.window is not None and self.window not in UNITS:
             units = ", ".join(f'"1 {unit}"' for unit in UNITS.values())
-            faults.add("window", f"a calendar has no period this long; write one of {units}")
+            problem = f"a calendar has no period of {self.window:.9g} s"
+            faults.add("window", f"{problem}; write one of {units}")
         if self.burst or any(tier.burst for tier in (self.tiers or {}).values()):
             faults.add("burst", "each calendar period starts afresh; add this to the limit")
 

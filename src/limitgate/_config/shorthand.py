@@ -11,6 +11,7 @@ from limitgate._config.form import Faults, spelled
 from limitgate._config.quoting import place_of, shown, suggestion
 from limitgate._config.schema import Policy, Settings
 from limitgate._config.values import MAX_NAME_LENGTH
+from limitgate._core.calendars import UNITS
 
 _SETTINGS = [*(name for name in Settings.fields if name != "policies"), "clock"]
 _NOT_POSITIVE = re.compile(r"\s*(-[0-9.]+|[0.]+)\s*[A-Za-z]*\s*")
@@ -95,11 +96,10 @@ def _named(fields: Mapping[str, Any], route: str) -> Policy:
 
 
 def _rate_of(policy: Policy) -> str:
-    if callable(policy.limit):
-        rate = "a function" + str(Rate(0, policy.window)).removeprefix("0")
-    else:
-        rate = str(Rate(policy.limit, policy.window))
-    return f"{rate} in {policy.calendar}" if policy.calendar else rate
+    limit = "a function" if callable(policy.limit) else policy.limit
+    if policy.calendar:
+        return f"{limit}/{UNITS[int(policy.window)]} in {policy.calendar}"
+    return f"{limit}{str(Rate(0, policy.window)).removeprefix('0')}"
 
 
 def _digest(text: str) -> str:

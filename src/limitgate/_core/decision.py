@@ -44,7 +44,7 @@ class RateLimited(Exception):
 
     def __str__(self) -> str:
         wait = self.decision.retry_after
-        when = "the cost is over its limit" if math.isinf(wait) else f"retry in {wait:g} s"
+        when = "the cost is over its limit" if math.isinf(wait) else f"retry in {wait:.9g} s"
         return f"refused by policy {self.decision.policy!r}: {when}"
 
 

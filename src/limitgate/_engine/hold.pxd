@@ -5,7 +5,7 @@ from limitgate._engine.reservation cimport Reservation
 cdef class Hold:
     cdef Reservation _reservation
     cdef bint _is_async
-    cdef object _context, _estimate, _settling, _turn
+    cdef object _context, _settling, _turn
     cdef readonly object decision
 
     cdef Hold _admitted(self)

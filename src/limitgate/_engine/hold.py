@@ -1,6 +1,5 @@
 """A charge that is made first and corrected later."""
 
-from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -24,7 +23,6 @@ class Hold:
 
     __slots__ = (
         "_context",
-        "_estimate",
         "_is_async",
         "_reservation",
         "_settling",
@@ -35,10 +33,7 @@ class Hold:
     #: The decision that admitted this hold.
     decision: Decision
 
-    def __init__(
-        self, reservation: Reservation, turn: Turn | None, context: Served | None, estimate: Amounts
-    ) -> None:
-        self._estimate = estimate
+    def __init__(self, reservation: Reservation, turn: Turn | None, context: Served | None) -> None:
         self._turn = turn
         self._context = context
         self._reservation = reservation
@@ -50,7 +45,7 @@ class Hold:
 
         After an estimate by policy, one number is for the policies that the estimate named.
         """
-        self._entered().spend(self._aimed(cost))
+        self._entered().spend(cost)
         self._send()
 
     def refund(self) -> None:
@@ -60,7 +55,7 @@ class Hold:
 
     async def asettle(self, cost: Amounts) -> None:
         """`settle`, and wait until the store has it."""
-        self._entered().spend(self._aimed(cost))
+        self._entered().spend(cost)
         await self._asend()
 
     async def arefund(self) -> None:
@@ -93,14 +88,6 @@ class Hold:
     ) -> None:
         self._leave()
         await self._asend()
-
-    def _aimed(self, cost: Amounts) -> Amounts:
-        estimate = self._estimate
-        if estimate is None or type(estimate) is int or not isinstance(estimate, Mapping):
-            return cost
-        if cost is None or isinstance(cost, Mapping):
-            return cost
-        return {name: cost for name in estimate if estimate[name] is not None} or cost
 
     def _admitted(self) -> Self:
         verdict = self._reservation.verdict

@@ -117,12 +117,12 @@ class Limiter(Hitting):
         engine, timeout_s = self._engine, None if timeout is None else _seconds(timeout)
         match = engine.plan().select(policy, key)
         reservation = Reservation(engine.store, match, match.charges(key, cost, tier, limit))
+        reservation.estimate = cost
         may_wait = match.waits or timeout is not None
         return Hold(
             reservation,
             PausableTurn(reservation, engine.clock, timeout_s) if may_wait else None,
             None if request is None else serving.context_of(request),
-            cost,
         )
 
     def settle(self, request: object, cost: Amounts) -> None:

@@ -13,7 +13,7 @@ cdef class Reservation:
     cdef readonly Match match
     cdef readonly list charges, verdicts, unsettled
     cdef public Verdict verdict
-    cdef public object wording
+    cdef public object wording, estimate
     cdef readonly bint is_decided
     cdef object _closed
 

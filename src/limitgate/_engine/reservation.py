@@ -1,5 +1,6 @@
 """What one request was charged in one store, and how that is corrected afterwards."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from limitgate._core import algorithms, loops
@@ -20,6 +21,7 @@ class Reservation:
     __slots__ = (
         "_closed",
         "charges",
+        "estimate",
         "is_decided",
         "match",
         "store",
@@ -40,6 +42,8 @@ class Reservation:
         self.store = store
         self.match = match
         self.charges = charges
+        #: The cost that code gave in place of the policies', if any.
+        self.estimate: object = None
         self.is_decided = False
         self.unsettled: list[Correction] | None = None
         #: A bit for each charge that has been corrected.
@@ -98,7 +102,7 @@ class Reservation:
 
         Slots stay, and so does a charge that the dict leaves out.
         """
-        costs, true_costs = {}, self.match.read(true_costs)
+        costs, true_costs = {}, self.match.read(_aimed(true_costs, self.estimate))
         for index, limit in enumerate(self.match.limits):
             cost = limit.share(true_costs)
             if cost is not None or true_costs is None:
@@ -137,3 +141,12 @@ class Reservation:
             return None
         corrections, self.unsettled = self.unsettled, None
         return self.store.batcher.settle(corrections)
+
+
+def _aimed(cost: object, estimate: object) -> object:
+    """After an estimate by policy, one number is for the policies that the estimate named."""
+    if estimate is None or type(estimate) is int or not isinstance(estimate, Mapping):
+        return cost
+    if cost is None or isinstance(cost, Mapping):
+        return cost
+    return {name: cost for name in estimate if estimate[name] is not None} or cost
