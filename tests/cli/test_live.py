@@ -343,3 +343,29 @@ def test_explain_says_why_a_token_does_not_verify(tmp_path):
     header = "Authorization: " + bearer(sub="ann", exp=1)["Authorization"]
     said = cli("explain", file, "GET", "/", "-H", header).stdout
     assert "\nToken: not verified, as it has expired" in said
+
+
+def test_a_user_keeps_its_policies_if_it_cannot_use_what_another_starts_on(tmp_path, serving):
+    asked = {"X-Forwarded-Method": "GET", "X-Forwarded-Uri": "/", "X-Forwarded-For": A}
+    with Gate(file := write_policies(tmp_path / "p.json", {}), "--forward-auth", workers=1) as gate:
+        serving(write_policies(file, {"count": 401}))
+        assert gate.statuses("/", "/", headers=asked) == [200, 429]
+        assert gate.status()["failed_reloads"] >= 1
+
+
+def test_a_reload_mends_a_text_that_a_server_could_not_take_up(tmp_path, serving):
+    app = serving(file := write_policies(tmp_path / "p.json", {"limit": 1}))
+    write_policies(file, {"limit": 2}, deny={"arg:k": "${NEW}"})
+    start = f"from limitgate import Limiter; Limiter.from_file({str(file)!r})"
+    python(f"import os; os.environ['NEW'] = 'x'; {start}")
+    assert app.peek(A).limit == 1
+    assert cli("reload", write_policies(file, {"limit": 3})).returncode == 0
+    assert app.peek(A).limit == 3
+
+
+def test_a_reload_goes_by_the_store_of_those_that_still_run(tmp_path, serving):
+    serving(file := write_policies(tmp_path / "p.json", {}, store="shm://first"))
+    with Gate(write_policies(file, {}), "--forward-auth", workers=1):
+        pass
+    assert "a reload cannot change this" in cli("reload", file).stderr
+    assert cli("reload", write_policies(file, {}, store="shm://first")).returncode == 0

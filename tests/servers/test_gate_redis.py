@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from limitgate import Policy
 from tests.support.gates import Gate, cli, write_policies
 from tests.support.redis import Redis
 from tests.support.servers import Process, fetch, free_port, in_parallel, need, tally, wait_until
@@ -45,6 +46,18 @@ def test_an_outage_under_load_fails_no_request(start_gate, stop):
     assert not re.search("Non-2xx|Socket errors", wrk.output())
     assert gate.metrics()["store_errors_total"] > 100
     assert 1 <= gate.output().count("Until it is back, this host counts on its own") <= 6
+
+
+def test_a_command_during_an_outage_holds_up_no_payment(start_gate):
+    with Redis() as redis:
+        gate = start_gate({"limit": 9}, store=redis.url, store_timeout=0.5, workers=1)
+        assert gate.statuses("/") == [200]
+        redis.send_signal(signal.SIGSTOP)
+        assert gate.statuses("/", "/", "/") == [200] * 3
+        assert cli("top", gate.file).returncode == 0
+        redis.send_signal(signal.SIGCONT)
+        other_host = redis.observer([Policy("p0", 9, 60)])
+        wait_until(lambda: other_host.peek("127.0.0.1").remaining == 5)
 
 
 def test_a_body_goes_on_after_a_decision_that_came_later(start_gate):

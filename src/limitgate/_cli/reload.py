@@ -34,7 +34,9 @@ def reload(file: str, as_json: bool) -> None:
             # What this shell lacks is no fault in the file, so it fails before it can be counted.
             each.published()
             files.load(each.path)
-        before = each.published()
+        before = None
+        with contextlib.suppress(PolicyError):  # The reload may be what mends that.
+            before = each.published()
         versions.append(each.reload())
         _note_new_algorithms(before, each.published())
     if as_json:

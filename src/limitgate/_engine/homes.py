@@ -25,6 +25,8 @@ class Home(msgspec.Struct, frozen=True):
     pid: int = 0
     #: The settings that code has overridden. Only those in `_PUBLISHED` have their values.
     overrides: dict[str, str | None] = {}
+    #: A `checksum` of each setting that it has from the file, and that no reload can change.
+    fixed: dict[str, str] = {}
     #: The value of LIMITGATE_MODE.
     mode: str = ""
     #: A `checksum` for each variable of its environment. A reload may come to use any of them.

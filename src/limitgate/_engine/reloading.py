@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from limitgate._config import files, needs
+from limitgate._config.form import Faults
 from limitgate._config.schema import Settings
-from limitgate._core.errors import Fault, PolicyError, StoreUnavailable
+from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice, log
 from limitgate._engine import homes, locations
 from limitgate._engine.homes import Home
@@ -46,6 +47,8 @@ class PolicyFile:
         #: The last text that was taken up.
         self.text_in_force = b""
         self._home: Home | None = None
+        #: As in `Home`.
+        self._fixed: dict[str, str] = {}
         self._home_board: Board | None = None
         self._log_failure = Notice("The policies of %s stay as they are: %s", every_s=60)
         self._board: Board | None = None
@@ -68,11 +71,15 @@ class PolicyFile:
 
     def read(self) -> Settings:
         """The settings to start with. A worker takes its siblings' if a reload would be refused."""
+        self._fixed = self._fixed_in(settings := self._read())
+        return settings
+
+    def _read(self) -> Settings:
         first = self._settings_at_server_start()
         try:
             settings = self._parse(text := files.read_file(self.path))
             if first is not None:
-                _check_same_store(first, settings)
+                _check_same_store([self._fixed_in(first)], self._fixed_in(settings))
         except PolicyError as error:
             if first is None:
                 raise
@@ -99,7 +106,10 @@ class PolicyFile:
         if found is None or not found[0]:
             return None
         self.version, self._text = found
-        settings, self.text_in_force = self._parse(self._text), self._text
+        settings = self._parse(self._text)
+        if self._home is not None:  # Whoever starts on the file publishes it, and asks nobody.
+            _check_usable(settings, [self._home])
+        self.text_in_force = self._text
         return settings
 
     def published_text(self) -> bytes:
@@ -121,6 +131,7 @@ class PolicyFile:
             return
         from limitgate._stores.shm.board import Board
 
+        home = msgspec.structs.replace(home, fixed=self._fixed)
         self._home = home = homes.of_this_process(home, self.path, self._identity, self._overrides)
         place = home.store, home.namespace, home.overrides
         with contextlib.suppress(OSError, StoreUnavailable):  # It then finds no server running.
@@ -132,14 +143,10 @@ class PolicyFile:
         self._rejoin_if_deleted()
         try:
             text = files.read_file(self.path)
-            settings = self._parse(text)
-            running = self._board.read() if self._board else None
-            _check_same_store(self._parse(running[1] if running else self._text or text), settings)
-            users = self.homes()
-            if not all(home.sees_responses for home in users):
-                needs.check_without_responses(settings)
-            if any(home.store is None for home in users):
-                needs.check_without_store(settings)
+            settings, users = self._parse(text), self.homes()
+            in_use = [home.fixed for home in users] or [self._fixed]
+            _check_same_store(in_use, self._fixed_in(settings))
+            _check_usable(settings, users)
         except PolicyError:
             if self._board:
                 self._board.count_failed_reload()
@@ -155,6 +162,8 @@ class PolicyFile:
                 return self.version, settings
         except (PolicyError, StoreUnavailable, OSError) as error:
             self._log_failure(self.path, error)
+            if self._board and isinstance(error, PolicyError):
+                self._board.count_failed_reload()
             return self.publication.version[0], None
         return version, None
 
@@ -175,6 +184,10 @@ class PolicyFile:
 
     def _parse(self, text: bytes) -> Settings:
         return files.parse(text, self.path, self._overrides)
+
+    def _fixed_in(self, settings: Settings) -> dict[str, str]:
+        names = [name for name in _FIXED_AT_START if self._overrides.get(name) is None]
+        return {name: homes.checksum(str(getattr(settings, name))) for name in names}
 
     def _publish(self, text: bytes, *, if_changed: bool) -> int:
         if self._board is None:
@@ -204,7 +217,18 @@ class PolicyFile:
         return True
 
 
-def _check_same_store(before: Settings, after: Settings) -> None:
-    if changed := [n for n in _FIXED_AT_START if getattr(before, n) != getattr(after, n)]:
-        problem = "a reload cannot change this; restore it, or restart"
-        raise PolicyError(Fault(name, problem) for name in changed)
+def _check_same_store(in_use: list[dict[str, str]], wanted: dict[str, str]) -> None:
+    """Servers that started at different times may differ, and any one's value will do."""
+    faults = Faults()
+    for name, value in wanted.items():
+        values = {each[name] for each in in_use if name in each}
+        if values and value not in values:
+            faults.add(name, "a reload cannot change this; restore it, or restart")
+    faults.check()
+
+
+def _check_usable(settings: Settings, users: list[Home]) -> None:
+    if not all(home.sees_responses for home in users):
+        needs.check_without_responses(settings)
+    if any(home.store is None for home in users):
+        needs.check_without_store(settings)

@@ -21,6 +21,14 @@ _UNUSED_AFTER_S: Final = 60.0
 # A payment may wait for a connection and follow redirections. Only then is its payer given up.
 _TIMEOUTS_A_PAYMENT: Final = 12
 
+_may_watch = True
+
+
+def leave_debts_to_others() -> None:
+    """For a process that is about to end. Cut off in a payment, it would hold up all the others."""
+    global _may_watch
+    _may_watch = False
+
 
 class Watcher:
     def __init__(self, remote: Remote, ledger: Ledger, health: Health) -> None:
@@ -36,6 +44,8 @@ class Watcher:
         self._used_at = time.monotonic()
 
     def wake(self) -> None:
+        if not _may_watch:
+            return
         self.note_use()
         if self._thread.pid != os.getpid():  # A forked child has none of its parent's threads.
             self._thread = _Thread()

@@ -29,8 +29,8 @@ class Handover:
     """One gate's dealings with its predecessor, and later with its successor."""
 
     def __init__(self, path: str, listen: Address) -> None:
-        """A gate replaces the one that has the same policy file and listens at the same address."""
-        identity = os.fsencode(f"{os.geteuid()} {name_of(listen)} {os.path.abspath(path)}")
+        """A gate replaces the one that has the same absolute `path` and listening address."""
+        identity = os.fsencode(f"{os.geteuid()} {name_of(listen)} {path}")
         self._name = f"\0limitgate-{hashlib.sha256(identity).hexdigest()[:32]}"
         self._meeting: socket.socket | None = None
         #: The connection to the predecessor or to the successor, while that is starting.

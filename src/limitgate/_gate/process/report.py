@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from limitgate._core.calendars import UNITS
+from limitgate._engine.engine import Engine
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit
 from limitgate._engine.metrics import labels, series, snapshot
@@ -82,7 +83,7 @@ class Report:
             "policies": [_policy_status(limit) for limit in plan.limits],
             "top": msgspec.to_builtins(rankings(self._engine, _TOP_CLIENTS)),
             "top_minutes": MINUTES,
-            "store": "memory" if self._engine._opened.batcher is None else "Redis",
+            "store": _kind_of_store(self._engine),
             "workers": self._workers.running,
             "draining": self.is_draining,
             "connections": self._board.total(scoreboard.CONNECTIONS),
@@ -156,3 +157,9 @@ def _policy_status(limit: Limit) -> dict[str, Any]:
         "key": [str(source) for source in policy.key],
         "shadow": limit.rule.shadow,
     }
+
+
+def _kind_of_store(engine: Engine) -> str:
+    if engine._opened.batcher is not None:
+        return "Redis"
+    return "disk" if (engine.store_url or "").startswith("file:") else "shared memory"

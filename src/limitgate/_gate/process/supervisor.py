@@ -19,6 +19,7 @@ from typing import Any
 
 from limitgate._config import files, needs
 from limitgate._core.logs import log
+from limitgate._engine import locations
 from limitgate._engine.homes import Home
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.making import engine_on_file
@@ -44,7 +45,7 @@ def serve(path: str, options: Options) -> None:
     scoreboard = Scoreboard(1 + options.workers, len(options.backends))
     logs.send_messages_to(functools.partial(logs.write_if_ready, scoreboard.rows[0]))
     _check(options)
-    handover = Handover(path, options.listen)
+    handover = Handover(locations.absolute(path), options.listen)
     with contextlib.closing(handover.listeners):
         Supervisor(path, options, handover, scoreboard).run()
 
