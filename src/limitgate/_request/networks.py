@@ -1,6 +1,5 @@
 """Looking an address up among networks, by one binary search."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Final
 
@@ -41,7 +40,14 @@ class Networks:
 
     def rank(self, number: int) -> int:
         """The lowest rank of a network that holds a client's number."""
-        return self._ranks[bisect_right(self._cuts, number)]
+        low, high = 0, len(self._cuts)
+        while low < high:  # Compiled, this costs less than a call of `bisect`.
+            middle = (low + high) >> 1
+            if number < self._cuts[middle]:
+                high = middle
+            else:
+                low = middle + 1
+        return self._ranks[low]
 
 
 def _span(network: Network, rank: int) -> tuple[int, int, int]:
