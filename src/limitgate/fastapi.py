@@ -20,10 +20,10 @@ from limitgate._http.context import Raw
 from limitgate._http.guard import Guard
 from limitgate._http.overrides import Values, awaited
 from limitgate._http.route_guard import RouteGuard
-from limitgate._http.routes import LimitKeywords, RouteLimit, announce_all, bind_all
-from limitgate._http.stacks import global_apps
+from limitgate._http.routes import LimitKeywords, RouteLimit
 from limitgate._http.versions import require
 from limitgate.asgi.exchange import EXCHANGE, Exchange
+from limitgate.asgi.fastapi_routes import Route, limits_in, prepare_app, route_for
 from limitgate.asgi.messages import Scope, Send
 from limitgate.asgi.running import serving
 
@@ -31,7 +31,7 @@ __all__ = ["RateLimit"]
 
 require("fastapi")
 
-_ROUTE, _ROUTES = "limitgate.route", "_limitgate_routes"
+_ROUTE = "limitgate.route"
 _TERMS = ("key", "cost", "tier", "limit")
 _TOO_MANY_REQUESTS = {
     "description": "Too Many Requests",
@@ -83,7 +83,7 @@ class RateLimit(RouteLimit, params.Depends):
     async def __call__(self, *, connection: HTTPConnection, **solved: Any) -> Decision | None:
         """`solved` has the terms that FastAPI has found by their own dependencies."""
         scope = connection.scope
-        route: _Route | None = scope.get(_ROUTE)
+        route: Route | None = scope.get(_ROUTE)
         if route is None:
             if isinstance(scope.get("route"), routing.APIRoute):
                 raise RuntimeError("RateLimit needs a route's own handle() to call APIRoute's")
@@ -94,17 +94,16 @@ class RateLimit(RouteLimit, params.Depends):
         exchange: Exchange = scope[EXCHANGE]
         return exchange.show(scope)
 
-    async def _check_asking(self, connection: Any, route: "_Route", solved: dict[str, Any]) -> None:
+    async def _check_asking(self, connection: Any, route: Route, solved: dict[str, Any]) -> None:
         """`_check`, once the terms that are functions have been asked."""
-        values = (
-            await self._terms.aof(connection) if self._terms.have_functions else self._terms.fixed
-        )
+        terms = self._terms
+        values = await terms.aof(connection) if terms.have_functions else terms.fixed
         if solved and values is not None:
             values = list(map(solved.get, _TERMS, values))
         if (checking := self._check(connection.scope, route, values)) is not None:
             await checking
 
-    def _check(self, scope: Scope, route: "_Route", values: Values) -> Awaitable[None] | None:
+    def _check(self, scope: Scope, route: Route, values: Values) -> Awaitable[None] | None:
         exchange: Exchange = scope[EXCHANGE]
         guard = self._guard_on(self._route or route.name, exchange.context)
         return exchange.check(guard, scope, values)
@@ -124,99 +123,6 @@ class RateLimit(RouteLimit, params.Depends):
         return awaited(request.form() if is_form else request.json())
 
 
-class _Route:
-    """What is worked out once about the limits of a route."""
-
-    __slots__ = ("dependant", "leading", "limits", "name", "rest", "spared")
-
-    def __init__(self, name: str, route: Any, dependant: Any, on_app: list[Any]) -> None:
-        self.name = name
-        #: Held, so that its `id` is not reused.
-        self.dependant = dependant
-        found = list(_limits_in(dependant))
-        methods = set(getattr(route, "methods", None) or ["GET"])  # A WebSocket's is a GET.
-        #: The defaults that give way to a limit further in, each with the methods of that limit.
-        self.spared: dict[RateLimit, set[str]] = {}
-        for position, limit in enumerate(found):
-            for later in found[position + 1 :] if limit._is_default else ():
-                is_further_in = limit in on_app or not later._is_default
-                if later is not limit and later not in on_app and is_further_in:
-                    self.spared.setdefault(limit, set()).update(filter(later._counts, methods))
-        self.limits = [each for each in dict.fromkeys(found) if self.spared.get(each) != methods]
-        #: The first dependencies, if they are limits that need nothing from FastAPI's solver.
-        self.leading = []
-        for each in dependant.dependencies:
-            if each.name or each.dependencies or found.count(each.call) != 1:
-                break
-            self.leading.append(each.call)
-        self.rest = copy.copy(dependant)
-        self.rest.dependencies = dependant.dependencies[len(self.leading) :]
-
-    def spares(self, limit: RateLimit, scope: Scope) -> bool:
-        return scope.get("method", "GET") in self.spared.get(limit, ())
-
-
-def _router_of(scope: Scope) -> Any:
-    """That of the innermost app, whose routes all lie under the same middleware."""
-    return getattr(scope.get("app"), "router", None) or scope["router"]
-
-
-def _bind_app(scope: Scope) -> dict[int, _Route]:
-    """Gives the app's routes by the `id` of their dependants."""
-    _announce_apps(scope["router"])
-    router, routes = _router_of(scope), {}
-    on_app = [each.dependency for each in getattr(router, "dependencies", ())]
-    own = list(_routes_in(router.routes, "", in_other_apps=False))
-    wanted = {limit for _, route in own for limit in _limits_in(route.dependant)}
-    for path, route in [*_routes_in(scope["router"].routes, "", in_other_apps=True), *own]:
-        if id(route.dependant) not in routes:
-            name = _name_of(path, route)
-            made = routes[id(route.dependant)] = _Route(name, route, route.dependant, on_app)
-            limits = [each for each in made.limits if each in wanted]
-            bind_all(name, limits, scope[EXCHANGE].context.guard)
-    vars(router)[_ROUTES] = routes
-    return routes
-
-
-def _announce_apps(outermost: Any) -> None:
-    """A mounted app may be in a global too. Its routes go by their longest paths."""
-    routers = {id(each): each for each in [outermost, *(app.router for _, app in global_apps())]}
-    found = [each for router in routers.values() for each in _routes_in(router.routes, "", True)]
-    found.sort(key=lambda each: (len(each[0]), each[0]))
-    for path, route in {id(each[1].dependant): each for each in found}.values():
-        name = _name_of(path, route)
-        announce_all(name, _Route(name, route, route.dependant, []).limits)
-
-
-def _name_of(path: str, route: Any) -> str:
-    return " ".join([*sorted(getattr(route, "methods", None) or ()), path])
-
-
-def _route_for(dependant: Any, scope: Scope) -> _Route:
-    route: _Route | None = vars(_router_of(scope))[_ROUTES].get(id(dependant))
-    if route is None:  # It was added after the app's first request, or no router lists it.
-        routes, name = _bind_app(scope), str(getattr(scope.get("route"), "path", "/"))
-        route = routes.setdefault(id(dependant), _Route(name, scope.get("route"), dependant, []))
-    return route
-
-
-def _routes_in(routes: list[Any], prefix: str, in_other_apps: bool) -> Iterator[tuple[str, Any]]:
-    # Newer FastAPI keeps an included router whole, where older copies its routes.
-    for route in getattr(routing, "iter_route_contexts", iter)(routes):
-        path = prefix + (getattr(route, "path", None) or "")
-        if getattr(route, "dependant", None) is not None:
-            yield path, route
-        elif in_other_apps or not hasattr(getattr(route, "app", None), "router"):
-            yield from _routes_in(getattr(route, "routes", None) or [], path, in_other_apps)
-
-
-def _limits_in(dependant: Any) -> Iterator[RateLimit]:
-    for each in dependant.dependencies:
-        if isinstance(each.call, RateLimit):
-            yield each.call
-        yield from _limits_in(each)
-
-
 @functools.cache
 def _hook_into_fastapi() -> None:
     for route_class in (routing.APIRoute, routing.APIWebSocketRoute):
@@ -227,7 +133,7 @@ def _hook_into_fastapi() -> None:
     @functools.wraps(describe)
     def describe_with_429(*, route: Any, **arguments: Any) -> Any:
         described = describe(route=route, **arguments)
-        for operation in described[0].values() if any(_limits_in(route.dependant)) else ():
+        for operation in described[0].values() if any(limits_in(route.dependant)) else ():
             operation.setdefault("responses", {}).setdefault(
                 "429", copy.deepcopy(_TOO_MANY_REQUESTS)
             )
@@ -237,7 +143,7 @@ def _hook_into_fastapi() -> None:
 
 
 def _solving(solve: Any) -> Any:
-    def solve_after(limits: Iterator[RateLimit], route: _Route, arguments: dict[str, Any]) -> Any:
+    def solve_after(limits: Iterator[RateLimit], route: Route, arguments: dict[str, Any]) -> Any:
         request = arguments["request"]
         for limit in limits:
             if route.spared and route.spares(limit, request.scope):
@@ -258,7 +164,7 @@ def _solving(solve: Any) -> Any:
     def solve_with_limits(**arguments: Any) -> Any:
         request, dependant = arguments["request"], arguments["dependant"]
         if dependant.dependencies and request is not None and EXCHANGE in (scope := request.scope):
-            route = scope[_ROUTE] = _route_for(dependant, scope)
+            route = scope[_ROUTE] = route_for(dependant, scope)
             provider = arguments.get("dependency_overrides_provider")
             if route.leading and not getattr(provider, "dependency_overrides", None):
                 arguments["dependant"] = route.rest
@@ -271,8 +177,7 @@ def _solving(solve: Any) -> Any:
 def _watching(handle: Any) -> Any:
     def start(route: Any, exchange: Exchange, scope: Scope, send: Send) -> Any:
         exchange.offer_in(scope)
-        if _ROUTES not in vars(_router_of(scope)):
-            _bind_app(scope)
+        prepare_app(scope)
         return handle(route, scope, exchange.receive, send)
 
     return functools.wraps(handle)(serving(start))
