@@ -11,7 +11,7 @@ from werkzeug.local import LocalProxy
 from limitgate import Limiter, PolicyError
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
-from tests.support.doors import wsgi_environ
+from tests.support.doors import A, wsgi_environ
 
 
 @pytest.fixture
@@ -162,14 +162,23 @@ def test_a_stream_keeps_its_slot(app):
         assert statuses(app, "/") == [429]
 
 
-def test_a_file_keeps_its_slot_until_the_server_closes_it(app):
-    limit = rate_limit("1/minute", algorithm="concurrency")
-    app.get("/")(limit(lambda: send_file(io.BytesIO(b"ab"), "a/b")))
-    environ = wsgi_environ(peer="127.0.0.1") | {"wsgi.file_wrapper": FileWrapper}
-    body = app(environ, lambda *head: None)
-    assert (type(body), list(body), statuses(app, "/")) == (FileWrapper, [b"ab"], [429])
+class FileWithLength(FileWrapper):
+    """As waitress has."""
+
+    def __len__(self):
+        return 0
+
+
+@pytest.mark.parametrize("wrapper", [FileWrapper, FileWithLength])
+@pytest.mark.parametrize(("size", "is_short"), [(2, True), (100_000, False)])
+def test_a_file_keeps_its_slot_until_it_is_sent(app, wrapper, size, is_short):
+    limiter = Limiter("1/minute", algorithm="concurrency")
+    app.get("/")(rate_limit(limiter=limiter)(lambda: send_file(io.BytesIO(bytes(size)), "a/b")))
+    body = app(wsgi_environ() | {"wsgi.file_wrapper": wrapper}, lambda *head: None)
+    assert (type(body) is not wrapper, limiter.peek(A).allowed) == (is_short, False)
+    assert (len(b"".join(body)), limiter.peek(A).allowed) == (size, is_short)
     body.close()
-    assert statuses(app, "/") == [200]
+    assert limiter.peek(A)
 
 
 def test_a_refusal_raised_in_a_view_is_the_standard_429(app):

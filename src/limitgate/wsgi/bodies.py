@@ -9,6 +9,9 @@ from limitgate._http.context import NO_RESPONSE, Context
 #: In place of a chunk, once there are no more.
 END: Final = object()
 _END: Final = END
+#: A server closes its own file only after the last byte, when a quick client has already asked
+#: again. So a file of up to this size is sent like any other body.
+SHORT_FILE_BYTES: Final = 65_536
 
 
 class Resumed(itertools.chain[bytes]):
@@ -57,7 +60,7 @@ class Body:
 
     def as_file(self) -> Any:
         """The file that this wraps, made to end the request. Servers send only their own fast."""
-        if not hasattr(self._chunks, "__dict__"):
+        if 0 <= self._context.unsent <= SHORT_FILE_BYTES or not hasattr(self._chunks, "__dict__"):
             return self
         vars(self._chunks)["close"] = self.close
         return self._chunks

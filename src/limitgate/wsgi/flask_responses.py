@@ -26,7 +26,9 @@ def complete(response: flask.Response) -> flask.Response:
         response.__class__ = _watched(type(response))  # type: ignore[arg-type]
         return response
     context = environ.pop(TO_COMPLETE)
-    theirs, goes_on = response.headers.to_wsgi_list(), context.holds_slots and response.is_streamed
+    # waitress's files have a length, which Flask takes to mean that they are not streamed.
+    goes_on = context.holds_slots and (response.is_streamed or response.direct_passthrough)
+    theirs = response.headers.to_wsgi_list()
     lines = context.complete(response.status_code, theirs, not goes_on)
     context.settle()
     if goes_on:
