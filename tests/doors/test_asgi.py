@@ -5,6 +5,7 @@ from asgiref.wsgi import WsgiToAsgi
 from fastapi import APIRouter, FastAPI, HTTPException, Request
 from starlette.testclient import TestClient
 
+from limitgate import Limiter
 from limitgate.asgi import RateLimitMiddleware
 from tests.support.doors import AsgiDoor, call_asgi, http_scope
 
@@ -101,3 +102,12 @@ def test_asgiref_takes_send_for_an_async_function():
     app = RateLimitMiddleware(WsgiToAsgi(inner), limit=5)
     start, *_ = asyncio.run(call_asgi(app, http_scope() | {"http_version": "1.1"}))
     assert (b"x-ratelimit-remaining", b"4") in start["headers"]
+
+
+def test_what_was_never_built_raises_and_does_not_crash():
+    """A compiled field that was never set is `None`, and compiled code does not check for that."""
+    with pytest.raises((AssertionError, AttributeError)):
+        Limiter.__new__(Limiter).hit("k")
+    unbuilt = RateLimitMiddleware.__new__(RateLimitMiddleware)
+    with pytest.raises((AssertionError, AttributeError)):
+        asyncio.run(unbuilt({"type": "http", "path": "/"}, None, None))

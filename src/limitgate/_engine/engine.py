@@ -112,5 +112,6 @@ class Hitting:
 
         Without `cost` or `limit`, each policy has its own. Both, and `key`, may be dicts by policy.
         """
+        assert self._engine is not None, "Limiter.__init__ has not run"
         charges = self._engine.charges(key, policy, cost, tier, limit)
         return decision_of(strictest(self._engine.store.decide(charges)))

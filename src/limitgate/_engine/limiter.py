@@ -116,8 +116,8 @@ class Limiter(Hitting):
         """
         engine, timeout_s = self._engine, None if timeout is None else _seconds(timeout)
         match = engine.plan().select(policy, key)
-        reservation = Reservation(engine.store, match, match.charges(key, cost, tier, limit))
-        reservation.estimate = cost
+        charges = match.charges(key, cost, tier, limit)
+        reservation = Reservation(engine.store, match, charges, cost)
         may_wait = match.waits or timeout is not None
         return Hold(
             reservation,

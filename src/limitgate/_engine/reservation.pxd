@@ -13,9 +13,9 @@ cdef class Reservation:
     cdef readonly Match match
     cdef readonly list charges, verdicts, unsettled
     cdef public Verdict verdict
-    cdef public object wording, estimate
+    cdef public object wording
     cdef readonly bint is_decided
-    cdef object _closed
+    cdef object _closed, _estimate
 
     cpdef decide(self)
     cpdef object start(self)

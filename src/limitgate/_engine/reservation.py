@@ -20,8 +20,8 @@ class Reservation:
 
     __slots__ = (
         "_closed",
+        "_estimate",
         "charges",
-        "estimate",
         "is_decided",
         "match",
         "store",
@@ -38,12 +38,12 @@ class Reservation:
     #: For a door: how the figures are put in headers.
     wording: Any
 
-    def __init__(self, store: Store, match: Match, charges: list[Charge]) -> None:
+    def __init__(self, store: Store, match: Match, charges: list[Charge], estimate: object) -> None:
         self.store = store
         self.match = match
         self.charges = charges
         #: The cost that code gave in place of the policies', if any.
-        self.estimate: object = None
+        self._estimate = estimate
         self.is_decided = False
         self.unsettled: list[Correction] | None = None
         #: A bit for each charge that has been corrected.
@@ -102,7 +102,7 @@ class Reservation:
 
         Slots stay, and so does a charge that the dict leaves out.
         """
-        costs, true_costs = {}, self.match.read(_aimed(true_costs, self.estimate))
+        costs, true_costs = {}, self.match.read(_aimed(true_costs, self._estimate))
         for index, limit in enumerate(self.match.limits):
             cost = limit.share(true_costs)
             if cost is not None or true_costs is None:

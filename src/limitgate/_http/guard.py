@@ -66,7 +66,8 @@ class Guard:
         match = plan.match(request)
         if not match.limits or (self._skip is not None and ask(self._skip, request)):
             return None
-        return Reservation(self.engine.store, match, plan.charges(match, request, self._overrides))
+        charges = plan.charges(match, request, self._overrides)
+        return Reservation(self.engine.store, match, charges, None)
 
     def join(self, request: RequestView, context: Context, decided: Reservation) -> None:
         """Add a reservation to its request's context, which then has the `refusal`, if any."""

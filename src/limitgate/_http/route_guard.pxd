@@ -31,7 +31,3 @@ cdef class RouteGuard(Guard):
     cdef Reservation _in_mode_of(
         self, Guard outer, Match match, RequestView request, Overrides overrides
     )
-
-
-@cython.locals(reservation=Reservation)
-cdef Reservation _reservation(store, match, charges, Overrides overrides)

@@ -89,7 +89,7 @@ class RouteGuard(Guard):
         for earlier in context.reservations:
             if earlier.store is self.engine.store:
                 match, charges = _not_yet_charged(match, charges, earlier, overrides)
-        return _reservation(self.engine.store, match, charges, overrides) if charges else None
+        return Reservation(self.engine.store, match, charges, overrides.cost) if charges else None
 
     def _in_mode_of(
         self, outer: Guard, match: Match, request: RequestView, overrides: Overrides
@@ -102,7 +102,7 @@ class RouteGuard(Guard):
         for charge in charges:
             charge.rule = _in_shadow(charge.rule)
         counting = outer if outer.plan().mode == "off" else self
-        return _reservation(counting.engine.store, match, charges, overrides)
+        return Reservation(counting.engine.store, match, charges, overrides.cost)
 
     def labels(self) -> set[str]:
         return {limit.rule.label for limit in self.plan().select(self._policy).limits}
@@ -115,14 +115,6 @@ class RouteGuard(Guard):
                 is_ours = reservation.store is self.engine.store and charge.rule.label in labels
                 if is_ours and not charge.rule.algorithm.holds_slot:
                     reservation.correct(index, 0)
-
-
-def _reservation(
-    store: Any, match: Match, charges: list[Charge], overrides: Overrides
-) -> Reservation:
-    reservation = Reservation(store, match, charges)
-    reservation.estimate = overrides.cost
-    return reservation
 
 
 def _in_shadow(rule: Rule) -> Rule:

@@ -226,6 +226,7 @@ class Guarded:
 
 
 def start_guarded(guarded: Guarded, exchange: Exchange, scope: Scope, send: Send) -> Any:
+    assert guarded._guard is not None, "the middleware could not be built"
     if guarded._root_path:
         scope["root_path"] = guarded._root_path
     return exchange.start(guarded.app, scope, send, guarded._guard)

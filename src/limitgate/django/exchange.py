@@ -15,7 +15,7 @@ from limitgate._http.guard import ANSWERABLE, Cause, guard_to_answer
 from limitgate._http.headers import TEXT, content_length
 from limitgate.asgi.messages import count_down
 from limitgate.django import streams
-from limitgate.wsgi.bodies import SHORT_FILE_BYTES, Body
+from limitgate.wsgi.bodies import Body
 from limitgate.wsgi.environ import DECISION, WsgiRequest
 
 _STATUSES = {Http404: 404, PermissionDenied: 403, BadRequest: 400, SuspiciousOperation: 400}
@@ -175,8 +175,8 @@ class Exchange:
             chunks = self._buffered_chunks(content)
         else:
             self.context.unsent = content_length(response.items())
-            chunks = iter(Body(self.context, content))
-            file = None if 0 <= self.context.unsent <= SHORT_FILE_BYTES else file
+            chunks = body = Body(self.context, content)
+            file = None if body.is_short() else file
         response.streaming_content, response.file_to_stream = chunks, file
         # Django closes the request with whichever response it sends, and a middleware may replace
         # this one. A `Body` closes what it wraps, and then ends the request.

@@ -11,7 +11,7 @@ END: Final = object()
 _END: Final = END
 #: A server closes its own file only after the last byte, when a quick client has already asked
 #: again. So a file of up to this size is sent like any other body.
-SHORT_FILE_BYTES: Final = 65_536
+_SHORT_FILE_BYTES: Final = 65_536
 
 
 class Resumed(itertools.chain[bytes]):
@@ -58,9 +58,12 @@ class Body:
         finally:
             self.end(NO_RESPONSE)
 
+    def is_short(self) -> bool:
+        return 0 <= self._context.unsent <= _SHORT_FILE_BYTES
+
     def as_file(self) -> Any:
         """The file that this wraps, made to end the request. Servers send only their own fast."""
-        if 0 <= self._context.unsent <= SHORT_FILE_BYTES or not hasattr(self._chunks, "__dict__"):
+        if self.is_short() or not hasattr(self._chunks, "__dict__"):
             return self
         vars(self._chunks)["close"] = self.close
         return self._chunks
