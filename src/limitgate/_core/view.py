@@ -25,6 +25,9 @@ class Client:
         #: Whether this is a trusted proxy that named no client, and is counted in its place.
         self.unnamed = unnamed
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self.key, self.number, self.trusted, self.unnamed)
+
     def ip(self) -> str:
         """The whole address, or "" for a peer without one."""
         if self.number >= IPV6:
@@ -158,6 +161,13 @@ class DescribedRequest(RequestView):
     def __init__(self, method: str, target: str, peer: str | None, raw: Any) -> None:
         self._sent_path, _, self._query = target.partition("?")
         super().__init__(raw, method, unquoted(self._sent_path), peer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        target = f"{self._sent_path}?{self._query}"
+        return type(self), (self.method, target, self.peer, self.raw), self.client
+
+    def __setstate__(self, client: Client) -> None:
+        self.client = client
 
     def query(self) -> str:
         return self._query

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """A charge that is made first and corrected later."""
 
 from types import TracebackType

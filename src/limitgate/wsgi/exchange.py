@@ -211,6 +211,7 @@ class Guarded:
     _is_hooked: bool
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        assert self._guard is not None, "RateLimitMiddleware.__init__ has not run"
         if not self._is_hooked:
             self._hook()
             self._is_hooked = True
