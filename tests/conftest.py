@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from limitgate import Limiter
 from limitgate._engine.engine import engines
@@ -122,7 +121,7 @@ def make(store, clock):
 @pytest.fixture
 def page():
     """A tab of headless Chromium."""
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=need("chromium"), args=["--no-proxy-server"]
         )

@@ -10,6 +10,8 @@ import pytest
 from limitgate import Limiter, Policy, wsgi
 from tests.support.servers import ROOT, python
 
+pytestmark = pytest.mark.slow
+
 PLACES = {"interpreted": ROOT / "src", "compiled": ROOT / "build" / "compiled"}
 # Numbers come from the edges of the stated limits, where a product overflows 64 bits.
 TIMELINES = """

@@ -1,13 +1,20 @@
 import hashlib
 import socket
 
-from playwright.sync_api import expect
+import pytest
 
 from tests.support.gates import write_policies
 from tests.support.servers import fetch, free_port
 
+pytestmark = pytest.mark.slow
 
-def test_the_page_follows_the_gate_and_shows_names_as_text(start_gate, page):
+
+@pytest.fixture
+def expect():
+    return pytest.importorskip("playwright.sync_api").expect
+
+
+def test_the_page_follows_the_gate_and_shows_names_as_text(start_gate, page, expect):
     name = "<img src=x onerror=alert(1)>"
     gate = start_gate({"name": name, "limit": 3}, capacity=2)
     requested, errors = [], []
@@ -45,7 +52,9 @@ def test_the_page_follows_the_gate_and_shows_names_as_text(start_gate, page):
     assert not errors
 
 
-def test_on_redis_and_a_narrow_screen_and_only_for_this_host(start_gate, page, shared_redis):
+def test_on_redis_and_a_narrow_screen_and_only_for_this_host(
+    start_gate, page, shared_redis, expect
+):
     shared_redis.do("FLUSHALL")
     policy, monitor = {"name": "n" * 60, "key": "header:X-Key"}, free_port()
     policy |= {"window": "1 year", "calendar": "Europe/Berlin"}
