@@ -1,7 +1,7 @@
-"""Links all compiled modules into one library, with the functions that requests use side by side.
+"""Links all compiled modules into one library.
 
-Between two decisions an app runs enough code to push limitgate's out of the processor's caches. A
-decision then pays for each page of code that it touches, and apart its modules span a hundred.
+Between two requests an app runs enough code to push limitgate's out of the processor's caches. One
+library has fewer pages to fetch again than seventy do: docs/performance.md has the gain.
 
 Python imports an extension by its file. So each module has a stub of its own, which takes the
 module from the library.
@@ -11,17 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension
-from setuptools.errors import LinkError
 from setuptools.modified import newer_group
 
 NAME = "limitgate._compiled"
 GENERATED = Path("build/c")
-FLAGS = [
-    *("-O2", "-g0", "-fwrapv", "-w"),
-    *("-ffunction-sections", "-fno-plt", "-fno-semantic-interposition"),
-]
-#: Written by `scripts/layout`. A line that no longer names a function has no effect.
-HOT_FUNCTIONS = Path(__file__).with_name("hot_functions.txt")
+FLAGS = ["-O2", "-g0", "-fwrapv", "-w", "-fno-plt", "-fno-semantic-interposition"]
 
 # To read Python.h would take ten times as long as the rest of a stub's build.
 _STUB = """\
@@ -79,27 +73,13 @@ def fill(library, translated, compiler, directory, jobs):
 
     with ThreadPoolExecutor(jobs) as pool:
         library.extra_objects = list(pool.map(compiled, translated))
-    library.depends = [*library.extra_objects, str(HOT_FUNCTIONS)]
-    library.extra_link_args = _layout(compiler, directory)
+    library.depends = library.extra_objects
 
 
 def check(compiler, directory):
-    """Raises if the compiler is of no use. Gives an object file."""
+    """Raises if the compiler cannot build the modules."""
     trial = _written("trial.c", "#include <Python.h>\n__int128 wide;\n")
-    return compiler.compile([trial], directory, extra_postargs=FLAGS)[0]
-
-
-def _layout(compiler, directory):
-    """GNU ld and lld take this script. Any other linker keeps its own order."""
-    hot = [line.split() for line in HOT_FUNCTIONS.read_text().splitlines()]
-    sections = "".join(f"*/{module}.o(.text.{name} .text.{name}.*)\n" for module, name in hot)
-    script = _written("layout.ld", f"SECTIONS {{ .hot : {{\n{sections}}} }} INSERT BEFORE .text;\n")
-    arguments, trial = [f"-Wl,-T,{script}"], check(compiler, directory)
-    try:
-        compiler.link_shared_object([trial], f"{trial}.so", extra_postargs=arguments)
-    except LinkError:
-        return []
-    return arguments
+    compiler.compile([trial], directory, extra_postargs=FLAGS)
 
 
 def _written(name, text):
