@@ -111,7 +111,7 @@ def test_an_unlisted_peer_or_a_faulty_header_gets_no_answer(gate, peer, sent):
     (client := gate.connect(peer)).send(sent + GET)
     gate.run()
     assert (client.closed, client.take(), gate.backends) == (True, b"", [])
-    assert not gate.service.roster.members
+    assert not gate.service.connections.members
 
 
 def test_a_header_that_never_ends_is_timed_out(gate):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from limitgate import Limiter
-from limitgate._gate.http1.heads import Head, Line
+from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.http1.scanning import BadMessage
 from tests.support.doors import PROXY, A
 from tests.support.fake_gate import FakeGate, requests_in, responses_in
@@ -203,9 +203,9 @@ def test_a_client_that_never_reads_is_not_answered_without_end(make_gate):
 )
 def test_each_part_of_a_head_takes_just_its_own_bytes(template, allowed):
     def is_read(byte):
-        data, line = template % byte + b"\r\n\r\n", Line()
+        data, line = template % byte + b"\r\n\r\n", RequestLine()
         try:
-            Head().read(line, data, 0, line.read(data, 0))
+            RequestHead().read(line, data, 0, line.read(data, 0))
         except BadMessage:
             return False
         return True

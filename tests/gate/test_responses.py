@@ -141,7 +141,7 @@ def test_a_client_that_leaves_ends_the_backends_work(gate):
     client, backend = exchange(gate, GET, CHUNKED)
     client.hang_up()
     assert backend.closed
-    assert not gate.service.roster.members
+    assert not gate.service.connections.members
 
 
 def test_a_client_that_half_closes_still_gets_its_response(gate):

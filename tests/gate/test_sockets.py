@@ -144,4 +144,4 @@ def test_the_last_answer_arrives_though_it_waits_to_share_a_packet_with_the_clos
         connection.data_received(f"GET / HTTP/1.0\r\n{asked}\r\n\r\n".encode())
         turn()
         assert [each.status for each in responses_in(theirs.recv(4096))] == [200]
-        assert not service.roster.members
+        assert not service.connections.members

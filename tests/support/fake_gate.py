@@ -136,7 +136,9 @@ class FakeGate:
     async def _until_quiet(self):
         deadline, quiet_turns = time.monotonic() + 30, 0
         while quiet_turns < 6:
-            exchanges = [getattr(each, "exchange", None) for each in self.service.roster.members]
+            exchanges = [
+                getattr(each, "exchange", None) for each in self.service.connections.members
+            ]
             waiting = self.awaits_store and any(each and each.is_waiting() for each in exchanges)
             quiet_turns = 0 if waiting or self.service.batch.due else quiet_turns + 1
             assert time.monotonic() < deadline, "the store never answered"

@@ -14,7 +14,7 @@ from limitgate._core.logs import Notice
 from limitgate._gate.scoreboard import DROPPED_MESSAGES, Scores
 
 STDOUT, STDERR = 1, 2
-_MOST_QUEUED_BYTES = 4 << 20
+_MAX_QUEUED_BYTES = 4 << 20
 
 
 def open_log(target: str | int) -> int:
@@ -43,7 +43,7 @@ class LogWriter:
 
     def write(self, lines: bytes) -> None:
         with self._lock:
-            if fits := self._queued_bytes + len(lines) <= _MOST_QUEUED_BYTES:
+            if fits := self._queued_bytes + len(lines) <= _MAX_QUEUED_BYTES:
                 self._queued_bytes += len(lines)
         if fits:
             self._blocks.put(lines)

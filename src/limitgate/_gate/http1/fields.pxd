@@ -1,29 +1,29 @@
 cimport cython
 
 from limitgate._core.integers cimport i64
-from limitgate._gate.http1.scanning cimport check_size, number_in, place_of, skip, stripped
+from limitgate._gate.http1.scanning cimport check_size, number_in, prefilter_index, skip, stripped
 
 cdef bytes _IN_NAME, _IN_VALUE
 cdef int _CR, _LF, _COLON
-cdef Py_ssize_t _MOST_LINES
+cdef Py_ssize_t _MAX_LINES
 
 
-cdef class Block:
-    cdef str _options, _others
-    cdef list taken
-    cdef long _taken_lengths
+cdef class HeaderBlock:
+    cdef str _connection, _passed_lines
+    cdef list extracted
+    cdef long _extracted_lengths
     cdef i64 length
     cdef bint keep_alive
 
     @cython.locals(others=str, run_start=size_t, count=Py_ssize_t, colon=size_t, line_end=size_t)
     cdef Py_ssize_t _read_block(
-        self, bytes data, size_t start, size_t at, bytes sieve, bint is_old
+        self, bytes data, size_t start, size_t at, bytes prefilter, bint is_http10
     ) except -1
 
-    cdef str _name_to_take(self, bytes data, Py_ssize_t start, Py_ssize_t end)
+    cdef str _name_to_extract(self, bytes data, Py_ssize_t start, Py_ssize_t end)
     cdef str passed(self)
 
-    @cython.locals(first=str, taken_name=str, value=str)
+    @cython.locals(first=str, line_name=str, value=str)
     cdef str field(self, str name)
 
     cdef str members(self, str name)
@@ -31,13 +31,13 @@ cdef class Block:
     @cython.locals(others=str, at=Py_ssize_t, size=Py_ssize_t, colon=Py_ssize_t, end=Py_ssize_t)
     cpdef list values(self, str name)
 
-    cdef list _taken_values(self, str name)
+    cdef list _extracted_values(self, str name)
 
     @cython.locals(length=i64)
-    cdef i64 _body_length(self, bint is_old) except? -3
+    cdef i64 _body_length(self, bint is_http10) except? -3
 
 
-cpdef bint lists(str members, str token) except -1
+cpdef bint has_token(str members, str token) except -1
 cdef list _split_members(str members)
 
 cpdef str framing_line(i64 length)
@@ -45,5 +45,5 @@ cpdef str framing_line(i64 length)
 @cython.locals(line=str, value=str)
 cpdef list as_lines(str block)
 
-@cython.locals(written=list, name=str, value=str)
+@cython.locals(parts=list, name=str, value=str)
 cpdef str as_block(list lines)

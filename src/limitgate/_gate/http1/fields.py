@@ -1,7 +1,7 @@
 """Header blocks, which are read from bytes and kept as Latin-1 text.
 
 A block is a head without its first line and its last CRLF CRLF, so each line starts with CRLF.
-Every line is validated. Those that concern a proxy are taken out, and the rest pass on as they
+Every line is validated. Those that concern a proxy are extracted, and the rest pass on as they
 came. Framing lines never pass: the gate writes its own, so both sides must agree on where a
 message ends.
 """
@@ -13,15 +13,15 @@ from limitgate._gate.http1.scanning import (
     TEXT,
     TOKEN,
     BadMessage,
+    byte_table,
     check_size,
     number_in,
-    place_of,
+    prefilter_index,
     skip,
     stripped,
-    table_of,
 )
 
-_MOST_LINES: Final = 1000
+_MAX_LINES: Final = 1000
 #: In place of a body's length.
 CHUNKED: Final = -1
 UNDECLARED: Final = -2
@@ -33,26 +33,35 @@ HOP_BY_HOP: Final = (
 )
 
 _CR, _LF, _COLON = b"\r\n:"
-_IN_NAME: Final = table_of(TOKEN)
-_IN_VALUE: Final = table_of(TEXT)
+_IN_NAME: Final = byte_table(TOKEN)
+_IN_VALUE: Final = byte_table(TEXT)
 
 Lines = list[tuple[str, str]]
 
 
-class Block:
+class HeaderBlock:
     """What a proxy must know of the header block of a request or a response."""
 
-    __slots__ = ("_options", "_others", "_taken_lengths", "keep_alive", "length", "taken")
+    __slots__ = (
+        "_connection",
+        "_extracted_lengths",
+        "_passed_lines",
+        "extracted",
+        "keep_alive",
+        "length",
+    )
 
-    def _read_block(self, data: bytes, start: int, at: int, sieve: bytes, is_old: bool) -> int:
+    def _read_block(
+        self, data: bytes, start: int, at: int, prefilter: bytes, is_http10: bool
+    ) -> int:
         """Read on from the first line's end. Gives where the head that began at `start` ends.
 
-        `_name_to_take` is asked about the names that pass the sieve.
+        `_name_to_extract` is asked about the names that pass the prefilter.
         """
         #: The lines that do not pass on as they came, with their names in lower case.
-        self.taken: Lines = []
-        #: A bit for the length of each of their names, which answers most searches.
-        self._taken_lengths = 0
+        self.extracted: Lines = []
+        #: A bit for the length of each extracted name, so most lookups need no search.
+        self._extracted_lengths = 0
         others, run_start, count = "", at, 0
         while True:
             if data[at] != _CR or data[at + 1] != _LF:
@@ -63,15 +72,15 @@ class Block:
             if colon == at + 2 or data[colon] != _COLON:
                 raise BadMessage("a header is malformed: it must start with a name and a colon")
             count += 1
-            if count > _MOST_LINES:
-                raise BadMessage(f"the head has over {_MOST_LINES} header lines", 431)
+            if count > _MAX_LINES:
+                raise BadMessage(f"the head has over {_MAX_LINES} header lines", 431)
             line_end = skip(data, colon, _IN_VALUE)
             name = None
-            if sieve[place_of(data[at + 2], colon - at - 2)]:
-                name = self._name_to_take(data, at + 2, colon)
+            if prefilter[prefilter_index(data[at + 2], colon - at - 2)]:
+                name = self._name_to_extract(data, at + 2, colon)
             if name is not None:
-                self.taken.append((name, stripped(data, colon + 1, line_end)))
-                self._taken_lengths |= 1 << (len(name) & 15)
+                self.extracted.append((name, stripped(data, colon + 1, line_end)))
+                self._extracted_lengths |= 1 << (len(name) & 15)
                 if run_start < at:
                     others += data[run_start:at].decode("latin-1")
                 run_start = line_end
@@ -79,49 +88,49 @@ class Block:
         check_size(at - start)
         if run_start < at:
             others += data[run_start:at].decode("latin-1")
-        self._others = others
+        self._passed_lines = others
         #: The body's declared length, CHUNKED or UNDECLARED.
-        self.length = self._body_length(is_old)
-        self._options = self.members("connection")
-        self.keep_alive = not lists(self._options, "close") and (
-            not is_old or lists(self._options, "keep-alive")
+        self.length = self._body_length(is_http10)
+        self._connection = self.members("connection")
+        self.keep_alive = not has_token(self._connection, "close") and (
+            not is_http10 or has_token(self._connection, "keep-alive")
         )
         return at + 4
 
-    def _name_to_take(self, data: bytes, start: int, end: int) -> str | None:
-        """The name at `data[start:end]` in lower case, if its line is to be taken."""
+    def _name_to_extract(self, data: bytes, start: int, end: int) -> str | None:
+        """The name at `data[start:end]` in lower case, if its line is to be extracted."""
         raise NotImplementedError
 
     def passed(self) -> str:
         """The lines that pass on as they came. A Connection header can make any hop-by-hop."""
-        if self._options in ("", "keep-alive", "close"):
-            return self._others
-        nominated = set(_split_members(self._options))
+        if self._connection in ("", "keep-alive", "close"):
+            return self._passed_lines
+        nominated = set(_split_members(self._connection))
         return as_block(
-            [line for line in as_lines(self._others) if line[0].lower() not in nominated]
+            [line for line in as_lines(self._passed_lines) if line[0].lower() not in nominated]
         )
 
     def field(self, name: str) -> str | None:
-        """The value of a taken field. Several lines are joined by commas."""
-        if not self._taken_lengths >> (len(name) & 15) & 1:
+        """The value of an extracted field. Several lines are joined by commas."""
+        if not self._extracted_lengths >> (len(name) & 15) & 1:
             return None
         first = None
-        for taken_name, value in self.taken:
-            if taken_name == name:
+        for line_name, value in self.extracted:
+            if line_name == name:
                 if first is not None:
-                    return ", ".join(self._taken_values(name))
+                    return ", ".join(self._extracted_values(name))
                 first = value
         return first
 
     def members(self, name: str) -> str:
-        """A taken field in lower case, or "" if there is none."""
+        """An extracted field in lower case, or "" if there is none."""
         value = self.field(name)
         return "" if value is None else value.lower()
 
     def values(self, name: str) -> list[str]:
         """The value of each line that has this lower-case name."""
-        values, others = self._taken_values(name), self._others
-        if values:  # A name's lines are all taken, or none is.
+        values, others = self._extracted_values(name), self._passed_lines
+        if values:  # A name's lines are all extracted, or none is.
             return values
         at, size = 0, len(others)
         while at < size:
@@ -133,17 +142,17 @@ class Block:
             at = end
         return values
 
-    def _taken_values(self, name: str) -> list[str]:
-        return [value for taken_name, value in self.taken if taken_name == name]
+    def _extracted_values(self, name: str) -> list[str]:
+        return [value for line_name, value in self.extracted if line_name == name]
 
-    def _body_length(self, is_old: bool) -> int:
+    def _body_length(self, is_http10: bool) -> int:
         """Anything ambiguous is refused."""
         digits = self.field("content-length")
         if self.field("transfer-encoding") is not None:
             codings = _split_members(self.members("transfer-encoding"))
             if digits is not None:
                 raise BadMessage("both Transfer-Encoding and Content-Length are given")
-            if is_old or codings[-1] != "chunked" or codings.count("chunked") > 1:
+            if is_http10 or codings[-1] != "chunked" or codings.count("chunked") > 1:
                 raise BadMessage("Transfer-Encoding must end with one chunked, and needs HTTP/1.1")
             if len(codings) > 1:
                 raise BadMessage("no transfer coding but chunked is supported", 501)
@@ -156,7 +165,7 @@ class Block:
         return length
 
 
-def lists(members: str, token: str) -> bool:
+def has_token(members: str, token: str) -> bool:
     """Whether a comma-separated list has a token. This makes no object for each of its members."""
     if len(members) <= len(token) or "," not in members:
         return members == token
@@ -182,7 +191,7 @@ def as_lines(block: str) -> Lines:
 
 
 def as_block(lines: Lines) -> str:
-    written = []
+    parts = []
     for name, value in lines:
-        written.append(f"\r\n{name}: {value}")
-    return "".join(written)
+        parts.append(f"\r\n{name}: {value}")
+    return "".join(parts)

@@ -1,14 +1,14 @@
 """Writing the head of the request that goes to the backend."""
 
 from limitgate._gate.http1.fields import UPGRADE_LINES, framing_line
-from limitgate._gate.http1.heads import Head, Line
+from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.http1.scanning import number_in
 
 
 def forwarded_head(
-    line: Line, head: Head, peer: str, trusted: bool, scheme: str, backend: str
+    line: RequestLine, head: RequestHead, peer: str, trusted: bool, scheme: str, backend: str
 ) -> bytes:
-    """The head that the backend gets. Only a trusted peer's claims about its client stay.
+    """The head that the backend gets. Only a trusted peer's forwarding headers are kept.
 
     No Via is added: nginx takes it as a reason not to compress.
     """
@@ -18,7 +18,7 @@ def forwarded_head(
         chain = ", ".join(filter(None, [*head.values("x-forwarded-for"), peer]))
         scheme = head.field("x-forwarded-proto") or scheme
         first_host = head.field("x-forwarded-host") or host
-        extras = _other_claims(head)
+        extras = _other_forwarding_lines(head)
     if head.wants_websocket:
         extras += UPGRADE_LINES
     if head.expects_continue:
@@ -34,17 +34,17 @@ def forwarded_head(
     ).encode("latin-1")
 
 
-def _other_claims(head: Head) -> str:
-    """A proxy's other lines about its client. No other taken name starts with x or f."""
-    claims = ""
-    for name, value in head.taken:
+def _other_forwarding_lines(head: RequestHead) -> str:
+    """Such as Forwarded and X-Real-IP. No other extracted name starts with x or f."""
+    block = ""
+    for name, value in head.extracted:
         is_written = name in ("x-forwarded-for", "x-forwarded-proto", "x-forwarded-host")
         if not is_written and name[0] in "xf" and "_" not in name:
-            claims += f"\r\n{name.title()}: {value}"
-    return claims
+            block += f"\r\n{name.title()}: {value}"
+    return block
 
 
-def hops_left(line: Line, head: Head) -> int | None:
+def hops_left(line: RequestLine, head: RequestHead) -> int | None:
     """The Max-Forwards to pass on, if the request has one; -1 if it may go no further."""
     hops = number_in(head.field("max-forwards") or "")
     return None if hops < 0 else hops - (line.method in ("OPTIONS", "TRACE"))

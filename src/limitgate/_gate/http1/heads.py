@@ -8,42 +8,50 @@ import string
 from typing import Final
 
 from limitgate._core.view import percent_decoded
-from limitgate._gate.http1.fields import HOP_BY_HOP, UNDECLARED, Block, lists
+from limitgate._gate.http1.fields import HOP_BY_HOP, UNDECLARED, HeaderBlock, has_token
 from limitgate._gate.http1.scanning import (
     TEXT,
     TOKEN,
     BadMessage,
     by_length,
+    byte_table,
     has_word,
     name_among,
     number_in,
-    sieve_for,
+    prefilter_for,
     skip,
-    table_of,
 )
 
-_IN_METHOD: Final = table_of(TOKEN)
-_IN_PATH: Final = table_of(TEXT, but=" \t#?")
-_IN_UNENCODED_PATH: Final = table_of(
+_IN_METHOD: Final = byte_table(TOKEN)
+_IN_PATH: Final = byte_table(TEXT, but=" \t#?")
+_IN_UNENCODED_PATH: Final = byte_table(
     string.ascii_letters + string.digits + string.punctuation, but="#?%"
 )
-_IN_QUERY: Final = table_of(TEXT, but=" \t#")
-_IN_REASON: Final = table_of(TEXT)
-_IN_HOST_NAME: Final = table_of(string.ascii_letters + string.digits + "_.~-")
-_IN_IPV6: Final = table_of(string.hexdigits + ":.")
-_IN_NUMBER: Final = table_of(string.digits)
-_MOST_METHOD_BYTES: Final = 64
+_IN_QUERY: Final = byte_table(TEXT, but=" \t#")
+_IN_REASON: Final = byte_table(TEXT)
+_IN_HOST_NAME: Final = byte_table(string.ascii_letters + string.digits + "_.~-")
+_IN_IPV6: Final = byte_table(string.hexdigits + ":.")
+_IN_NUMBER: Final = byte_table(string.digits)
+_MAX_METHOD_BYTES: Final = 64
 _ABSOLUTE: Final = re.compile(r"(?ai)https?://([^/?]++)(.*)")
 
 # Some backends read "_" in a header's name as "-".
 _FORWARDED: Final = tuple([f"x{one}forwarded{two}" for one in "-_" for two in "-_"])
 _REAL_IP: Final = [f"x{one}real{two}ip" for one in "-_" for two in "-_"]
-_CLAIMS: Final = [f"x-forwarded-{end}" for end in ("for", "host", "method", "proto", "uri")]
-_TAKEN: Final = [*HOP_BY_HOP, *_REAL_IP, *_CLAIMS, "forwarded", "host", "expect", "max-forwards"]
-_OF_REQUESTS: Final = by_length(_TAKEN)
-_REQUEST_SIEVE: Final = sieve_for(_TAKEN, _FORWARDED)
-_OF_RESPONSES: Final = by_length(HOP_BY_HOP)
-_RESPONSE_SIEVE: Final = sieve_for([*HOP_BY_HOP, "date"], ["x-ratelimit", "ratelimit"])
+_X_FORWARDED: Final = [f"x-forwarded-{end}" for end in ("for", "host", "method", "proto", "uri")]
+_EXTRACTED: Final = [
+    *HOP_BY_HOP,
+    *_REAL_IP,
+    *_X_FORWARDED,
+    "forwarded",
+    "host",
+    "expect",
+    "max-forwards",
+]
+_REQUEST_NAMES: Final = by_length(_EXTRACTED)
+_REQUEST_PREFILTER: Final = prefilter_for(_EXTRACTED, _FORWARDED)
+_RESPONSE_NAMES: Final = by_length(HOP_BY_HOP)
+_RESPONSE_PREFILTER: Final = prefilter_for([*HOP_BY_HOP, "date"], ["x-ratelimit", "ratelimit"])
 
 
 def _is_version(data: bytes, at: int) -> bool:
@@ -67,10 +75,10 @@ def _is_host(host: bytes) -> bool:
     return end == len(host)
 
 
-class Line:
+class RequestLine:
     """A request line."""
 
-    __slots__ = ("authority", "is_old", "method", "path", "query", "sent_path")
+    __slots__ = ("authority", "is_http10", "method", "path", "query", "sent_path")
 
     def read(self, data: bytes, start: int) -> int:
         space = skip(data, start, _IN_METHOD)
@@ -78,7 +86,7 @@ class Line:
         mark = skip(data, encoded, _IN_PATH)
         gap = skip(data, mark, _IN_QUERY)
         if not (
-            0 < space - start <= _MOST_METHOD_BYTES
+            0 < space - start <= _MAX_METHOD_BYTES
             and space + 1 < gap
             and _is_version(data, gap + 1)
             and data[space] == data[gap] == ord(" ")
@@ -87,7 +95,7 @@ class Line:
             raise BadMessage("the request line is malformed")
         if data[gap + 6] != ord("1"):
             raise BadMessage("only HTTP/1.1 and HTTP/1.0 are spoken here", 505)
-        self.is_old = data[gap + 8] == ord("0")
+        self.is_http10 = data[gap + 8] == ord("0")
         self.method = data[start:space].decode("latin-1")
         if self.method == "CONNECT":
             raise BadMessage("CONNECT is not supported", 501)
@@ -107,31 +115,31 @@ class Line:
         return gap + 9
 
 
-class Head(Block):
+class RequestHead(HeaderBlock):
     """A request's header block."""
 
     __slots__ = ("expects_continue", "host", "wants_websocket")
 
-    def read(self, line: Line, data: bytes, start: int, line_end: int) -> int:
-        end = self._read_block(data, start, line_end, _REQUEST_SIEVE, line.is_old)
+    def read(self, line: RequestLine, data: bytes, start: int, line_end: int) -> int:
+        end = self._read_block(data, start, line_end, _REQUEST_PREFILTER, line.is_http10)
         host = self.field("host")
-        if not line.is_old if host is None else "," in host:
+        if not line.is_http10 if host is None else "," in host:
             raise BadMessage("a request needs exactly one Host header")
         self.host = line.authority or host
         if self.host is not None and not _is_host(self.host.encode("latin-1")):
             raise BadMessage("the host is malformed")
         # Any other protocol, h2c above all, could carry requests past the limits.
         self.wants_websocket = (
-            lists(self._options, "upgrade")
-            and lists(self.members("upgrade"), "websocket")
-            and not line.is_old
+            has_token(self._connection, "upgrade")
+            and has_token(self.members("upgrade"), "websocket")
+            and not line.is_http10
             and self.length in (0, UNDECLARED)
         )
-        self.expects_continue = not line.is_old and self.field("expect") is not None
+        self.expects_continue = not line.is_http10 and self.field("expect") is not None
         return end
 
-    def _name_to_take(self, data: bytes, start: int, end: int) -> str | None:
-        name = name_among(_OF_REQUESTS, data, start, end)
+    def _name_to_extract(self, data: bytes, start: int, end: int) -> str | None:
+        name = name_among(_REQUEST_NAMES, data, start, end)
         if name is None:
             for prefix in _FORWARDED:
                 if has_word(data, start, prefix):
@@ -141,18 +149,18 @@ class Head(Block):
     def values(self, name: str) -> list[str]:
         if name == "host":
             return [] if self.host is None else [self.host]
-        return Block.values(self, name)
+        return HeaderBlock.values(self, name)
 
 
-#: In place of what could not be read.
-NO_LINE: Final = Line()
+#: Placeholders for a request that could not be parsed.
+NO_LINE: Final = RequestLine()
 NO_LINE.read(b"GET / HTTP/1.0\r\n", 0)
-NO_HEAD: Final = Head()
+NO_HEAD: Final = RequestHead()
 NO_HEAD.read(NO_LINE, b"\r\n\r\n", 0, 0)
 
 
-class ResponseHead(Block):
-    __slots__ = ("has_date", "has_figures", "reason", "status")
+class ResponseHead(HeaderBlock):
+    __slots__ = ("has_date", "has_rate_headers", "reason", "status")
 
     def read(self, data: bytes, start: int) -> int:
         line_end, reason_start = skip(data, start, _IN_REASON), start + len(b"HTTP/1.1 200 ")
@@ -169,15 +177,17 @@ class ResponseHead(Block):
         self.reason = data[reason_start:line_end].decode("latin-1")
         self.has_date = False
         #: Whether a line may be a rate limit header.
-        self.has_figures = False
-        return self._read_block(data, start, line_end, _RESPONSE_SIEVE, data[start + 7] == ord("0"))
+        self.has_rate_headers = False
+        return self._read_block(
+            data, start, line_end, _RESPONSE_PREFILTER, data[start + 7] == ord("0")
+        )
 
-    def _name_to_take(self, data: bytes, start: int, end: int) -> str | None:
+    def _name_to_extract(self, data: bytes, start: int, end: int) -> str | None:
         if has_word(data, start, "date:"):
             self.has_date = True
         elif has_word(data, start, "x-ratelimit") or has_word(data, start, "ratelimit"):
-            self.has_figures = True
-        return name_among(_OF_RESPONSES, data, start, end)
+            self.has_rate_headers = True
+        return name_among(_RESPONSE_NAMES, data, start, end)
 
     def is_websocket(self) -> bool:
         return (
@@ -186,7 +196,7 @@ class ResponseHead(Block):
             and self.members("upgrade") == "websocket"
         )
 
-    def is_endless(self) -> bool:
+    def is_long_lived(self) -> bool:
         """Whether a tunnel or an event stream follows."""
         content_type = "".join(self.values("content-type")).lower()
         return self.is_websocket() or content_type.startswith("text/event-stream")

@@ -6,7 +6,7 @@ from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 from limitgate._gate.http1.scanning import BadMessage
 
 _V1_START = b"PROXY "
-_V1_MOST_BYTES = 107
+_V1_MAX_BYTES = 107
 _V1 = re.compile(rb"PROXY TCP([46]) ([0-9A-Fa-f:.]+) [0-9A-Fa-f:.]+ [0-9]{1,5} [0-9]{1,5}")
 
 _V2_START = b"\r\n\r\n\0\r\nQUIT\n"
@@ -32,9 +32,9 @@ def read_header(data: bytes) -> tuple[int, str]:
 
 
 def _read_v1(data: bytes) -> tuple[int, str]:
-    end = data.find(b"\r\n", 0, _V1_MOST_BYTES)
+    end = data.find(b"\r\n", 0, _V1_MAX_BYTES)
     if end < 0:
-        if len(data) >= _V1_MOST_BYTES:
+        if len(data) >= _V1_MAX_BYTES:
             raise BadMessage("its PROXY header is too long")
         return 0, ""
     if data.startswith(b"UNKNOWN", len(_V1_START)):

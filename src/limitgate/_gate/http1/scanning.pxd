@@ -6,7 +6,7 @@ ctypedef const unsigned char *Bytes
 
 cdef bytes _LOWER
 cdef int _CR, _LF
-cdef Py_ssize_t _MOST_HEAD_BYTES, _MOST_DIGITS
+cdef Py_ssize_t _MAX_HEAD_BYTES, _MAX_DIGITS
 
 @cython.locals(scanned=Bytes, allowed=Bytes, size=size_t)
 cpdef Py_ssize_t skip(bytes data, size_t at, bytes table) except -1
@@ -16,7 +16,7 @@ cpdef str stripped(bytes data, Py_ssize_t start, Py_ssize_t end)
 @cython.locals(character=Py_UCS4)
 cpdef bint has_word(bytes data, size_t at, str word) except -1
 
-cpdef size_t place_of(size_t initial, size_t length) noexcept
+cpdef size_t prefilter_index(size_t initial, size_t length) noexcept
 
 @cython.locals(names=list, name=str)
 cpdef str name_among(list names_by_length, bytes data, Py_ssize_t start, Py_ssize_t end)

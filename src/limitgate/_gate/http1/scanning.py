@@ -10,11 +10,11 @@ TOKEN: Final = string.ascii_letters + string.digits + "!#$%&'*+-.^_`|~"
 TEXT: Final = "".join(map(chr, [ord("\t"), *range(0x20, 0x7F), *range(0x80, 0x100)]))
 
 # Compiled, this private copy is a fast C integer. Other modules can import only the public one.
-_MOST_HEAD_BYTES: Final = MAX_HEAD_BYTES
+_MAX_HEAD_BYTES: Final = MAX_HEAD_BYTES
 _CR, _LF = b"\r\n"
 _LOWER: Final = bytes(range(256)).lower()
 _TLS_HANDSHAKE: Final = 0x16
-_MOST_DIGITS: Final = 18
+_MAX_DIGITS: Final = 18
 
 
 class BadMessage(Exception):
@@ -25,7 +25,7 @@ class BadMessage(Exception):
         self.status = status
 
 
-def table_of(allowed: str, but: str = "") -> bytes:
+def byte_table(allowed: str, but: str = "") -> bytes:
     """For each byte, whether `skip` passes it."""
     return bytes([chr(byte) in allowed and chr(byte) not in but for byte in range(256)])
 
@@ -58,15 +58,17 @@ def has_word(data: bytes, at: int, word: str) -> bool:
     return True
 
 
-def sieve_for(names: Sequence[str], prefixes: Sequence[str]) -> bytes:
-    """Passes these names, those with these prefixes, and few others."""
-    places = {place_of(ord(name[0]), len(name)) for name in names}
-    places |= {place_of(ord(prefix[0]), length) for prefix in prefixes for length in range(32)}
-    return bytes([place in places for place in range(32 * 32)])
+def prefilter_for(names: Sequence[str], prefixes: Sequence[str]) -> bytes:
+    """A table that rules out most other names by their first letter and their length."""
+    indexes = {prefilter_index(ord(name[0]), len(name)) for name in names}
+    indexes |= {
+        prefilter_index(ord(prefix[0]), length) for prefix in prefixes for length in range(32)
+    }
+    return bytes([index in indexes for index in range(32 * 32)])
 
 
-def place_of(initial: int, length: int) -> int:
-    """Where a sieve has its answer for a name."""
+def prefilter_index(initial: int, length: int) -> int:
+    """A name's entry in a prefilter."""
     return (initial & 31) << 5 | length & 31
 
 
@@ -86,7 +88,7 @@ def name_among(names_by_length: list[list[str]], data: bytes, start: int, end: i
 
 def number_in(digits: str) -> int:
     """The number that is written in decimal digits alone, or -1."""
-    if not 0 < len(digits) <= _MOST_DIGITS:
+    if not 0 < len(digits) <= _MAX_DIGITS:
         return -1
     number = 0
     for digit in digits:
@@ -119,5 +121,5 @@ def has_head(data: bytes, start: int, searched: int) -> bool:
 
 
 def check_size(head_bytes: int) -> None:
-    if head_bytes > _MOST_HEAD_BYTES:
+    if head_bytes > _MAX_HEAD_BYTES:
         raise BadMessage(f"the head is over {MAX_HEAD_BYTES} bytes", 431)

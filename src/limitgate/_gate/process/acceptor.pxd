@@ -1,6 +1,6 @@
 cimport cython
 
-cdef Py_ssize_t _MOST_A_TURN
+cdef Py_ssize_t _MAX_ACCEPTS_PER_TURN
 
 
 @cython.final

@@ -17,7 +17,7 @@ from limitgate._gate.proxy.relay import ProxyConnection
 from limitgate._gate.proxy.service import Service
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
 
-_MOST_A_TURN = 16
+_MAX_ACCEPTS_PER_TURN = 16
 _PAUSE_S = 0.1
 _log_failure = Notice("Cannot accept a connection: %s", every_s=60)
 
@@ -50,7 +50,7 @@ class Acceptor:
         self._listener.close()
 
     def _accept(self) -> None:
-        for _ in range(_MOST_A_TURN):
+        for _ in range(_MAX_ACCEPTS_PER_TURN):
             try:
                 # `accept` wraps this, and then spends four times as long on a socket object.
                 fd, peer = self._listener._accept()

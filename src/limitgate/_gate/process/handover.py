@@ -20,19 +20,19 @@ from limitgate._gate.options import Address, StartError
 from limitgate._gate.process.listening import Listeners, name_of
 
 _TIMEOUT_S = 10.0
-_MOST_SOCKETS, _MOST_BYTES = 8, 65_536
+_MAX_SOCKETS, _MAX_BYTES = 8, 65_536
 _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 _SERVING = b"serving"
 
 
 class Handover:
-    """One gate's dealings with its predecessor, and later with its successor."""
+    """Takes the sockets from a predecessor, and later gives them to a successor."""
 
     def __init__(self, path: str, listen: Address) -> None:
         """A gate replaces the one that has the same absolute `path` and listening address."""
         identity = os.fsencode(f"{os.geteuid()} {name_of(listen)} {path}")
         self._name = f"\0limitgate-{hashlib.sha256(identity).hexdigest()[:32]}"
-        self._meeting: socket.socket | None = None
+        self._rendezvous: socket.socket | None = None
         #: The connection to the predecessor or to the successor, while that is starting.
         self._other: socket.socket | None = None
         is_possible = sys.platform == "linux" and listen.port != 0
@@ -40,7 +40,7 @@ class Handover:
 
     def sockets(self) -> list[socket.socket]:
         """What a worker must close."""
-        return [each for each in (self._meeting, self._other) if each is not None]
+        return [each for each in (self._rendezvous, self._other) if each is not None]
 
     def take_over(self, loop: asyncio.AbstractEventLoop, on_replaced: Callable[[], None]) -> None:
         """This gate is serving. Its predecessor may go, and a successor may come."""
@@ -50,20 +50,21 @@ class Handover:
             with self._other, contextlib.suppress(OSError):
                 self._other.send(_SERVING)
         self._other, self.listeners.shared = None, set()
-        if self._meeting is not None:
-            self._meeting.listen()  # A successor is told the id of the last process to call this.
-            self._meeting.setblocking(False)
-            loop.add_reader(self._meeting, self._offer, self._meeting, on_replaced)
+        if self._rendezvous is not None:
+            # A successor is told the id of the last process to call this.
+            self._rendezvous.listen()
+            self._rendezvous.setblocking(False)
+            loop.add_reader(self._rendezvous, self._offer, self._rendezvous, on_replaced)
 
     def _inherit(self) -> dict[str, socket.socket]:
         other = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         other.settimeout(_TIMEOUT_S)
         if other.connect_ex(self._name) or _peer(other)[1] != os.geteuid():
             other.close()
-            self._open_meeting()
+            self._open_rendezvous()
             return {}
         try:
-            names, fds, _, _ = socket.recv_fds(other, _MOST_BYTES, _MOST_SOCKETS)
+            names, fds, _, _ = socket.recv_fds(other, _MAX_BYTES, _MAX_SOCKETS)
         except OSError:
             fds = []
         if not fds:
@@ -71,35 +72,37 @@ class Handover:
                 f"the gate with process id {_peer(other)[0]} did not hand over its sockets. "
                 "Another gate may be replacing it: try again, or stop it first"
             )
-        self._meeting, *listeners = [socket.socket(fileno=fd) for fd in fds]
+        self._rendezvous, *listeners = [socket.socket(fileno=fd) for fd in fds]
         for fd in fds:
             os.set_inheritable(fd, False)
         self._other = other
         return dict(zip(json.loads(names), listeners, strict=True))
 
-    def _open_meeting(self) -> None:
-        meeting = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    def _open_rendezvous(self) -> None:
+        rendezvous = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         try:
-            meeting.bind(self._name)
-            meeting.listen()
+            rendezvous.bind(self._name)
+            rendezvous.listen()
         except OSError as error:
-            meeting.close()
+            rendezvous.close()
             log.warning("No gate will be able to take over from this one: %s", error)
         else:
-            self._meeting = meeting
+            self._rendezvous = rendezvous
 
-    def _offer(self, meeting: socket.socket, on_replaced: Callable[[], None]) -> None:
-        with contextlib.suppress(OSError), meeting.accept()[0] as other:
+    def _offer(self, rendezvous: socket.socket, on_replaced: Callable[[], None]) -> None:
+        with contextlib.suppress(OSError), rendezvous.accept()[0] as other:
             if self._other is None and _peer(other)[1] == os.geteuid():
                 offered = self.listeners.reachable()
-                fds = [each.fileno() for each in (meeting, *offered.values())]
+                fds = [each.fileno() for each in (rendezvous, *offered.values())]
                 socket.send_fds(other, [json.dumps(list(offered)).encode()], fds)
                 self._other, self.listeners.shared = other.dup(), set(offered)
                 loop = asyncio.get_running_loop()
-                loop.add_reader(self._other, self._conclude, meeting, self._other, on_replaced)
+                loop.add_reader(
+                    self._other, self._finish_handover, rendezvous, self._other, on_replaced
+                )
 
-    def _conclude(
-        self, meeting: socket.socket, other: socket.socket, on_replaced: Callable[[], None]
+    def _finish_handover(
+        self, rendezvous: socket.socket, other: socket.socket, on_replaced: Callable[[], None]
     ) -> None:
         loop, word, self._other = asyncio.get_running_loop(), b"", None
         loop.remove_reader(other)
@@ -109,8 +112,8 @@ class Handover:
             log.warning("A gate that was to replace this one has ended, so this one goes on.")
             self.listeners.shared = set()
             return
-        loop.remove_reader(meeting)
-        meeting.close()
+        loop.remove_reader(rendezvous)
+        rendezvous.close()
         on_replaced()
 
 

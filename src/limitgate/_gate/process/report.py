@@ -1,4 +1,4 @@
-"""What the gate says of itself: its health, its readiness, its status and its metrics."""
+"""The gate's health, readiness, status and metrics."""
 
 import itertools
 import socket
@@ -26,7 +26,7 @@ _TOTALS = (
     (scoreboard.SHED, "connections_shed_total", "Connections closed for lack of room."),
 )
 _LOGS = (("access", scoreboard.DROPPED_ACCESS_LINES), ("messages", scoreboard.DROPPED_MESSAGES))
-_OF_BACKENDS = (
+_BACKEND_METRICS = (
     ("up", "backend_up", "1 if an address of the backend is in use."),
     ("addresses", "backend_addresses", "The addresses that the backend has."),
     ("addresses_up", "backend_addresses_up", "Those of its addresses that are in use."),
@@ -57,7 +57,7 @@ class Report:
         self.is_draining = False
 
     def health(self) -> dict[str, Any]:
-        """Whether the gate's own processes work. No restart would mend a backend or a store."""
+        """Whether the gate's own processes work. No restart would fix a backend or a store."""
         workers, status = self._workers, "ok"
         if workers.stuck:
             status = "a worker is stuck"
@@ -106,7 +106,7 @@ class Report:
                     scoreboard.ERRORS,
                 )
             )
-            # A worker learns of a failure only from its own requests, so the worst news counts.
+            # A worker learns of a failure only from its own requests, so take the lowest count.
             working = min((n for n, known in zip(up, addresses, strict=True) if known), default=0)
             totals = max(addresses), working, sum(in_flight), sum(errors)
             found.append(BackendStatus(str(backend), working > 0, *totals))
@@ -126,7 +126,7 @@ class Report:
         yield series("workers", "Workers that are serving.", {"": workers.serving})
         yield series("worker_restarts_total", "Workers that were replaced.", {"": workers.restarts})
         if backends := self._backend_statuses():
-            for field, name, about in _OF_BACKENDS:
+            for field, name, about in _BACKEND_METRICS:
                 values = {labels(backend=each.url): getattr(each, field) for each in backends}
                 yield series(name, about, values)
             yield self._latency()

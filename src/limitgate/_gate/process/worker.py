@@ -58,11 +58,11 @@ async def _serve(service: Service, listener: socket.socket, lifeline: int) -> No
     acceptor.close()
     service.draining = True
     deadline = time.monotonic() + service.options.drain_timeout_s
-    await asyncio.sleep(_TICK_S)  # A connection that was just accepted joins the roster.
-    while service.roster.members and time.monotonic() < deadline:
+    await asyncio.sleep(_TICK_S)  # A connection that was just accepted is registered.
+    while service.connections.members and time.monotonic() < deadline:
         _tick(service)
         await asyncio.sleep(_TICK_S)
-    for client in list(service.roster.members):
+    for client in list(service.connections.members):
         client.abort()
     await asyncio.sleep(_TICK_S)  # Their slots are released, and their lines are logged.
     service.tick(time.monotonic())

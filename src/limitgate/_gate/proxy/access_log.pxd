@@ -3,7 +3,7 @@ cimport cython
 from limitgate._core.integers cimport i64
 from limitgate._gate.proxy.exchange cimport Exchange, GateRequest
 
-cdef Py_ssize_t _BLOCK_BYTES, _MOST_PATH_CHARACTERS, _MOST_HOST_CHARACTERS
+cdef Py_ssize_t _BLOCK_BYTES, _MAX_PATH_CHARACTERS, _MAX_HOST_CHARACTERS
 
 
 @cython.final

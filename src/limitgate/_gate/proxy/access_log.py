@@ -10,7 +10,7 @@ from limitgate._gate.proxy.exchange import Exchange
 
 _BLOCK_BYTES = 65_536
 # These keep a line short enough for a pipe to take it in one piece.
-_MOST_PATH_CHARACTERS, _MOST_HOST_CHARACTERS = 1024, 255
+_MAX_PATH_CHARACTERS, _MAX_HOST_CHARACTERS = 1024, 255
 
 
 class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
@@ -47,8 +47,8 @@ class AccessLog:
             (self._epoch_us + exchange.began_us) / 1e6,
             exchange.client_ip(),
             request.method if was_read else None,
-            host[:_MOST_HOST_CHARACTERS],
-            request.sent_path()[:_MOST_PATH_CHARACTERS] if was_read else None,
+            host[:_MAX_HOST_CHARACTERS],
+            request.sent_path()[:_MAX_PATH_CHARACTERS] if was_read else None,
             exchange.final_status(),
             exchange.age_us() / 1e3,
             exchange.policy_name(),

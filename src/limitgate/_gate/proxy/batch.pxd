@@ -21,7 +21,7 @@ cdef class Batch:
     cdef readonly object loop
     cdef readonly list due
     cdef list _writers
-    cdef bint in_logic, _is_coming
+    cdef bint in_logic, _is_scheduled
     cdef size_t runs
     cdef i64 _began_us
 
@@ -32,6 +32,6 @@ cdef class Batch:
     cpdef object run(self)
 
     @cython.locals(count=Py_ssize_t, index=Py_ssize_t, job=Job)
-    cdef object _work_off(self, list jobs)
+    cdef object _run_jobs(self, list jobs)
 
     cdef object _schedule(self)

@@ -28,7 +28,7 @@ class Job:
         raise NotImplementedError
 
     def flush(self) -> None:
-        """Make the system calls that have been put off."""
+        """Make the deferred system calls."""
         raise NotImplementedError
 
     def abort(self) -> None:
@@ -36,7 +36,7 @@ class Job:
 
 
 class Batch:
-    __slots__ = ("_began_us", "_is_coming", "_writers", "due", "in_logic", "loop", "runs")
+    __slots__ = ("_began_us", "_is_scheduled", "_writers", "due", "in_logic", "loop", "runs")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -45,10 +45,10 @@ class Batch:
         self.in_logic = False
         self.runs = 0
         self._began_us = 0
-        self._is_coming = False
+        self._is_scheduled = False
 
     def now_us(self) -> int:
-        """During the logic this is its start, by which time all of its input had come."""
+        """In the logic phase this is the phase's start, which saves reading the clock."""
         return self._began_us if self.in_logic else monotonic_us()
 
     def advance_soon(self, job: Job) -> None:
@@ -63,20 +63,20 @@ class Batch:
 
     def begin(self) -> None:
         """The caller will read and then call `run`, so the loop need not."""
-        self._is_coming = True
+        self._is_scheduled = True
 
     def run(self) -> None:
-        self._is_coming = self.in_logic = True
+        self._is_scheduled = self.in_logic = True
         self.runs += 1
         self._began_us = monotonic_us()
-        self._work_off(self.due)
+        self._run_jobs(self.due)
         self.in_logic = False
-        self._work_off(self._writers)
-        self._is_coming = False
+        self._run_jobs(self._writers)
+        self._is_scheduled = False
         if self.due or self._writers:
             self._schedule()
 
-    def _work_off(self, jobs: list[Job]) -> None:
+    def _run_jobs(self, jobs: list[Job]) -> None:
         """Those that are added meanwhile wait for the next batch."""
         count = len(jobs)
         for index in range(count):
@@ -93,6 +93,6 @@ class Batch:
         del jobs[:count]
 
     def _schedule(self) -> None:
-        if not self._is_coming:
-            self._is_coming = True
+        if not self._is_scheduled:
+            self._is_scheduled = True
             self.loop.call_soon(self.run)

@@ -2,14 +2,14 @@ cimport cython
 
 from limitgate._gate.http1.bodies cimport Body, body_of
 from limitgate._gate.http1.fields cimport as_block
-from limitgate._gate.http1.heads cimport Head, Line
+from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.http1.scanning cimport has_head
 from limitgate._gate.proxy.ending cimport TimedConnection
 from limitgate._gate.proxy.exchange cimport Exchange
 from limitgate._http.responses cimport Reply
 
 cdef int IDLE, READING_HEAD, DECIDING, FORWARDED, SETTLING, STREAMING, FINISHING, CLOSING
-cdef Py_ssize_t CHUNKED, _MOST_DROPPED_BYTES, _LEAST_PROGRESS_BYTES, _STEPS_A_TURN
+cdef Py_ssize_t CHUNKED, _MAX_DROPPED_BYTES, _MIN_PROGRESS_BYTES, _MAX_STEPS_PER_TURN
 cdef dict _STATUS_LINES
 
 
@@ -24,7 +24,7 @@ cdef class ClientConnection(TimedConnection):
     cdef bint relay(self, Exchange exchange) except -1
 
     @cython.locals(status_line=str, block=str, ending=str, head=str)
-    cdef bytes written(self, Exchange exchange, Reply reply)
+    cdef bytes serialize(self, Exchange exchange, Reply reply)
 
     @cython.locals(moved=bint, steps=Py_ssize_t)
     cdef object advance(self)
@@ -34,10 +34,10 @@ cdef class ClientConnection(TimedConnection):
     @cython.locals(start=Py_ssize_t)
     cdef bint _read_between_exchanges(self) except -1
 
-    @cython.locals(line=Line, head=Head, line_end=Py_ssize_t)
+    @cython.locals(line=RequestLine, head=RequestHead, line_end=Py_ssize_t)
     cdef object _begin_exchange(self, bytes data, Py_ssize_t start)
 
-    cdef Exchange _open_exchange(self, Line line, Head head)
+    cdef Exchange _open_exchange(self, RequestLine line, RequestHead head)
 
     @cython.locals(end=Py_ssize_t)
     cdef bytes read_body(self, Body body)

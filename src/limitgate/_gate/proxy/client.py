@@ -1,7 +1,7 @@
 """A client's connection: its requests in order, and the answer to each.
 
-Every request passes through the same states, whether the store answers at once or later. What
-becomes of an admitted request is left to a subclass.
+Every request passes through the same states, whether the store answers at once or later. A
+subclass handles the admitted ones.
 """
 
 import logging
@@ -11,7 +11,7 @@ from http import HTTPStatus
 from limitgate._core.logs import Notice
 from limitgate._gate.http1.bodies import Body, body_of
 from limitgate._gate.http1.fields import CHUNKED, as_block
-from limitgate._gate.http1.heads import NO_HEAD, NO_LINE, Head, Line
+from limitgate._gate.http1.heads import NO_HEAD, NO_LINE, RequestHead, RequestLine
 from limitgate._gate.http1.scanning import BadMessage, has_head
 from limitgate._gate.proxy.connection import (
     CLOSING,
@@ -28,11 +28,11 @@ from limitgate._gate.proxy.exchange import Exchange
 from limitgate._http.responses import Reply
 
 # A refused request's body is read and dropped up to this size; a larger one ends the connection.
-_MOST_DROPPED_BYTES = 65_536
+_MAX_DROPPED_BYTES = 65_536
 # A body must grow by this much within each timeout.
-_LEAST_PROGRESS_BYTES = 512
+_MIN_PROGRESS_BYTES = 512
 # After this many steps a connection waits for the next batch, so a pipeline starves no other.
-_STEPS_A_TURN = 16
+_MAX_STEPS_PER_TURN = 16
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}" for each in HTTPStatus}
 _log_failure = Notice("A request failed:\n%s", every_s=1, level=logging.ERROR)
 
@@ -61,8 +61,8 @@ class ClientConnection(TimedConnection):
         """Take one step while FORWARDED or STREAMING. Tells whether there was one to take."""
         raise NotImplementedError
 
-    def written(self, exchange: Exchange, reply: Reply) -> bytes:
-        """One of the gate's own replies, as this kind of client needs it."""
+    def serialize(self, exchange: Exchange, reply: Reply) -> bytes:
+        """One of the gate's own replies, in the form that this kind of client needs."""
         status_line = _STATUS_LINES.get(reply.status) or f"HTTP/1.1 {reply.status} "
         block, ending = as_block(reply.headers), self.connection_lines(exchange)
         head = f"{status_line}{block}{self.service.date_line}{ending}\r\n\r\n"
@@ -71,7 +71,7 @@ class ClientConnection(TimedConnection):
     def advance(self) -> None:
         moved, steps = True, 0
         while moved and self.state != CLOSING:
-            if steps == _STEPS_A_TURN:
+            if steps == _MAX_STEPS_PER_TURN:
                 self.wake()
                 self.throttle()
                 return
@@ -130,7 +130,7 @@ class ClientConnection(TimedConnection):
         return True
 
     def _begin_exchange(self, data: bytes, start: int) -> None:
-        line, head = Line(), Head()
+        line, head = RequestLine(), RequestHead()
         line_end = line.read(data, start)
         try:
             self.at = head.read(line, data, start, line_end)
@@ -144,7 +144,7 @@ class ClientConnection(TimedConnection):
         self.renew_deadline()
         self.serve(exchange)
 
-    def _open_exchange(self, line: Line, head: Head) -> Exchange:
+    def _open_exchange(self, line: RequestLine, head: RequestHead) -> Exchange:
         self.exchange = Exchange()
         self.exchange.open(self.service.guard, line, head, self.peer, self.batch)
         return self.exchange
@@ -156,7 +156,7 @@ class ClientConnection(TimedConnection):
         self.at = end
         if body.done:
             self.body = None
-        if body.done or self._progress_bytes >= _LEAST_PROGRESS_BYTES:
+        if body.done or self._progress_bytes >= _MIN_PROGRESS_BYTES:
             self._progress_bytes = 0
             self.renew_deadline()
         return content
@@ -167,16 +167,16 @@ class ClientConnection(TimedConnection):
             self.keep_alive = False
         if not self.keep_alive:
             return "\r\nConnection: close"
-        return "\r\nConnection: keep-alive" if exchange.line.is_old else ""
+        return "\r\nConnection: keep-alive" if exchange.line.is_http10 else ""
 
     def reply(self, exchange: Exchange, reply: Reply) -> None:
         """Answer without the backend."""
         head = exchange.head
-        can_drop_body = not head.expects_continue and 0 < head.length <= _MOST_DROPPED_BYTES
+        can_drop_body = not head.expects_continue and 0 < head.length <= _MAX_DROPPED_BYTES
         if self.body is not None and not can_drop_body:
             self.keep_alive = False
         reply.headers = exchange.complete(reply.status, reply.headers, True)
-        self.withhold(exchange, self.written(exchange, reply), FINISHING)
+        self.withhold(exchange, self.serialize(exchange, reply), FINISHING)
 
     def fail(self, status: int, detail: str = "") -> None:
         """Answer with an error. A response under way is cut short, so that the client knows."""
@@ -187,7 +187,7 @@ class ClientConnection(TimedConnection):
         if not exchange.status:
             self.reply(exchange, exchange.error(status, detail))
             return
-        if exchange.line.is_old:
+        if exchange.line.is_http10:
             self.abort()
         self.close()
 

@@ -3,18 +3,18 @@ cimport cython
 from limitgate._gate.proxy.batch cimport Batch, Job
 from limitgate._gate.proxy.sockets cimport SocketTransport
 
-cdef Py_ssize_t _MOST_UNREAD_BYTES
+cdef Py_ssize_t _MAX_UNREAD_BYTES
 
 
 cdef class Connection(Job):
     cdef readonly Batch batch
-    cdef public object transport, wire
+    cdef public object transport, raw_transport
     cdef public bytes received
     cdef bytes _held
     cdef Py_ssize_t at
     cdef bint write_paused, _read_paused
 
-    cdef object enter(self, Batch batch)
+    cdef object init_connection(self, Batch batch)
     cdef object wake(self)
     cpdef object abort(self)
     cdef bint has_input(self) except -1
@@ -34,6 +34,6 @@ cdef class Inbound(Connection):
     cdef public str peer
     cdef public double deadline
 
-    cpdef object await_request(self, Batch batch, double deadline)
+    cpdef object init_inbound(self, Batch batch, double deadline)
     cpdef bint attach(self, transport) except -1
-    cpdef object name_peer(self, str address)
+    cpdef object set_peer(self, str address)

@@ -12,7 +12,7 @@ from limitgate._gate.http1.scanning import MAX_HEAD_BYTES
 from limitgate._gate.proxy.batch import Batch, Job
 from limitgate._gate.proxy.sockets import SocketTransport
 
-_MOST_UNREAD_BYTES = MAX_HEAD_BYTES + len(b"\r\n\r\n")
+_MAX_UNREAD_BYTES = MAX_HEAD_BYTES + len(b"\r\n\r\n")
 
 # The states of a connection that the gate has accepted.
 NEW: Final = 0  # No request has begun yet.
@@ -34,19 +34,19 @@ class Connection(Job):
         "_read_paused",
         "at",
         "batch",
+        "raw_transport",
         "received",
         "transport",
-        "wire",
         "write_paused",
     )
 
     transport: asyncio.Transport
 
-    def enter(self, batch: Batch) -> None:
+    def init_connection(self, batch: Batch) -> None:
         """Each subclass's constructor calls this."""
         self.batch, self.is_due = batch, False
         #: The transport under TLS. A paused TLS transport of uvloop loses data at the peer's close.
-        self.wire: asyncio.Transport | None = None
+        self.raw_transport: asyncio.Transport | None = None
         #: Input, which is consumed up to the index `at`.
         self.received = b""
         self.at = 0
@@ -81,10 +81,10 @@ class Connection(Job):
         # A few bytes must not keep a large read alive.
         if self.at and 2 * self.at >= len(self.received):
             self.received, self.at = self.received[self.at :] if self.has_input() else b"", 0
-        paused = len(self.received) - self.at > _MOST_UNREAD_BYTES
+        paused = len(self.received) - self.at > _MAX_UNREAD_BYTES
         if paused != self._read_paused and not self.transport.is_closing():
             self._read_paused = paused
-            source = self.wire or self.transport
+            source = self.raw_transport or self.transport
             if paused:
                 source.pause_reading()
             else:
@@ -123,9 +123,9 @@ class Inbound(Connection):
 
     __slots__ = ("deadline", "peer", "state")
 
-    def await_request(self, batch: Batch, deadline: float) -> None:
-        """Each subclass's constructor calls this, in place of `enter`."""
-        self.enter(batch)
+    def init_inbound(self, batch: Batch, deadline: float) -> None:
+        """Each subclass's constructor calls this, in place of `init_connection`."""
+        self.init_connection(batch)
         self.state = NEW
         #: The address at the other end, or the one that the PROXY protocol named. "" if none.
         self.peer = ""
@@ -138,10 +138,10 @@ class Inbound(Connection):
         if address is None:
             transport.abort()
         elif isinstance(address, tuple):
-            self.name_peer(address[0])
+            self.set_peer(address[0])
         return address is not None
 
-    def name_peer(self, address: str) -> None:
+    def set_peer(self, address: str) -> None:
         self.peer = address.removeprefix("::ffff:")
 
     def tick(self) -> None:

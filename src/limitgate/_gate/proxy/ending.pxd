@@ -19,7 +19,7 @@ cdef class TimedConnection(Inbound):
 
     cdef object prepare(self)
     cdef object fail(self, status, str detail=*)
-    cdef object on_silence(self, Exchange exchange)
+    cdef object on_upstream_timeout(self, Exchange exchange)
     cpdef object pause_writing(self)
     cpdef object resume_writing(self)
     cdef bint has_left(self) except -1

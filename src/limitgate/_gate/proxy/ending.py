@@ -36,7 +36,7 @@ class TimedConnection(Inbound):
 
     def __init__(self, service: Service) -> None:
         self.service = service
-        self.await_request(self.service.batch, self.service.now + self.service.head_timeout_s)
+        self.init_inbound(self.service.batch, self.service.now + self.service.head_timeout_s)
         #: The request in hand, from DECIDING to FINISHING.
         self.exchange: Exchange | None = None
         #: What is left of the request's body.
@@ -54,13 +54,13 @@ class TimedConnection(Inbound):
     def fail(self, status: int, detail: str = "") -> None:
         raise NotImplementedError
 
-    def on_silence(self, exchange: Exchange) -> None:
+    def on_upstream_timeout(self, exchange: Exchange) -> None:
         """The deadline has passed while FORWARDED or STREAMING."""
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         if self.attach(transport):
-            self.service.roster.admit(self)
+            self.service.connections.admit(self)
 
     def eof_received(self) -> bool:
         if self.state == CLOSING:
@@ -71,7 +71,7 @@ class TimedConnection(Inbound):
         return not self.service.has_tls  # TLS cannot stay half open.
 
     def connection_lost(self, error: Exception | None) -> None:
-        self.service.roster.members.discard(self)
+        self.service.connections.members.discard(self)
         self.end_exchange(CLOSING)
 
     def pause_writing(self) -> None:
@@ -84,7 +84,7 @@ class TimedConnection(Inbound):
         self.renew_deadline()
 
     def has_left(self) -> bool:
-        """Whether the client has stopped sending, and is owed nothing more."""
+        """Whether the client has stopped sending, and no response is still due to it."""
         if not self._half_closed:
             return False
         if self.exchange is None:
@@ -97,8 +97,8 @@ class TimedConnection(Inbound):
 
     def abort(self) -> None:
         # To an HTTP/1.0 client a clean close can mean a whole body; only a reset cannot.
-        is_old = self.exchange is not None and self.exchange.line.is_old
-        if is_old and not self.transport.is_closing():
+        is_http10 = self.exchange is not None and self.exchange.line.is_http10
+        if is_http10 and not self.transport.is_closing():
             raw = self.transport.get_extra_info("socket")
             if raw is not None:
                 raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -128,7 +128,7 @@ class TimedConnection(Inbound):
             transport.close()
 
     def renew_deadline(self) -> None:
-        """Something moved, so the wait for the next thing starts anew."""
+        """Restart the timeout, after any progress."""
         service = self.service
         if self.state == CLOSING:  # A TLS transport does not tell all that is unsent.
             wait_s = service.idle_timeout_s if self._unsent_bytes or service.has_tls else _LINGER_S
@@ -164,13 +164,13 @@ class TimedConnection(Inbound):
             self.keep_alive = False
             self.fail(408)
         elif state in (FORWARDED, STREAMING):
-            self.on_silence(self.exchange)
+            self.on_upstream_timeout(self.exchange)
         # The other states wait for the store, which has a timeout of its own.
 
     def _drain(self) -> None:
         """The worker is stopping. A request under way may finish, unless it never would."""
         if self.exchange is not None:
-            if self.state == STREAMING and self.exchange.is_endless:
+            if self.state == STREAMING and self.exchange.is_long_lived:
                 self.close()
                 self.wake()
         elif self.state != READING_HEAD and not self.transport.get_write_buffer_size():

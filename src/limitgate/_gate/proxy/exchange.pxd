@@ -5,7 +5,7 @@ from limitgate._core.integers cimport i64
 from limitgate._core.view cimport Client, RequestView
 from limitgate._engine.limits cimport Limit
 from limitgate._engine.reservation cimport Reservation
-from limitgate._gate.http1.heads cimport Head, Line
+from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.proxy.batch cimport Batch, monotonic_us
 from limitgate._gate.proxy.connection cimport Connection
 from limitgate._http.context cimport Context
@@ -21,10 +21,10 @@ cdef str _as_utf8(str sent)
 
 
 cdef class GateRequest(RequestView):
-    cdef Line _line
-    cdef Head _head
+    cdef RequestLine _line
+    cdef RequestHead _head
 
-    cdef object read(self, Line line, Head head, str peer)
+    cdef object read(self, RequestLine line, RequestHead head, str peer)
     cpdef str query(self)
     cpdef str sent_path(self)
     cpdef bint has_encoded_slash(self) except -1
@@ -33,18 +33,18 @@ cdef class GateRequest(RequestView):
 
 @cython.final
 cdef class Exchange:
-    cdef Line line
-    cdef Head head
+    cdef RequestLine line
+    cdef RequestHead head
     cdef readonly GateRequest request
     cdef i64 began_us
     cdef int status
-    cdef bint is_endless
+    cdef bint is_long_lived
     cdef Guard _guard
     cdef Context _context
     cdef Reservation _reservation
     cdef object _cause, _deciding, _settling
 
-    cdef object open(self, Guard guard, Line line, Head head, str peer, Batch batch)
+    cdef object open(self, Guard guard, RequestLine line, RequestHead head, str peer, Batch batch)
     cpdef bint is_waiting(self) except -1
     cdef object start_deciding(self, Connection waiter)
 

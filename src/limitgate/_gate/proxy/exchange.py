@@ -9,7 +9,7 @@ from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.offenders import refused_fingerprint
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.waiting import Turn
-from limitgate._gate.http1.heads import Head, Line
+from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.proxy.batch import Batch, monotonic_us
 from limitgate._gate.proxy.connection import Connection
 from limitgate._http.context import NO_RESPONSE, Context
@@ -25,7 +25,7 @@ def _as_utf8(sent: str) -> str:
 class GateRequest(RequestView):
     __slots__ = ("_head", "_line")
 
-    def read(self, line: Line, head: Head, peer: str) -> None:
+    def read(self, line: RequestLine, head: RequestHead, peer: str) -> None:
         self._line = line
         self._head = head
         self.fill(None, line.method, line.path, peer)
@@ -55,23 +55,25 @@ class Exchange:
         "_settling",
         "began_us",
         "head",
-        "is_endless",
+        "is_long_lived",
         "line",
         "request",
         "status",
     )
 
-    def open(self, guard: Guard, line: Line, head: Head, peer: str, batch: Batch) -> None:
+    def open(
+        self, guard: Guard, line: RequestLine, head: RequestHead, peer: str, batch: Batch
+    ) -> None:
         self.line = line
         self.head = head
-        #: The request that is judged. Under forward auth, that is not the one received.
+        #: The request that the policies see. Under forward auth, that is not the one received.
         self.request: GateRequest = GateRequest.__new__(GateRequest)
         self.request.read(line, head, peer)
         self.began_us = batch.now_us()
         #: The response's status, once that is known.
         self.status = NO_RESPONSE
-        #: Whether the response is a tunnel or an event stream, in which silence is no fault.
-        self.is_endless = False
+        #: Whether the response is a tunnel or an event stream, which may be silent for any time.
+        self.is_long_lived = False
         self._guard = guard
         self._context = Context(TEXT)
         self._reservation: Reservation | None = None
@@ -119,7 +121,7 @@ class Exchange:
         return self._guard.responder.error(self.request, status, detail, TEXT)
 
     def reads_response_lines(self) -> bool:
-        """Whether `complete` needs a response's lines, though they hold no figures."""
+        """Whether `complete` needs a response's lines, though none is a rate header."""
         if self._reservation is None:
             return False
         if self._reservation.match.heeds_response:
@@ -129,7 +131,7 @@ class Exchange:
         return self._guard.responder.rate_headers.has_openai or self.request.is_preflight()
 
     def complete(self, status: int, lines: Lines, has_ended: bool) -> Lines:
-        """Correct the charges by the response that is sent, and add the figures to its lines."""
+        """Correct the charges by the response that is sent, and add the rate headers."""
         self.status = status
         return self._context.complete(status, lines, has_ended)
 
@@ -164,7 +166,7 @@ class Exchange:
 
     def client_ip(self) -> str:
         client = self.request.client
-        if client is NOBODY:  # The request was answered before it was judged.
+        if client is NOBODY:  # The request was answered before any policy saw it.
             client = self._guard.plan().clients.identify(self.request)
         return client.ip()
 

@@ -1,12 +1,12 @@
 cimport cython
 
-from limitgate._gate.http1.heads cimport Head, Line
+from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.proxy.client cimport ClientConnection
 from limitgate._gate.proxy.exchange cimport Exchange, GateRequest
 from limitgate._http.responses cimport Reply
 
 
-cdef class _AskedAbout(GateRequest):
+cdef class _OriginalRequest(GateRequest):
     @cython.locals(lines=list)
     cpdef list lines(self, str name)
 
@@ -14,17 +14,17 @@ cdef class _AskedAbout(GateRequest):
 cdef class ForwardAuthConnection(ClientConnection):
     cpdef object serve(self, Exchange exchange)
 
-    @cython.locals(line=Line, request=GateRequest)
-    cdef GateRequest _asked_about(self, Head head)
+    @cython.locals(line=RequestLine, request=GateRequest)
+    cdef GateRequest _original_request(self, RequestHead head)
 
     cdef object admit(self, Exchange exchange)
     cdef Reply refusal(self, Exchange exchange)
 
     @cython.locals(line=tuple)
-    cdef bytes written(self, Exchange exchange, Reply reply)
+    cdef bytes serialize(self, Exchange exchange, Reply reply)
 
 
 @cython.locals(values=list)
-cdef str _needed(Head head, str name)
+cdef str _required_header(RequestHead head, str name)
 
 cdef object _misconfigured(str problem)

@@ -1,19 +1,19 @@
-"""The gate as a judge for another proxy, which asks about each request and then serves it."""
+"""Forward auth: another proxy asks the gate about each request, and serves it itself."""
 
 from limitgate._core.logs import Notice
-from limitgate._gate.http1.heads import Head, Line
+from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.http1.scanning import BadMessage
 from limitgate._gate.options import is_loopback
 from limitgate._gate.proxy.client import ClientConnection
 from limitgate._gate.proxy.exchange import Exchange, GateRequest
 from limitgate._http.responses import Reply
 
-# A body that the user has worded may have line ends, which no header can hold.
+# A custom refusal body may have line ends, which no header can hold.
 _CONTROLS_AS_SPACES = bytes.maketrans(bytes([*range(32), 127]), b" " * 33)
 _log_misconfigured = Notice("A check was refused: %s.", every_s=60)
 
 
-class _AskedAbout(GateRequest):
+class _OriginalRequest(GateRequest):
     """The request as the proxy received it: the last forwarded address was its peer."""
 
     __slots__ = ()
@@ -33,24 +33,24 @@ class ForwardAuthConnection(ClientConnection):
 
     def serve(self, exchange: Exchange) -> None:
         try:
-            exchange.request = self._asked_about(exchange.head)
+            exchange.request = self._original_request(exchange.head)
         except BadMessage as error:
             self.fail(400, str(error))
             return
         self.service.warn_of_unlisted_proxy(exchange.request)
         ClientConnection.serve(self, exchange)
 
-    def _asked_about(self, head: Head) -> GateRequest:
+    def _original_request(self, head: RequestHead) -> GateRequest:
         if (
             self.peer
             and not is_loopback(self.peer)
             and not self.service.plan().clients.trusts(self.peer)
         ):
             raise _misconfigured(f"{self.peer} may not ask; add it to trusted_proxies")
-        method = _needed(head, "x-forwarded-method")
-        target = _needed(head, "x-forwarded-uri")
-        chain = _needed(head, "x-forwarded-for")
-        line, request = Line(), _AskedAbout.__new__(_AskedAbout)
+        method = _required_header(head, "x-forwarded-method")
+        target = _required_header(head, "x-forwarded-uri")
+        chain = _required_header(head, "x-forwarded-for")
+        line, request = RequestLine(), _OriginalRequest.__new__(_OriginalRequest)
         line.read(f"{method} {target} HTTP/1.1\r\n".encode("latin-1"), 0)
         request.read(line, head, chain[chain.rfind(",") + 1 :].strip(" \t"))
         return request
@@ -66,7 +66,7 @@ class ForwardAuthConnection(ClientConnection):
         request.method = method
         return reply
 
-    def written(self, exchange: Exchange, reply: Reply) -> bytes:
+    def serialize(self, exchange: Exchange, reply: Reply) -> bytes:
         """nginx heeds only 401 and 403, and drops the body. So both travel in headers for it."""
         status, body = reply.status, reply.body
         lines = [line for line in reply.headers if line[0] != "Content-Length"]
@@ -76,10 +76,10 @@ class ForwardAuthConnection(ClientConnection):
             status, body = self.service.options.refuse_status, b""
         lines.append(("Content-Length", f"{len(body)}"))
         body = b"" if exchange.line.method == "HEAD" else body
-        return ClientConnection.written(self, exchange, Reply(status, lines, body))
+        return ClientConnection.serialize(self, exchange, Reply(status, lines, body))
 
 
-def _needed(head: Head, name: str) -> str:
+def _required_header(head: RequestHead, name: str) -> str:
     values = head.values(name)
     if not values:
         raise _misconfigured(f"the proxy must send {name}")

@@ -16,12 +16,12 @@ _log_refused = Notice("Under --proxy-protocol, a connection from %s was closed: 
 
 
 class Greeting(Inbound):
-    """Holds a connection's place and deadline, until it can hand it to a `ClientConnection`."""
+    """Counts as an open connection, with a deadline, until a `ClientConnection` takes over."""
 
     __slots__ = ("_awaits_header", "_handshake", "_kind", "_service")
 
     def __init__(self, service: Service, kind: type[ClientConnection]) -> None:
-        self.await_request(service.batch, service.now + service.options.head_timeout_s)
+        self.init_inbound(service.batch, service.now + service.options.head_timeout_s)
         self._service = service
         self._kind = kind
         self._awaits_header = service.options.proxy_protocol
@@ -33,7 +33,7 @@ class Greeting(Inbound):
         if self._awaits_header and not self._service.plan().clients.trusts(self.peer):
             self._refuse("it is not in trusted_proxies")
         else:
-            self._service.roster.admit(self)
+            self._service.connections.admit(self)
 
     def data_received(self, data: bytes) -> None:
         self.received += data
@@ -46,7 +46,7 @@ class Greeting(Inbound):
                 return
             self._awaits_header, self.received = False, self.received[length:]
             if source:
-                self.name_peer(source)
+                self.set_peer(source)
         certificate = self._service.options.tls
         if certificate is None:
             self._hand_over(self.transport)
@@ -61,7 +61,7 @@ class Greeting(Inbound):
         return False
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._service.roster.members.discard(self)
+        self._service.connections.members.discard(self)
 
     def tick(self) -> None:
         if self.deadline < self._service.now:
@@ -90,7 +90,7 @@ class Greeting(Inbound):
                 )
         self._handshake = None
         if secured is None or self.transport.is_closing():
-            self._service.roster.members.discard(self)
+            self._service.connections.members.discard(self)
             self.abort()
         else:
             self._hand_over(secured)
@@ -109,7 +109,7 @@ class Greeting(Inbound):
         successor: Any = self._kind(self._service)
         successor.transport, successor.peer = transport, self.peer
         transport.set_protocol(successor)
-        self._service.roster.members.discard(self)
-        self._service.roster.members.add(successor)
+        self._service.connections.members.discard(self)
+        self._service.connections.members.add(successor)
         if self.received:
             successor.data_received(self.received)

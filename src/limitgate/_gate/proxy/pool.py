@@ -21,9 +21,9 @@ from limitgate._gate.scoreboard import ERRORS, Scores, backend_position
 _IDLE_S = 1.0
 _CONNECT_TIMEOUT_S = 5.0
 _PROBE_EVERY_S = 1.0
-# A probe cannot test an endpoint that accepts connections and then fails, so it sits out a while.
-_MOST_FAILURES, _REST_S = 3, 5.0
-_OUR_OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# A probe cannot test an endpoint that accepts connections and then fails, so that one is ejected.
+_MAX_FAILURES, _EJECTION_S = 3, 5.0
+_LOCAL_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Pool(Balancer):
@@ -39,13 +39,13 @@ class Pool(Balancer):
             name, port = backends[0].address
             self.host = str(Address(name.encode("idna").decode(), port))
 
-    def blame(self, endpoint: Endpoint, cause: str) -> None:
+    def record_failure(self, endpoint: Endpoint, cause: str) -> None:
         """An endpoint has failed a request."""
         self._scores.add(backend_position(endpoint.position, ERRORS), 1)
         self._log_failure(endpoint.address, cause)
         endpoint.failures += 1
-        if endpoint.failures >= _MOST_FAILURES and endpoint.is_up:
-            self._leave_out(endpoint, _REST_S)
+        if endpoint.failures >= _MAX_FAILURES and endpoint.is_up:
+            self._eject(endpoint, _EJECTION_S)
 
     def tick(self, now: float) -> None:
         self.now = now
@@ -56,7 +56,7 @@ class Pool(Balancer):
             if not endpoint.is_up and now >= endpoint.probe_at:
                 self._probe(endpoint)
 
-    def _leave_out(self, endpoint: Endpoint, wait_s: float) -> None:
+    def _eject(self, endpoint: Endpoint, wait_s: float) -> None:
         endpoint.probe_at = self.now + wait_s
         self.endpoints.mark(endpoint, False)
 
@@ -76,11 +76,11 @@ class Pool(Balancer):
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 await open_connection(upstream)
         except TimeoutError:
-            self._leave_out(endpoint, _PROBE_EVERY_S)
+            self._eject(endpoint, _PROBE_EVERY_S)
             upstream.end(504, "it did not accept the connection in time")
         except OSError as error:
-            if error.errno not in _OUR_OWN_ERRORS:
-                self._leave_out(endpoint, _PROBE_EVERY_S)
+            if error.errno not in _LOCAL_ERRORS:
+                self._eject(endpoint, _PROBE_EVERY_S)
             upstream.end(502, f"cannot connect: {error}")
         except asyncio.CancelledError:
             # If every client gives up first, only a probe can find that the endpoint is silent.
@@ -106,11 +106,11 @@ async def open_connection(upstream: Any) -> None:
     elif backend.tls is None:
         await loop.create_connection(lambda: upstream, host, port)
     else:
-        wire, waiting = await loop.create_connection(asyncio.Protocol, host, port)
+        raw_transport, waiting = await loop.create_connection(asyncio.Protocol, host, port)
         name = backend.address.host
-        secured = await loop.start_tls(wire, waiting, backend.tls, server_hostname=name)
-        if secured is None or wire.is_closing():
+        secured = await loop.start_tls(raw_transport, waiting, backend.tls, server_hostname=name)
+        if secured is None or raw_transport.is_closing():
             raise ConnectionResetError("it closed after the TLS handshake")
-        upstream.wire = wire
+        upstream.raw_transport = raw_transport
         secured.set_protocol(upstream)
         upstream.connection_made(secured)

@@ -5,7 +5,7 @@ from limitgate._core.view cimport Client
 from limitgate._gate.http1.bodies cimport Body, body_of
 from limitgate._gate.http1.fields cimport as_block, as_lines, framing_line
 from limitgate._gate.http1.forwarding cimport forwarded_head, hops_left
-from limitgate._gate.http1.heads cimport Head, Line, ResponseHead
+from limitgate._gate.http1.heads cimport RequestHead, RequestLine, ResponseHead
 from limitgate._gate.http1.scanning cimport has_head
 from limitgate._gate.proxy.balancer cimport Balancer
 from limitgate._gate.proxy.client cimport ClientConnection
@@ -25,14 +25,14 @@ cdef class ProxyConnection(ClientConnection):
     cdef Upstream _upstream
     cdef Body _response_body
     cdef Py_ssize_t _tries_left
-    cdef bint _awaits_continue, _backend_keeps_alive, _has_left_once
+    cdef bint _awaits_continue, _backend_keeps_alive, _may_have_been_sent
 
     cdef object prepare(self)
 
     @cython.locals(clients=Clients)
     cpdef object serve(self, Exchange exchange)
 
-    @cython.locals(line=Line, head=Head)
+    @cython.locals(line=RequestLine, head=RequestHead)
     cdef object admit(self, Exchange exchange)
 
     cdef object _send(self, Exchange exchange, bytes request, bint may_reuse)
@@ -43,15 +43,15 @@ cdef class ProxyConnection(ClientConnection):
     cdef bint _read_response(self, Exchange exchange, Upstream upstream) except -1
 
     @cython.locals(
-        is_old=bint, has_body=bint, status=long, declared=i64, content=bytes, lines=list,
+        is_http10=bint, has_body=bint, status=long, declared=i64, content=bytes, lines=list,
         block=str, completed=str, date=str, ending=str, text=str,
     )
     cdef object _begin_response(self, Exchange exchange, Upstream upstream, ResponseHead head)
 
     cdef object _end_response(self, Exchange exchange, Upstream upstream, bytes last_bytes)
     cdef object _on_backend_end(self, Exchange exchange, Upstream upstream)
-    cdef object on_silence(self, Exchange exchange)
-    cdef object _blame_backend(self, Exchange exchange, Upstream upstream, status, str cause)
+    cdef object on_upstream_timeout(self, Exchange exchange)
+    cdef object _on_backend_failure(self, Exchange exchange, Upstream upstream, status, str cause)
     cdef object fail(self, status, str detail=*)
     cdef object end_exchange(self, int state)
 
@@ -59,4 +59,4 @@ cdef class ProxyConnection(ClientConnection):
     cdef object _drop_backend(self)
 
 
-cdef bint _may_repeat(Exchange exchange) except -1
+cdef bint _is_safe_to_retry(Exchange exchange) except -1

@@ -28,7 +28,7 @@ class ProxyConnection(ClientConnection):
         "_awaits_continue",
         "_backend_keeps_alive",
         "_clients",
-        "_has_left_once",
+        "_may_have_been_sent",
         "_peer_client",
         "_pool",
         "_response_body",
@@ -39,14 +39,14 @@ class ProxyConnection(ClientConnection):
     def prepare(self) -> None:
         ClientConnection.prepare(self)
         self._pool = self.service.pool
-        #: Who has read `peer`, and as what. A reload can change whether it is trusted.
+        #: `peer` as parsed, and its parser. A reload can change whether it is trusted.
         self._clients: Clients | None = None
         self._peer_client = NOBODY
         self._upstream: Upstream | None = None
         #: How many more new connections the request may be tried on.
         self._tries_left = 0
         #: Whether a backend may have had the request before the present try.
-        self._has_left_once = False
+        self._may_have_been_sent = False
         self._awaits_continue = False
         self._response_body: Body | None = None
         self._backend_keeps_alive = False
@@ -70,7 +70,7 @@ class ProxyConnection(ClientConnection):
         trusted = self._peer_client.trusted
         request = forwarded_head(line, head, self.peer, trusted, scheme, self._pool.host)
         self.state, self._awaits_continue = FORWARDED, head.expects_continue
-        self._tries_left, self._has_left_once = len(self._pool.listed), False
+        self._tries_left, self._may_have_been_sent = len(self._pool.listed), False
         self._send(exchange, request, True)
 
     def _send(self, exchange: Exchange, request: bytes, may_reuse: bool) -> None:
@@ -98,7 +98,7 @@ class ProxyConnection(ClientConnection):
             if upstream.has_input() and self._read_response(exchange, upstream):
                 return True
         except BadMessage as error:
-            self._blame_backend(exchange, upstream, 502, f"its response is faulty: {error}")
+            self._on_backend_failure(exchange, upstream, 502, f"its response is faulty: {error}")
             return True
         if upstream.end_status:
             self._on_backend_end(exchange, upstream)
@@ -121,7 +121,7 @@ class ProxyConnection(ClientConnection):
             upstream.at = head.read(data, start)
             if head.status >= 200 or head.status == 101:
                 self._begin_response(exchange, upstream, head)
-            elif not exchange.line.is_old:
+            elif not exchange.line.is_http10:
                 self._awaits_continue &= head.status != 100
                 text = f"HTTP/1.1 {head.status} {head.reason}{head.passed()}\r\n\r\n"
                 self.write(text.encode("latin-1"))
@@ -129,13 +129,13 @@ class ProxyConnection(ClientConnection):
         return True
 
     def _begin_response(self, exchange: Exchange, upstream: Upstream, head: ResponseHead) -> None:
-        is_old, status = exchange.line.is_old, head.status
+        is_http10, status = exchange.line.is_http10, head.status
         if status == 101 and not (head.is_websocket() and exchange.head.wants_websocket):
             raise BadMessage("it switched to a protocol that was not offered")
         has_body = status == 101 or not (exchange.line.method == "HEAD" or status in (204, 304))
         # The length that the client is told. An HTTP/1.0 client knows no chunks.
         declared = head.length
-        if status in (101, 204) or (declared < 0 and is_old):
+        if status in (101, 204) or (declared < 0 and is_http10):
             declared = UNDECLARED
         elif declared < 0 and has_body:
             declared = CHUNKED
@@ -147,12 +147,12 @@ class ProxyConnection(ClientConnection):
         if status == 101:
             self.body = body_of(UNDECLARED, send_chunks=False)
         self._response_body, self._backend_keeps_alive = body, head.keep_alive
-        exchange.is_endless = not body.done and head.is_endless()
+        exchange.is_long_lived = not body.done and head.is_long_lived()
         upstream.endpoint.failures = 0
         self.service.record_latency(self.batch.now_us() - exchange.began_us)
 
         block, lines = head.passed() + framing_line(declared), []
-        if head.has_figures or exchange.reads_response_lines():
+        if head.has_rate_headers or exchange.reads_response_lines():
             block, lines = "", as_lines(block)
         completed = as_block(exchange.complete(status, lines, body.done))
         date = "" if head.has_date else self.service.date_line
@@ -180,31 +180,31 @@ class ProxyConnection(ClientConnection):
         cause = upstream.fault or "the connection ended early: closed by the backend"
         if upstream.is_reused and upstream.is_undelivered:
             self._send(exchange, upstream.request, False)
-        elif upstream.is_reused and upstream.request and _may_repeat(exchange):
-            self._has_left_once = True
+        elif upstream.is_reused and upstream.request and _is_safe_to_retry(exchange):
+            self._may_have_been_sent = True
             self._send(exchange, upstream.request, False)
         elif upstream.is_undelivered and self._tries_left > 1:
             self._tries_left -= 1
-            self._pool.blame(upstream.endpoint, cause)
+            self._pool.record_failure(upstream.endpoint, cause)
             self._send(exchange, upstream.request, False)
         else:
-            self._blame_backend(exchange, upstream, upstream.end_status, cause)
+            self._on_backend_failure(exchange, upstream, upstream.end_status, cause)
 
-    def on_silence(self, exchange: Exchange) -> None:
+    def on_upstream_timeout(self, exchange: Exchange) -> None:
         assert self._upstream is not None
-        if exchange.is_endless:
+        if exchange.is_long_lived:
             self.renew_deadline()
         elif self.body is None or self._awaits_continue or self._upstream.write_paused:
-            self._blame_backend(exchange, self._upstream, 504, "it was silent for too long")
+            self._on_backend_failure(exchange, self._upstream, 504, "it was silent for too long")
         else:
             self.keep_alive = False
             self.fail(408)
 
-    def _blame_backend(
+    def _on_backend_failure(
         self, exchange: Exchange, upstream: Upstream, status: int, cause: str
     ) -> None:
-        self._pool.blame(upstream.endpoint, cause)
-        if upstream.is_undelivered and not self._has_left_once:
+        self._pool.record_failure(upstream.endpoint, cause)
+        if upstream.is_undelivered and not self._may_have_been_sent:
             exchange.refund()
         self.fail(status)
 
@@ -223,6 +223,6 @@ class ProxyConnection(ClientConnection):
             self._pool.drop(upstream, self.exchange is not None and self.exchange.status == 101)
 
 
-def _may_repeat(exchange: Exchange) -> bool:
+def _is_safe_to_retry(exchange: Exchange) -> bool:
     """Whether it does no harm if a backend gets the request twice."""
     return exchange.line.method in _IDEMPOTENT and exchange.head.length in (0, UNDECLARED)

@@ -6,7 +6,7 @@ from limitgate._engine.plan cimport Plan
 from limitgate._gate.proxy.access_log cimport AccessLog
 from limitgate._gate.proxy.batch cimport Batch
 from limitgate._gate.proxy.exchange cimport Exchange
-from limitgate._gate.proxy.roster cimport Roster
+from limitgate._gate.proxy.open_connections cimport OpenConnections
 from limitgate._http.guard cimport Guard
 
 cdef tuple BOUNDS_US
@@ -17,7 +17,7 @@ cdef Py_ssize_t LATENCY_BUCKETS, LATENCY_SUM_US
 cdef class Service:
     cdef readonly object options, scores, pool
     cdef readonly AccessLog access_log
-    cdef readonly Roster roster
+    cdef readonly OpenConnections connections
     cdef readonly Batch batch
     cdef readonly Guard guard
     cdef readonly double now

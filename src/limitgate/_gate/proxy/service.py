@@ -12,8 +12,8 @@ from limitgate._gate.options import Options
 from limitgate._gate.proxy.access_log import AccessLog
 from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.exchange import Exchange
+from limitgate._gate.proxy.open_connections import OpenConnections
 from limitgate._gate.proxy.pool import Pool
-from limitgate._gate.proxy.roster import Roster
 from limitgate._gate.scoreboard import (
     BOUNDS_US,
     DROPPED_ACCESS_LINES,
@@ -35,6 +35,7 @@ class Service:
         "_words",
         "access_log",
         "batch",
+        "connections",
         "date_line",
         "draining",
         "guard",
@@ -44,7 +45,6 @@ class Service:
         "now",
         "options",
         "pool",
-        "roster",
         "scores",
         "upstream_timeout_s",
     )
@@ -62,7 +62,7 @@ class Service:
         self.batch = Batch(loop)
         self.guard = Guard(limiter, "gate")
         self._plan, self._plan_run = self.guard.plan(), 0
-        self.roster = Roster(options.max_connections, self.guard, scores)
+        self.connections = OpenConnections(options.max_connections, self.guard, scores)
         self.pool = Pool(options.backends, self.batch, scores)
         self.access_log: AccessLog | None = None
         if options.access_log is not None:
@@ -76,13 +76,13 @@ class Service:
         self.now = now
         self.guard.plan()  # So that no request has to wait while a reload is compiled.
         self.date_line = f"\r\nDate: {formatdate(usegmt=True)}"
-        self.roster.tick(now)
+        self.connections.tick(now)
         self.pool.tick(now)
         if self.access_log is not None:
             self.access_log.flush()
 
     def plan(self) -> Plan:
-        """The plan in force. A batch's requests have all come before it begins."""
+        """The current plan. One check for a reload serves a whole batch."""
         if self._plan_run != self.batch.runs or not self.batch.in_logic:
             self._plan, self._plan_run = self.guard.plan(), self.batch.runs
         return self._plan

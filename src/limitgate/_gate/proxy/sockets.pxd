@@ -25,7 +25,7 @@ cdef class SocketTransport(Job):
     cdef object _error, _fd, _flags, _peer, _protocol, _socket
     cdef bytearray _unsent
     cdef int _watched
-    cdef bint _has_ended, _has_eof, _is_closing, _is_paused, _is_throttling, _owes_eof
+    cdef bint _has_ended, _has_eof, _is_closing, _is_paused, _is_throttling, _is_eof_pending
 
     cdef object open(self, Poller poller, fd, peer, protocol)
 

@@ -77,9 +77,9 @@ class SocketTransport(Job):
         "_has_ended",
         "_has_eof",
         "_is_closing",
+        "_is_eof_pending",
         "_is_paused",
         "_is_throttling",
-        "_owes_eof",
         "_peer",
         "_poller",
         "_protocol",
@@ -102,7 +102,7 @@ class SocketTransport(Job):
         #: Whether reading is paused, and whether the peer has stopped sending.
         self._is_paused = self._has_eof = False
         #: Whether the protocol was told to pause, and whether the stream's end is yet to be sent.
-        self._is_throttling = self._owes_eof = False
+        self._is_throttling = self._is_eof_pending = False
         self._is_closing = self._has_ended = False
 
     def get_extra_info(self, name: str) -> Any:
@@ -141,13 +141,13 @@ class SocketTransport(Job):
 
         Even `close` then shuts down first. With input unread, it would drop what is kept back.
         """
-        self._flags, self._owes_eof = _BEFORE_EOF, True
+        self._flags, self._is_eof_pending = _BEFORE_EOF, True
 
     def can_write_eof(self) -> bool:
         return True
 
     def write_eof(self) -> None:
-        self._owes_eof = True
+        self._is_eof_pending = True
         self._poller.batch.flush_soon(self)
 
     def close(self) -> None:
@@ -171,7 +171,7 @@ class SocketTransport(Job):
         if self._unsent:
             self.watch()
             return
-        if self._owes_eof and not self._has_ended:
+        if self._is_eof_pending and not self._has_ended:
             self._send_eof()
         if self._is_closing and self._protocol is not None:
             self._finish()
@@ -218,14 +218,14 @@ class SocketTransport(Job):
         sent = self._send(self._unsent)
         del self._unsent[:sent]
         self.watch()
-        if self._is_closing or self._owes_eof:
+        if self._is_closing or self._is_eof_pending:
             self._poller.batch.flush_soon(self)
         if self._is_throttling and len(self._unsent) <= _LOW_WATER_BYTES and not self._has_ended:
             self._is_throttling = False
             self._protocol.resume_writing()
 
     def _send_eof(self) -> None:
-        self._owes_eof = False
+        self._is_eof_pending = False
         try:
             self._socket.shutdown(_WRITING)
         except OSError as error:

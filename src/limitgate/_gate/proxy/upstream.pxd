@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._gate.proxy.connection cimport Connection
 
-cdef Py_ssize_t _MOST_KEPT_BYTES
+cdef Py_ssize_t _MAX_KEPT_BYTES
 
 
 @cython.final

@@ -11,8 +11,8 @@ from limitgate._gate.options import Address, Backend
 from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.connection import Connection
 
-_MOST_LAST_BYTES = 1 << 20
-_MOST_KEPT_BYTES = 131_072
+_MAX_LAST_BYTES = 1 << 20
+_MAX_KEPT_BYTES = 131_072
 
 
 class Endpoint:
@@ -67,7 +67,7 @@ class Upstream(Connection):
     def __init__(
         self, batch: Batch, endpoint: Endpoint, client: Connection | None, request: bytes
     ) -> None:
-        self.enter(batch)
+        self.init_connection(batch)
         self.endpoint = endpoint
         self.client = client
         #: What was sent of the request, to send it again. Empty once it is long, or is answered.
@@ -97,7 +97,7 @@ class Upstream(Connection):
         self.write(request)
 
     def write_body(self, content: bytes) -> None:
-        is_kept = 0 < len(self.request) <= _MOST_KEPT_BYTES - len(content)
+        is_kept = 0 < len(self.request) <= _MAX_KEPT_BYTES - len(content)
         self.request = self.request + content if is_kept else b""
         self.write(content)
 
@@ -118,22 +118,26 @@ class Upstream(Connection):
         Only Linux tells this. A reset proves nothing: it may follow a request that was carried out.
         """
         raw = self.transport.get_extra_info("socket")
-        if raw is not None and self.wire is None and self.endpoint.address.port is not None:
+        if (
+            raw is not None
+            and self.raw_transport is None
+            and self.endpoint.address.port is not None
+        ):
             with contextlib.suppress(OSError):
                 count = fcntl.ioctl(raw.fileno(), termios.TIOCOUTQ, bytes(4))
                 return int.from_bytes(count, sys.byteorder)
         return 0
 
     def connection_lost(self, error: Exception | None) -> None:
-        if error is not None and self.is_open and self.wire is None:
-            self._read_the_rest()
+        if error is not None and self.is_open and self.raw_transport is None:
+            self._read_early_response()
         self.end(502, f"the connection ended early: {error}" if error else "")
 
-    def _read_the_rest(self) -> None:
+    def _read_early_response(self) -> None:
         """A backend that answers an upload early and closes makes our write fail before we read."""
         if (raw := self.transport.get_extra_info("socket")) is not None:
             with contextlib.suppress(OSError):
-                self.received += os.read(raw.fileno(), _MOST_LAST_BYTES)
+                self.received += os.read(raw.fileno(), _MAX_LAST_BYTES)
 
     def end(self, status: int, fault: str) -> None:
         self.is_open, self.write_paused = False, True
