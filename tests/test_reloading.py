@@ -15,7 +15,7 @@ RATES = ["fixed-window", "sliding-window", "token-bucket"]
 @pytest.fixture
 def as_a_server(monkeypatch):
     """A test run's limiters publish nothing."""
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import time
 from datetime import datetime, timedelta
 
 from limitgate._config.durations import duration
-from limitgate._engine.lifecycle import clear_private_stores, isolate
+from limitgate._core.process import process
+from limitgate._engine.lifecycle import clear_private_stores
 
 __all__ = ["FakeClock", "isolate", "reset"]
 
@@ -30,6 +31,11 @@ class FakeClock:
     def reach(self, moment: float) -> None:
         """Move on to a time, unless it has passed. A limiter does this in place of sleeping."""
         self.now = max(self.now, round(moment, 6))
+
+
+def isolate() -> None:
+    """From now on, a new limiter that names no store shares its counters with nobody."""
+    process.is_isolated = True
 
 
 def reset() -> None:

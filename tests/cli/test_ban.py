@@ -21,7 +21,7 @@ POLICIES = [
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
 
     def start(**settings):
         file = write_policies(tmp_path / "p.json", *POLICIES, **settings)

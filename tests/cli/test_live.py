@@ -11,7 +11,7 @@ import pytest
 
 from limitgate import Limiter
 from limitgate._cli import running
-from limitgate._stores.shm import files
+from limitgate._stores.shm.directory import name_for, paths_of
 from tests.support.doors import PROXY, A, B, WsgiDoor
 from tests.support.gates import Gate, cli, write_policies
 from tests.support.servers import free_port, python, wait_until
@@ -41,7 +41,7 @@ def file(tmp_path):
 @pytest.fixture(params=["default", "redis in code"])
 def door(request, file, monkeypatch):
     """The commands are not told of a store that code chose. They must find it."""
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     settings = {}
     if request.param != "default":
         (redis := request.getfixturevalue("shared_redis")).do("FLUSHALL")
@@ -59,7 +59,7 @@ def door(request, file, monkeypatch):
 @pytest.fixture
 def serving(monkeypatch):
     """Makes a limiter that the commands can find, for as long as the test runs."""
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     limiters = []
 
     def start(file, **settings):
@@ -184,7 +184,7 @@ def test_what_cannot_be_shown_is_an_error(tmp_path, store, arguments, code, mess
 def test_commands_say_when_they_cannot_reach_workers_of_the_first_release(tmp_path, shared_redis):
     file = write_policies(tmp_path / "p.json", {})
     commands = [("reload", file), ("show", file, A), ("reset", file, A)]
-    with Path(files.paths_for(f"policies {file}", 1)[0]).open("wb") as their_board:
+    with Path(paths_of(name_for(f"policies {file}", 1))[0]).open("wb") as their_board:
         fcntl.flock(their_board, fcntl.LOCK_SH)
         for command in commands:
             done = cli(*command)

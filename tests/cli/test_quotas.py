@@ -17,7 +17,7 @@ def test_check_warns_of_a_quota_with_no_store(tmp_path):
 
 
 def test_explain_tells_of_a_wait_and_charges_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     file = write_policies(tmp_path / "p.json", PACED, store=tmp_path.as_uri(), capacity=10)
     (limiter := Limiter.from_file(file)).hit("127.0.0.1")
     found = json.loads(cli("explain", file, "GET", "/", "--json").stdout)
@@ -27,7 +27,7 @@ def test_explain_tells_of_a_wait_and_charges_nothing(tmp_path, monkeypatch):
 
 
 def test_show_says_that_code_may_have_given_another_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     policy = {"key": "manual", "limit": 2, "window": "1h"}
     file = write_policies(tmp_path / "p.json", policy, store=tmp_path.as_uri(), capacity=10)
     (limiter := Limiter.from_file(file)).hit("ann", cost=77, limit=100)

@@ -33,7 +33,7 @@ def as_json(*arguments, **options):
 
 @pytest.fixture(params=["default", "redis"])
 def door(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     settings = {}
     if request.param == "redis":
         (redis := request.getfixturevalue("shared_redis")).do("FLUSHALL")
@@ -88,7 +88,7 @@ def test_a_fingerprint_outlasts_the_list_and_on_redis_the_host(door, tmp_path, m
 
 
 def test_a_route_limit_on_the_file_is_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     limiter = Limiter.from_file(file := write_policies(tmp_path / "p.json", {"key": "manual"}))
     app = Flask(__name__)
     app.get("/")(rate_limit(limiter=limiter, policy="p0", key=lambda request: "ann")(lambda: "ok"))
@@ -102,7 +102,7 @@ def test_a_route_limit_on_the_file_is_counted(tmp_path, monkeypatch):
 def test_a_command_that_finds_no_refusal_says_that_it_leaves_out_rate_strings(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     file, app = write_policies(tmp_path / "p.json", {"path": "/a"}), Flask(__name__)
     app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limiter=Limiter.from_file(file))
     app.get("/")(rate_limit("1/hour")(lambda: "ok"))

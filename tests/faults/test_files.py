@@ -11,7 +11,7 @@ import uuid
 import pytest
 
 from limitgate import Limiter, Policy, StoreUnavailable
-from limitgate._stores.shm import directory, files, layout, region
+from limitgate._stores.shm import directory, layout, region
 from tests.support.gates import cli, write_policies
 from tests.support.servers import python
 
@@ -101,7 +101,7 @@ def test_a_table_that_is_deleted_in_use_comes_back_with_its_counts(runtime_dir, 
 
 def test_reloads_work_again_after_their_file_is_deleted(tmp_path, runtime_dir, monkeypatch):
     monkeypatch.setattr("limitgate._engine.reloading._CHECK_EVERY_S", 0)
-    monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     limiter = Limiter.from_file(file := write_policies(tmp_path / "p.json", {"limit": 2}))
     for path in runtime_dir.iterdir():
         path.unlink()
@@ -132,7 +132,7 @@ def test_a_lock_that_a_reboot_left_held_is_renewed(runtime_dir):
 @pytest.mark.parametrize("trap", ["another user's file", "a link"])
 def test_a_planted_file_is_passed_over_untouched(tmp_path, runtime_dir, monkeypatch, trap):
     monkeypatch.setattr(directory, "directories", lambda: [str(tmp_path), str(runtime_dir)])
-    planted, victim = files.paths_for("counters shm://app")[0], tmp_path / "victim"
+    planted, victim = tmp_path / directory.name_for("counters shm://app"), tmp_path / "victim"
     victim.write_text("precious")
     if trap == "a link":
         os.symlink(victim, planted)
@@ -150,7 +150,7 @@ def test_each_user_has_their_own_tables(runtime_dir):
     if os.geteuid():
         pytest.skip("only root can become another user")
     runtime_dir.chmod(0o1777)
-    as_nobody = f"import os, limitgate._stores.shm.files; os.setuid(65534); {HIT}"
+    as_nobody = f"import os, limitgate; os.setuid(65534); {HIT}"
     assert [python(HIT), python(as_nobody), python(as_nobody), python(HIT)] == ["4", "4", "3", "3"]
 
 

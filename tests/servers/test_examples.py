@@ -42,7 +42,7 @@ def fresh_customers(request, monkeypatch):
         server = request.getfixturevalue("saas")
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr("limitgate._stores.choice.in_test_run", False)
+        monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
         limiter = Limiter.from_file(server.file)
         for key in (1, 2, "127.0.0.1"):
             limiter.reset(key, ["per-address", "plan", "tokens", "exports"])

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from limitgate import Limiter, Policy
-from limitgate._stores.shm import files
+from limitgate._stores.shm.directory import name_for, paths_of
 from limitgate.testing import FakeClock
 from tests.support.gates import write_policies
 
@@ -29,7 +29,7 @@ USED, TALLIES = slice(144, 152), slice(320, 384_320)
 
 @pytest.fixture
 def old():
-    path = Path(files.paths_for("counters shm://app", 1)[0])
+    path = Path(paths_of(name_for("counters shm://app", 1))[0])
     path.write_bytes(gzip.decompress(Path(__file__).with_name("table-of-0.1.0.gz").read_bytes()))
     return path
 
@@ -50,7 +50,7 @@ def test_that_of_a_relative_policy_file_is_found_through_a_link(old, tmp_path):
     (release := tmp_path / "release").mkdir()
     (tmp_path / "current").symlink_to(release)
     write_policies(release / "p.json", {"name": RATES[0], "limit": 10, "window": "3650d"})
-    old.rename(files.paths_for(f"counters file {release / 'p.json'}", 1)[0])
+    old.rename(paths_of(name_for(f"counters file {release / 'p.json'}", 1))[0])
     script = "import limitgate; print(limitgate.Limiter.from_file('p.json').peek(3).remaining)"
     in_shell = ["sh", "-c", 'cd current && exec "$0" -c "$1"', sys.executable, script]
     assert subprocess.check_output(in_shell, cwd=tmp_path) == b"7\n"

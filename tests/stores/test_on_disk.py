@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import shutil
 
 import pytest
 
@@ -82,3 +83,11 @@ def test_a_day_or_longer_needs_a_named_store(tmp_path):
     """
     assert python(code).count("file:///var/lib/app/limits") == 2
     assert Limiter(Policy("p", 5, "1d", calendar="UTC")).hit("k")  # A test needs none.
+
+
+def test_metrics_do_not_put_a_deleted_store_back(tmp_path):
+    limiter = Limiter("5/hour", store=(directory := tmp_path / "limits").as_uri(), capacity=10)
+    limiter.hit("k")
+    shutil.rmtree(directory)
+    assert 'outcome="allowed"} 1' in limiter.metrics()
+    assert not directory.exists()

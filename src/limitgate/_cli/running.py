@@ -9,6 +9,7 @@ from limitgate._cli.variables import variables_in
 from limitgate._engine.homes import Home, published
 from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import choice, mounts
+from limitgate._stores.shm import board, migrate_v1
 
 
 def users_of(path: str) -> list[PolicyFile]:
@@ -25,8 +26,6 @@ def other_accounts(path: str) -> list[str]:
     """The names of this host's other accounts that seem to run on the file."""
     if not choice.CAN_SHARE:
         return []
-    from limitgate._stores.shm import board
-
     paths = {os.path.abspath(path), os.path.realpath(path)}
     return sorted({name for each in paths for name in board.owners(mounts.file_identity(each))})
 
@@ -40,11 +39,7 @@ def not_running(path: str) -> str:
 
 def check_release(path: str) -> None:
     """Workers of release 0.1.0 keep their policies and counters in shared files of their own."""
-    if not choice.CAN_SHARE:
-        return
-    from limitgate._stores.shm.files import is_former_in_use
-
-    if is_former_in_use(f"policies {os.path.abspath(path)}"):
+    if choice.CAN_SHARE and migrate_v1.is_in_use(f"policies {os.path.abspath(path)}"):
         raise click.ClickException(
             f"workers of limitgate 0.1.0 are running on {path}, and this release cannot reach "
             "them. Restart them on this release, which keeps their counts, or use their own command"

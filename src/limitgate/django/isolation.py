@@ -4,11 +4,11 @@ import functools
 from typing import Any
 
 from limitgate import testing
-from limitgate._engine.lifecycle import is_django_test_run
+from limitgate._core.process import process
 
 
 def clear_before_each_test() -> None:
-    if not is_django_test_run():
+    if not process.in_django_tests:
         return
     from django.test import SimpleTestCase
 

@@ -8,19 +8,18 @@ users' to share. A home says where one server counts, and has a board to itself.
 """
 
 import errno
-import fcntl
 import os
-import pwd
 import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Final
 
 from limitgate._config.files import MAX_FILE_BYTES
-from limitgate._stores.shm import directory, files, locks
+from limitgate._stores.shm import directory, locks, shared_file
 from limitgate._stores.shm.lifeline import lifeline
-from limitgate._stores.shm.region import BODY_AT, FORMAT_VERSION, Region
+from limitgate._stores.shm.region import BODY_AT, FORMAT_VERSION, Header, Region
 
 # Positions in `Board._words`.
 _VERSION: Final = BODY_AT // 8
@@ -38,7 +37,7 @@ class Board:
     def __init__(self, identity: str, spare_bytes: int = 0) -> None:
         self._identity = _identity_of(identity)
         size = _PAGE_BYTES + spare_bytes
-        self.file = files.open_shared(self._identity, size, _give_secret, lasting=False)
+        self.file = shared_file.open_shared(self._identity, size, _give_secret, lasting=False)
         self._words = memoryview(self.file.memory).cast("q")
         #: The current version is this view's one item, which is quick to read on every request.
         self.version = self._words[_VERSION : _VERSION + 1]
@@ -104,11 +103,11 @@ class Board:
 def homes() -> list[bytes]:
     """The home on each of this user's boards that a process still holds."""
     found = []
-    for path in directory.paths_like(f"{directory.prefix(FORMAT_VERSION)}*"):
-        with suppress(OSError), directory.closing(directory.open_own(path)) as fd:
-            header = directory.read_header(fd)
+    for path in directory.paths_like(f"{directory.prefix()}*"):
+        with suppress(OSError), directory.opened(path) as fd:
+            header = Header.read(fd)
             text = _read_text(fd, header.size, 1) if header else None
-            if text and not directory.take(fd, path, fcntl.LOCK_EX):
+            if text and not directory.try_lock(fd, path, exclusive=True):
                 found.append(text)
     return found
 
@@ -125,7 +124,7 @@ def owners(identity: str) -> list[str]:
         with suppress(OSError):
             if (user := os.lstat(path).st_uid) != os.geteuid():
                 try:
-                    names.append(pwd.getpwuid(user).pw_name)
+                    names.append(Path(path).owner())
                 except KeyError:
                     names.append(f"user {user}")
     return names

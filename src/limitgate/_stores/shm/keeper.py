@@ -35,9 +35,9 @@ def main(master: str, lifeline: str, *module_path: str) -> None:
     os.close(int(lifeline))
     sys.path += module_path
 
-    from limitgate._stores.shm import removal
+    from limitgate._stores.shm import shared_file
 
-    removal.sweep()
+    shared_file.sweep()
 
 
 if __name__ == "__main__":

@@ -8,26 +8,22 @@ that takes over from another gives the same lifeline a second name, and so keeps
 
 import atexit
 import contextlib
-import fcntl
 import json
 import math
 import os
 import sys
-import threading
 import time
 from collections.abc import Iterator
 
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import log
+from limitgate._core.process import process
 from limitgate._stores import siblings
-from limitgate._stores.shm import directory, files, joining, removal
+from limitgate._stores.shm import directory, shared_file
 
 # Their masters may end, or execute themselves anew, without running `atexit`.
 _ABRUPT_SERVERS = ("uvicorn", "uwsgi")
 _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
-
-_lifelines: dict[str, "Lifeline"] = {}
-_opening = threading.RLock()
 
 
 class Lifeline:
@@ -35,7 +31,7 @@ class Lifeline:
         self._path = path
         #: Equal among the processes of one server, through its reloads.
         self.server = siblings.master().identity
-        self._open()
+        self._fd = self._open()
         atexit.register(self._let_go)
 
     def keep(self, identity: str) -> None:
@@ -48,41 +44,41 @@ class Lifeline:
 
     def _add(self, line: str, most_bytes: float = math.inf) -> None:
         try:
-            with _opening:
-                if not os.fstat(deleted := self._fd).st_nlink:  # A cleaner has been here.
-                    self._open()
-                    os.close(deleted)
+            if not os.fstat(self._fd).st_nlink:  # It was deleted, for example by systemd-tmpfiles.
+                os.dup2(fd := self._open(), self._fd, inheritable=False)
+                os.close(fd)
             if os.fstat(self._fd).st_size < most_bytes and line not in directory.lines_of(self._fd):
                 os.write(self._fd, f"{line}\n".encode())
         except OSError as error:
             raise StoreUnavailable(f"cannot write {self._path}: {error.strerror}") from None
 
-    def _open(self) -> None:
+    def _open(self) -> int:
         master = siblings.master()
-        self._fd = _hold(self._path, master.predecessor)
-        if not os.fstat(self._fd).st_size:
-            os.write(self._fd, f"{self.server}\n".encode())
-        self.server = directory.lines_of(self._fd)[0]
-        # Whoever locks this file answers for the lifeline: the master itself, or else its keeper.
-        self._post = directory.open_own(post := f"{self._path}.keeper", os.O_CREAT)
-        is_master = master.pid == os.getpid() and sys.modules.keys().isdisjoint(_ABRUPT_SERVERS)
-        if directory.take(self._post, post, fcntl.LOCK_EX) and not is_master:
-            self._start_keeper(master.pid)
-        if not is_master:
-            os.close(self._post)  # So that the next worker can tell if the keeper was killed.
+        fd = _hold(self._path, master.predecessor)
+        if not os.fstat(fd).st_size:
+            os.write(fd, f"{self.server}\n".encode())
+        self.server = directory.lines_of(fd)[0]
+        # The master, or else its keeper, has this file locked for as long as the server runs.
+        with directory.opened(path := f"{self._path}.keeper", os.O_CREAT) as post:
+            if directory.try_lock(post, path, exclusive=True):
+                if master.pid == os.getpid() and sys.modules.keys().isdisjoint(_ABRUPT_SERVERS):
+                    os.dup(post)  # It is never closed.
+                else:
+                    self._start_keeper(master.pid, fd, post)
+        return fd
 
-    def _start_keeper(self, master: int) -> None:
+    def _start_keeper(self, master: int, fd: int, post: int) -> None:
         import subprocess
 
         package_at = os.path.dirname(sys.modules["limitgate"].__path__[0])
-        arguments = [str(master), str(self._fd), package_at, *map(str, sys.path)]
+        arguments = [str(master), str(fd), package_at, *map(str, sys.path)]
         try:
             subprocess.run(
                 [_python(), "-I", "-S", _KEEPER, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=(self._fd, self._post),
+                pass_fds=(fd, post),
                 start_new_session=True,
                 check=True,
             )
@@ -96,32 +92,31 @@ class Lifeline:
     def _let_go(self) -> None:
         with contextlib.suppress(OSError):
             os.close(self._fd)
-        removal.sweep()
+        shared_file.sweep()
 
 
 def lifeline() -> Lifeline:
     """That of this process's server."""
-    key = f"{directory.directories()} {os.geteuid()}"
-    with _opening:
-        if key not in _lifelines:
-            _lifelines[key] = files.in_first_directory(_name(siblings.master().identity), Lifeline)
-        return _lifelines[key]
+    name = _name(siblings.master().identity)
+    key = Lifeline, name, *directory.directories()
+    return process.kept(key, lambda: directory.in_first_directory(name, Lifeline))
 
 
 def notes(topic: str, *, of_every_server: bool = False) -> Iterator[list[str]]:
     """The words of each note on a topic. This makes no lifeline, and so starts no keeper."""
-    pattern = removal.any_lifeline() if of_every_server else _name(siblings.master().identity)
+    every = f"{directory.prefix()}*{shared_file.KEEP_LIST}"
+    pattern = every if of_every_server else _name(siblings.master().identity)
     start = f"[{json.dumps(topic)},"
     for path in directory.paths_like(pattern):
         # A full file system may have cut a line short.
         with contextlib.suppress(OSError, ValueError):
-            with directory.closing(directory.open_own(path)) as fd:
+            with directory.opened(path) as fd:
                 lines = directory.lines_of(fd)
             yield from (json.loads(line)[1:] for line in lines if line.startswith(start))
 
 
 def _name(master: str) -> str:
-    return directory.name_for(f"lifeline {master}") + removal.LIFELINE
+    return directory.name_for(f"lifeline {master}") + shared_file.KEEP_LIST
 
 
 def _hold(path: str, predecessor: str | None) -> int:
@@ -129,13 +124,12 @@ def _hold(path: str, predecessor: str | None) -> int:
         name = _name(predecessor)
         with contextlib.suppress(FileExistsError, FileNotFoundError):
             os.link(os.path.join(os.path.dirname(path), name), path, follow_symlinks=False)
-    deadline = time.monotonic() + joining.JOIN_TIMEOUT_S
+    deadline = time.monotonic() + shared_file.JOIN_TIMEOUT_S
     while time.monotonic() < deadline:
-        fd = directory.open_own(path, os.O_CREAT | os.O_APPEND)
-        if directory.take(fd, path, fcntl.LOCK_SH):
-            return fd
-        os.close(fd)  # Another process is removing it as unused.
-        time.sleep(0.001)
+        with directory.opened(path, os.O_CREAT | os.O_APPEND) as fd:
+            if directory.try_lock(fd, path, exclusive=False):
+                return os.dup(fd)
+        time.sleep(0.001)  # Another process is removing it as unused.
     raise TimeoutError(None, "another process has been removing it for too long")
 
 

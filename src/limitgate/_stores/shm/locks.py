@@ -36,9 +36,11 @@ _libc = ctypes.PyDLL(None) if os.name == "posix" else None
 
 
 class Lock(Protocol):
-    latch: Latch
     #: Makes an inherited lock an ordinary one again.
     mend: Callable[[], object]
+
+    @property
+    def latch(self) -> Latch: ...
 
     def holder(self) -> int:
         """The system's id of the thread that holds the lock, or 0. It may be out of date."""
@@ -139,8 +141,11 @@ class ThreadLock(Latch):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holder = 0
-        self.latch: Latch = self
         self.mend: Callable[[], object] = lambda: None
+
+    @property
+    def latch(self) -> Latch:
+        return self
 
     def holder(self) -> int:
         return self._holder
@@ -183,11 +188,11 @@ class FileLock(ThreadLock):
         self._path = path
         self._shared_holder = memoryview(memory)[offset : offset + 8].cast("Q")
         self._namespace = mutex_identity() << 32
-        self._fd = open_lock_file(path)
+        self._fd = _open_lock_file(path)
         weakref.finalize(self, os.close, self._fd).atexit = False
 
     def identity(self) -> int:
-        """Equal in processes that lock the same file, which a cleaner may have replaced."""
+        """Equal in processes that lock the same file, which may have been deleted and made anew."""
         return os.fstat(self._fd).st_ino
 
     def holder(self) -> int:
@@ -197,7 +202,7 @@ class FileLock(ThreadLock):
 
     def after_fork(self) -> None:
         super().after_fork()
-        os.dup2(own := open_lock_file(self._path), self._fd, inheritable=False)
+        os.dup2(own := _open_lock_file(self._path), self._fd, inheritable=False)
         os.close(own)
 
     def _enter(self) -> int:
@@ -213,5 +218,5 @@ class FileLock(ThreadLock):
         self._flock(self._fd, _FLOCK_RELEASE)
 
 
-def open_lock_file(path: str) -> int:
+def _open_lock_file(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)

@@ -5,20 +5,18 @@ import mmap
 import os
 import struct
 import time
-import weakref
 import zlib
-from typing import Final
+from typing import Final, NamedTuple
 
-from limitgate._core.weak import members
+from limitgate._core.process import process
 from limitgate._stores.shm import locks
 
 #: The version of every layout in shared memory. It is part of each file's name, so releases
 #: with different layouts never write to each other's files.
 FORMAT_VERSION = 2
 MAGIC = b"limitgate %d" % FORMAT_VERSION
-#: magic, size in bytes, whether the lock is a mutex, whether the content outlasts its users, and
-#: the lock's identity.
-HEADER = struct.Struct("16sq??Q")
+# The magic, and the fields of a `Header`.
+_HEADER = struct.Struct("16sq??Q")
 #: The position of a word that is set once the region's users must move to a copy of it.
 RETIRED: Final = 15
 #: Where it is noted in which run of the system the content was last made whole.
@@ -27,7 +25,21 @@ MUTEX_AT = 128
 #: Where the content starts.
 BODY_AT = MUTEX_AT + locks.MUTEX_BYTES
 
-_regions: "weakref.WeakSet[Region]" = weakref.WeakSet()
+
+class Header(NamedTuple):
+    size: int
+    has_mutex: bool
+    #: Whether the content outlasts its users.
+    lasting: bool
+    lock_identity: int = 0
+
+    @classmethod
+    def read(cls, fd: int) -> "Header | None":
+        """`None` for a file that is empty, damaged or of another format."""
+        magic, *fields = _HEADER.unpack(os.pread(fd, _HEADER.size, 0).ljust(_HEADER.size, b"\0"))
+        header = cls(*fields)
+        is_whole = magic.rstrip(b"\0") == MAGIC and 0 < header.size <= os.fstat(fd).st_size
+        return header if is_whole else None
 
 
 class Region:
@@ -36,15 +48,20 @@ class Region:
     def __init__(self, memory: mmap.mmap) -> None:
         self.memory = memory
         self.lock = self._make_lock()
-        _regions.add(self)
+        process.track(self)
 
     @classmethod
     def private(cls, size: int) -> "Region":
         """Zeroed memory, which takes up pages only as they are written."""
-        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        memory[: len(MAGIC)] = MAGIC
-        memory[_BOOT] = _this_boot()
-        return cls(memory)
+        region = cls(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
+        region.write_header(Header(size, locks.HAS_MUTEX, lasting=False))
+        return region
+
+    def write_header(self, header: Header) -> None:
+        """Mark the content as whole and current."""
+        _HEADER.pack_into(self.memory, 0, MAGIC, *header)
+        self.memory[_BOOT] = _this_boot()
+        self.memory[RETIRED * 8] = 0
 
     def _make_lock(self) -> locks.Lock:
         if not locks.HAS_MUTEX:
@@ -56,6 +73,9 @@ class Region:
     def is_current(self) -> bool:
         """Whether a process that started now would find this same memory."""
         return not self.is_retired()
+
+    def is_deleted(self) -> bool:
+        return False
 
     def is_retired(self) -> bool:
         return bool(self.memory[RETIRED * 8])
@@ -76,17 +96,11 @@ class Region:
         """If not, the power may have gone when only some of its pages had been written."""
         return self.memory[_BOOT] == _this_boot()
 
-    def note_boot(self) -> None:
-        self.memory[_BOOT] = _this_boot()
-
-    def save(self) -> None:
-        """Wait until the content is on the disk, if it has one."""
+    def flush_after(self, delay_s: float) -> None:
+        """Have the content written to its disk, if it has one."""
 
     def after_fork(self) -> None:
         self.lock.after_fork()
-
-    def leave(self) -> None:
-        """Stop counting as one of this memory's users."""
 
 
 @functools.cache
@@ -96,17 +110,3 @@ def _this_boot() -> bytes:
             return zlib.crc32(file.read()).to_bytes(4)
     except OSError:  # The minute of the start. To misjudge that costs only a needless copy.
         return (int(time.time() - time.monotonic()) // 60 % 2**32).to_bytes(4)
-
-
-def leave_files() -> None:
-    for region in members(_regions):
-        region.leave()
-
-
-def _after_fork() -> None:
-    for region in _regions:
-        region.after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -2,10 +2,9 @@
 
 import os
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_digest
 
@@ -14,10 +13,10 @@ from limitgate._core import native
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import Notice
-from limitgate._core.weak import members
+from limitgate._core.process import process
 from limitgate._stores.aliases import ALIAS
 from limitgate._stores.base import Clock, Statistics, Store
-from limitgate._stores.shm import locks, moving, operations, saving
+from limitgate._stores.shm import directory, locks, migrate_v1, moving, operations, shared_file
 from limitgate._stores.shm.layout import (
     CHECK_AT,
     DENIALS,
@@ -28,12 +27,10 @@ from limitgate._stores.shm.layout import (
     STORE_FAILED_AT,
     size_for,
 )
+from limitgate._stores.shm.lifeline import lifeline
 from limitgate._stores.shm.operations import decide
-from limitgate._stores.shm.region import RETIRED, Region, leave_files
+from limitgate._stores.shm.region import RETIRED, Region
 from limitgate._stores.shm.table import Table
-
-if TYPE_CHECKING:
-    from limitgate._stores.shm.format1 import OldTable
 
 Operation = Callable[[Table, Any, int], list[Verdict]]
 
@@ -42,9 +39,6 @@ _UP_AFTER_US = 2_000_000
 _CHECK_EVERY_US = 1_000_000
 #: What a number in the table raises if it is out of range.
 _DAMAGE = (IndexError, ValueError)
-
-_private_stores: "weakref.WeakSet[LocalStore]" = weakref.WeakSet()
-_shared_tables: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary()
 
 
 class Sharing(NamedTuple):
@@ -80,17 +74,15 @@ class LocalStore(Store):
         self._log_no_move = Notice(
             "The counters' file was deleted, and new workers will not find it: %s", every_s=60
         )
-        if sharing is None:
-            self._use(self._open(None))
-            _private_stores.add(self)
-            return
-
-        from limitgate._stores.shm import takeover
-
-        former = takeover.find(sharing.former)
+        former = migrate_v1.find(sharing.former) if sharing else None
         self._use(self._open(None, former))
         if former is not None:
-            takeover.merge(former, self.table, self.transact, self.now_us())
+            former.merge_into(self.table, self.transact, self.now_us())
+        process.track(self)
+
+    def clear_if_private(self) -> None:
+        if self._sharing is None and self.table.accounts:
+            self._use(self._open(None))
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         return self._run(None, charges)
@@ -127,14 +119,14 @@ class LocalStore(Store):
             yield rule, ALIAS + tag.to_bytes(8)
 
     def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
-        self._check_file(self.table)
+        self._follow_file()
         return [operations.outcomes(self.table, rule.label) for rule in rules]
 
     def count_denial(self) -> None:
         self._run(_count_denial, None)
 
     def statistics(self) -> Statistics:
-        self._check_file(self.table)
+        self._follow_file()
         table, now = self.table, self.now_us()
         return Statistics(
             table.words[EVICTIONS],
@@ -203,6 +195,11 @@ class LocalStore(Store):
     def _use(self, table: Table) -> None:
         self.table = self.place = table
 
+    def _follow_file(self) -> None:
+        """For a reader, which joins a file that has replaced ours, and puts no deleted one back."""
+        if not self.table.region.is_current() and not self.table.region.is_deleted():
+            self._check_file(self.table)
+
     def _check_file(self, table: Table) -> None:
         """Move on if our file is retired, or gone, as after systemd's RemoveIPC or a /tmp cleaner.
 
@@ -221,9 +218,9 @@ class LocalStore(Store):
         self.table.words[CHECK_AT] = self.now_us() + _CHECK_EVERY_US
         if self._sharing is not None and self._sharing.is_on_disk:
             # Nobody counts after that time without coming here first, so this covers every write.
-            saving.save_after(self.table.region, _CHECK_EVERY_US / 1e6)
+            self.table.region.flush_after(_CHECK_EVERY_US / 1e6)
 
-    def _open(self, previous: Table | None, former: "OldTable | None" = None) -> Table:
+    def _open(self, previous: Table | None, former: migrate_v1.OldTable | None = None) -> Table:
         def fill(region: Region, old: Region | None) -> None:
             table, source = Table(region), Table(old) if old else previous
             if source and not source.region.is_wiped():
@@ -237,41 +234,22 @@ class LocalStore(Store):
             fill(region := Region.private(size), None)
             return Table(region)
 
-        from limitgate._stores.shm import directory, files
-        from limitgate._stores.shm.lifeline import lifeline
-
         identity, lasting, _, is_on_disk = self._sharing
-        place = f"{directory.directories()} {identity}"
-        table = _shared_tables.get(place)
-        if table is None or not table.region.is_current():
+
+        def join() -> Table:
+            if is_on_disk:
+                return Table(shared_file.open_on_disk(identity, size, fill))
             if not lasting:
                 lifeline().keep(f"counters {identity}")
-            if is_on_disk:
-                file = files.open_on_disk(identity, size, fill)
-            else:
-                file = files.open_shared(f"counters {identity}", size, fill, lasting=lasting)
-            table = _shared_tables[place] = Table(file)
+            return Table(shared_file.open_shared(f"counters {identity}", size, fill, lasting))
+
+        key = Table, identity, *directory.directories()
+        if not (table := process.shared(key, join)).region.is_current():
+            process.unshare(key)
+            table = process.shared(key, join)
         return table
 
 
 def _count_denial(table: Table, items: Any, now: int) -> list[Verdict]:
     table.words[DENIALS] += 1
     return []
-
-
-def clear_private_stores() -> None:
-    """Empty every table that belongs to this process alone."""
-    for store in members(_private_stores):
-        if store.table.accounts:
-            store._use(store._open(None))
-
-
-def leave_shared_memory() -> None:
-    """Give up this process's files, for a server that will end without running `atexit`.
-
-    A limiter that is used again after this joins again.
-    """
-    for table in filter(None, map(_shared_tables.get, members(_shared_tables))):
-        table.words[CHECK_AT] = 0
-    saving.save_all()
-    leave_files()
