@@ -4,7 +4,6 @@ import functools
 import inspect
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
@@ -13,12 +12,11 @@ import flask
 from flask.views import View, http_method_funcs
 
 from limitgate._core.errors import PolicyError
-from limitgate._core.weak import members
 from limitgate._http import headers
 from limitgate._http.context import CONTEXT, Context, Raw, open_context_in
+from limitgate._http.layers import layers
 from limitgate._http.overrides import awaited
-from limitgate._http.routes import LIMITS, RouteLimit, announce_all, bind_all, limits_on
-from limitgate._http.stacks import layers
+from limitgate._http.routes import LIMITS, RouteLimit, bind_all, limits_on
 from limitgate._http.versions import require
 from limitgate.wsgi.environ import DECISION, read_environ
 from limitgate.wsgi.flask_responses import TO_COMPLETE, complete, current_request
@@ -35,8 +33,6 @@ ViewFunction = Callable[..., Any]
 _DECORATED = "_limitgate_decorated"
 
 _preparing = threading.Lock()
-#: The apps whose limits have yet to be announced.
-_new_apps: "weakref.WeakSet[flask.Flask]" = weakref.WeakSet()
 
 
 class rate_limit(RouteLimit):
@@ -181,25 +177,7 @@ def _prepare(app: flask.Flask, **_: Any) -> None:
             app.extensions[__name__] = True
 
 
-def _noting_apps(add_url_rule: Any) -> Any:
-    """Flask has no list of apps, and one that has had no request yet may have the same routes."""
-
-    @functools.wraps(add_url_rule)
-    def add_and_note(app: flask.Flask, *args: Any, **kwargs: Any) -> Any:
-        _new_apps.add(app)
-        return add_url_rule(app, *args, **kwargs)
-
-    return add_and_note
-
-
-flask.Flask.add_url_rule = _noting_apps(flask.Flask.add_url_rule)  # type: ignore[method-assign]
-
-
 def _bind_app(app: flask.Flask, outer: Any) -> None:
-    for each in {app, *members(_new_apps)}:
-        for route, limits in _limited_routes(each):
-            announce_all(route, limits)
-        _new_apps.discard(each)
     for route, limits in _limited_routes(app):
         bind_all(route, limits, outer)
 

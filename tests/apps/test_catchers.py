@@ -229,18 +229,18 @@ def test_a_limit_on_an_error_handler(status):
     assert sent[1].json["policy"] == "1/hour errorhandler failed"
 
 
-def test_litestar_has_one_limit_for_each_definition():
+def test_litestar_has_one_limit_for_all_the_routes_of_a_definition():
     def handlers(*paths):
         async def view() -> str:
             return "a"
 
         return [litestar.get(path, name=path)(view) for path in paths]
 
-    def limit(count):
-        return [DefineMiddleware(asgi.RateLimitMiddleware, limit=count)]
+    def limit(count, **named):
+        return [DefineMiddleware(asgi.RateLimitMiddleware, limit=count, **named)]
 
     routers = [
-        litestar.Router(f"/{n}", route_handlers=handlers(f"/{n}"), middleware=limit(1))
+        litestar.Router(f"/{n}", route_handlers=handlers(f"/{n}"), middleware=limit(1, name=n))
         for n in "de"
     ]
     app = litestar.Litestar(

@@ -114,16 +114,20 @@ def test_a_new_gate_replaces_a_running_one(tmp_path, upstream, store_settings, c
         assert new.status()["workers"] == 1
 
 
-def test_a_gate_is_replaced_by_any_path_to_its_file(tmp_path, backend):
-    (tmp_path / "1").mkdir()
-    (tmp_path / "current").symlink_to("1")
-    store = f"file://{tmp_path}/counts"
-    real = write_policies(tmp_path / "1/p.json", {}, store=store)
-    options = "--upstream", backend.url
-    with Gate(tmp_path / "current/p.json", *options, workers=1) as old:
-        assert old.statuses("/") == [200]
-        with Gate(real, *options, workers=1, replacing=old) as new:
-            assert (old.wait(20), new.statuses("/"), new.status()["store"]) == (0, [429], "disk")
+def test_sigusr2_keeps_a_relative_path_through_a_link_that_was_swapped(tmp_path, backend):
+    for name in "1", "2":
+        (tmp_path / name).mkdir()
+        write_policies(tmp_path / name / "p.json", {})
+    (current := tmp_path / "current").symlink_to("1")
+    shell = {"cwd": current, "env": {"PWD": str(current)}}
+    with Gate("p.json", "--upstream", backend.url, workers=1, **shell) as gate:
+        assert gate.statuses("/") == [200]
+        current.unlink()
+        current.symlink_to("2")
+        gate.send_signal(signal.SIGUSR2)
+        assert (gate.wait(20), gate.statuses("/")) == (0, [429])
+        os.killpg(gate.pid, signal.SIGTERM)
+        wait_until(lambda: not listening(gate.admin))
 
 
 def test_a_start_that_fails_or_has_another_file_replaces_nothing(start_gate, tmp_path, backend):

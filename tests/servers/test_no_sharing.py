@@ -1,11 +1,9 @@
 """Where processes cannot share counters, as on Windows."""
 
-import re
-
 import pytest
 
 from tests.support.living import FASTAPI, TARGETS, Server
-from tests.support.servers import python, wait_until
+from tests.support.servers import fetch, in_parallel, python, wait_until
 
 NO_SHARING = """
 import sys
@@ -83,20 +81,29 @@ def started(server):
 FAILING = {
     "limiter": FASTAPI,
     "middleware": FASTAPI.replace('limiter = Limiter("5/hour")', ""),
-    "own store": route_only("fastapi", "memory://").replace(
-        '"5/hour"', '"5/hour", store="shm://a"'
-    ),
-    "factory": re.sub("(?m)^", "    ", route_only("fastapi")).join(["def app():\n", "return app"]),
-    **{framework: route_only(framework) for framework in ROUTE_ONLY},
 }
 
 
 @pytest.mark.parametrize("app", FAILING)
 def test_a_second_worker_fails_to_start(tmp_path, app):
-    options = "--workers 2" + " --factory" * (app == "factory")
-    with serve(tmp_path, FAILING[app], options) as server:
+    with serve(tmp_path, FAILING[app], "--workers 2") as server:
         wait_until(lambda: REMEDY in server.output(), 60)
         assert started(server) <= 1
+
+
+@pytest.mark.parametrize("framework", ROUTE_ONLY)
+def test_a_second_worker_admits_nothing_under_a_route_limit_and_says_why(tmp_path, framework):
+    with serve(tmp_path, route_only(framework), "--workers 2") as server:
+        wait_until(lambda: started(server) == 2, 60)
+        statuses = []
+
+        def has_met_both():
+            statuses.extend(in_parallel(16, lambda: fetch(server.port, "/route").status, 8))
+            return {429, 503} <= set(statuses)
+
+        wait_until(has_met_both, 60)
+        assert statuses.count(200) == 5 and set(statuses) == {200, 429, 503}
+        assert REMEDY in server.output()
 
 
 @pytest.mark.parametrize(

@@ -6,28 +6,125 @@ import flask
 import pytest
 
 from limitgate import Limiter
-from limitgate.flask import rate_limit
 from tests.support.gates import write_policies
 from tests.support.living import Server
 from tests.support.servers import fetch, in_parallel, python
 
-TWO_LIMITS = {
-    "two lines": 'login = Limiter("2/minute")\nsms = Limiter("2/minute")',
-    "one line": 'login, sms = Limiter("2/minute"), Limiter("2/minute")',
-    "a loop": 'login, sms = [Limiter("2/minute") for _ in range(2)]',
-    "a helper": 'make = lambda: Limiter("2/minute")\nlogin = make()\nsms = make()',
-    "a factory": 'login, sms = in_handler(lambda: (Limiter("2/minute"), Limiter("2/minute")))',
+IN_A_ROW = {
+    "one line": 'sms, email = Limiter("3/hour"), Limiter("3/hour")',
+    "a loop": 'made = []\nfor _ in range(2):\n    made.append(Limiter("3/hour"))',
+    "a comprehension": 'limiters = {k: Limiter("3/hour") for k in ("sms", "email")}',
+    "a helper": 'hourly = lambda n: Limiter(f"{n}/hour")\nsms = hourly(3)\nemail = hourly(3)',
+    "one rate of two": 'in_handler(lambda: (Limiter("3/hour; 9/day"), Limiter("3/hour")))',
+    "a set, in an except block": """
+        try:
+            import missing
+        except ImportError:
+            limiters = {k: Limiter("3/hour") for k in {"sms", "email"}}
+    """,
+    "a lifespan": """
+        import asyncio
+        async def lifespan():
+            sms = Limiter("3/hour")
+            await asyncio.sleep(0)
+            email = Limiter("3/hour")
+        asyncio.run(lifespan())
+    """,
 }
 
 
-@pytest.mark.parametrize("form", TWO_LIMITS)
-def test_equal_limits_that_nobody_named_never_merge(run, url, form):
-    said = run(TWO_LIMITS[form] + '\nprint(login.hit("k").remaining, sms.hit("k").remaining)')
+@pytest.mark.parametrize("form", IN_A_ROW)
+def test_equal_limiters_made_in_a_row_are_refused(run, form):
+    said = run(IN_A_ROW[form])
+    assert "PolicyError" in said and "its own name=" in said and said.count("app.py:") == 2
+
+
+@pytest.mark.parametrize("directory", ["src", "site-packages"])
+def test_it_makes_no_difference_how_a_helper_is_installed(run, tmp_path, directory):
+    (tmp_path / directory).mkdir()
+    source = 'import limitgate\ndef hourly(n): return limitgate.Limiter(f"{n}/hour")'
+    (tmp_path / directory / "helper.py").write_text(source)
+    code = "import sys; sys.path.append(sys.argv[1]); from helper import hourly\n"
+    assert "its own name=" in run(code + "sms = hourly(3); email = hourly(3)", tmp_path / directory)
+
+
+def test_top_level_lines_are_apart_on_the_default_store_and_refused_on_others(run, url):
+    code = """
+        made = [Limiter("2/minute")]
+        made += [Limiter("2/minute")]
+        made += [Limiter("2/minute; 9/day")]
+        print([each.hit("k").remaining for each in made])
+    """
+    said = run(code)
     if url is None:
-        assert said == "1 1"
+        assert said == "[1, 1, 1]"
     else:
-        assert "PolicyError" in said and "name=" in said
-        assert said.count("app.py:7") >= 1 and said.count("app.py:") >= 2
+        assert "its own name=" in said and "app.py:8 and " in said and "app.py:9 would" in said
+
+
+def test_equal_limiters_from_two_lines_are_one_limit_and_are_logged_once(run):
+    code = """
+        import logging, sys
+        logging.basicConfig(stream=sys.stdout)
+        sms = lambda: Limiter("5/hour").hit("k").remaining
+        email = lambda: Limiter("5/hour").hit("k").remaining
+        print([each() for each in (sms, email, sms, email)])
+    """
+    logged, remaining = run(code).splitlines()
+    assert "app.py:10 and " in logged and "app.py:11 share their counters" in logged
+    assert remaining == "[4, 3, 2, 1]"
+
+
+def test_a_lazy_singleton_is_one_limit_whichever_line_reaches_it_first(run, url):
+    code = """
+        import functools, os, sys
+        singleton = functools.cache(functools.partial(Limiter, "5/hour"))  # It has no frame.
+        routes = [
+            lambda: singleton().hit("k").allowed,
+            lambda: singleton().hit("k").allowed,
+            lambda: singleton().hit("k").allowed,
+        ]
+        for first in range(3):
+            if not os.fork():
+                print(sum(route() for route in (routes[first:] + routes) * 2))
+                sys.exit()
+            os.wait()
+    """
+    assert run(code).split() == ["5", "0", "0"]
+
+
+def test_a_limiter_for_each_request_is_never_refused(run):
+    code = """
+        import asyncio, gc
+        collections = []
+        gc.disable()
+        gc.callbacks.append(lambda phase, _: collections.append(phase))
+
+        def left_in_a_cycle():
+            cycle = [Limiter("1/hour")]
+            cycle.append(cycle)
+
+        async def used_later(limiter):
+            await asyncio.sleep(0.01)
+            return limiter.hit("k").allowed
+
+        async def in_a_task():
+            return await used_later(Limiter("2/hour"))
+
+        async def from_a_pool():
+            return await used_later(await asyncio.to_thread(lambda: Limiter("3/hour")))
+
+        async def serve():
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+            for handler in in_a_task, from_a_pool:
+                print(sum(await asyncio.gather(*(handler() for _ in range(9)))))
+
+        for _ in range(9):
+            left_in_a_cycle()
+        asyncio.run(serve())
+        print(collections.count("start"))
+    """
+    assert run(code).split() == ["2", "3", "1"]
 
 
 def test_a_name_decides_what_is_shared(run, url):
@@ -44,11 +141,6 @@ def test_a_name_decides_what_is_shared(run, url):
     assert run(code) == "[4, 4, 3, 4, 4]"
 
 
-def test_one_name_with_two_windows_is_refused(run, url):
-    said = run('a = Limiter("5/hour", name="api")\nb = Limiter("5/day", name="api")')
-    assert "app.py:7 and " in said and "app.py:8 share" in said and "windows differ" in said
-
-
 def test_a_named_store_knows_a_limit_by_its_rate_from_any_program(run, url):
     if url is not None:
         assert run('print(Limiter("5/hour").hit("k").remaining)') == "4"
@@ -59,45 +151,17 @@ def test_a_named_store_knows_a_limit_by_its_rate_from_any_program(run, url):
 def test_a_script_that_is_also_imported_has_each_limit_once(run, url):
     code = """
         limiter = Limiter("5/hour")
-        print(limiter.hit("k").remaining)
+        in_a_factory = (lambda: Limiter("9/hour"))()
         if __name__ == "__main__":
             import app, importlib
             importlib.reload(app)
+        print(limiter.hit("k").remaining, in_a_factory.hit("k").remaining)
     """
-    assert run(code).split() == ["4", "3", "2"]
+    assert run(code).split() == ["4", "8", "3", "7", "2", "6"]
 
 
 def test_a_limiter_that_a_loop_makes_and_drops_is_one_limit(run, url):
     assert run('print(sum(Limiter("5/hour").hit("k").allowed for _ in range(20)))') == "5"
-
-
-def test_a_limit_stays_the_same_in_a_thread_that_outlives_its_script(run, url):
-    code = """
-        import threading
-        hit = lambda: print(Limiter("5/hour").hit("k").remaining)
-        in_handler(hit)
-        threading.Thread(target=lambda: (threading.main_thread().join(), hit())).start()
-    """
-    assert run(code).split() == ["4", "3"]
-
-
-def test_a_helper_serves_modules_that_are_imported_in_any_order(run, tmp_path):
-    (tmp_path / "helper.py").write_text(
-        'from limitgate import Limiter\ndef make(): return Limiter("5/hour")'
-    )
-    for name, cost in ("a", 1), ("b", 2):
-        (tmp_path / f"{name}.py").write_text(
-            f"import helper; made = helper.make(); print(made.hit('k', cost={cost}).remaining)"
-        )
-    code = """
-        import os, sys
-        for order in "ab", "ba":
-            if not os.fork():
-                modules = [__import__(name) for name in order]
-                sys.exit()
-            os.wait()
-    """
-    assert run(code).split() == ["4", "3", "1", "3"]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -117,80 +181,54 @@ def test_a_parent_shares_with_its_pool(run, method):
     assert run(code, method) == "10 10"
 
 
-def test_middlewares_that_starlette_builds_never_merge(run, url):
+STACK = """
+import fastapi, flask, warnings
+warnings.simplefilter("ignore")
+from starlette.testclient import TestClient
+from limitgate import asgi, wsgi
+
+def through_asgi(*stack):
+    app = fastapi.FastAPI()
+    for options in stack:
+        app.add_middleware(asgi.RateLimitMiddleware, **options)
+    client = TestClient(app, client=("203.0.113.7", 1))
+    return [client.get("/").status_code for _ in range(9)].count(404)
+
+def through_wsgi(*stack):
+    app = flask.Flask(__name__)
+    for options in stack:
+        app.wsgi_app = wsgi.RateLimitMiddleware(app.wsgi_app, **options)
+    return [app.test_client().get("/").status_code for _ in range(9)].count(404)
+
+for through in through_asgi, through_wsgi:
+    equal = {"rate": "4/hour", "namespace": through.__name__}
+    lenient = {**equal, "rate": "6/hour", "burst": 9}
+    other = {**equal, "rate": "2/hour; 5/day"}
+    print(through(equal, equal), through(equal), through(other, {**other, "rate": "5/day"}))
+    print(through(lenient, {**lenient, "burst": 0}) <= 6)
+"""
+
+
+def test_equal_middlewares_are_one_limit_that_charges_a_request_once(run, url):
+    assert run(STACK).split() == ["4", "0", "2", "True"] * 2
+
+
+def test_a_decorator_around_a_factory_changes_no_counter(run):
     code = """
-        from starlette.applications import Starlette
-        from starlette.middleware import Middleware
-        from starlette.responses import Response
-        from starlette.routing import Mount, Route
-        from starlette.testclient import TestClient
-        from limitgate.asgi import RateLimitMiddleware
+        import flask
+        from limitgate.flask import rate_limit
 
-        ours = [Middleware(RateLimitMiddleware, limit=5, window="1h")]
-        app = Starlette(routes=[
-            Route("/a", Response(), middleware=ours),
-            Route("/b", Response(), middleware=ours),
-            Mount("/c", Starlette(routes=[Route("/x", Response())], middleware=ours)),
-            Mount("/d", Starlette(routes=[Route("/y", Response())], middleware=ours)),
-        ])
-        for path in "/a", "/b", "/c/x", "/d/y":
-            print(TestClient(app).get(path).headers["X-RateLimit-Remaining"])
+        def create_app():
+            app = flask.Flask(__name__)
+            app.add_url_rule("/a", "a", rate_limit("5/hour")(lambda: ""))
+            app.add_url_rule("/b", "b", rate_limit("5/hour")(lambda: ""))
+            return app
+
+        for app in create_app(), in_handler(create_app):
+            for path in "/a", "/b":
+                print(app.test_client().get(path).headers["X-RateLimit-Remaining"])
     """
-    said = run(code)
-    assert "its own name=" in said if url else said.split()[:4] == ["4"] * 4
-
-
-@pytest.mark.parametrize("kept", ["pass", "del v1, v2"])
-def test_mounted_apps_with_equal_routes_are_apart(run, url, kept):
-    code = """
-        import fastapi
-        from starlette.testclient import TestClient
-        from limitgate.asgi import RateLimitMiddleware
-
-        def version():
-            made = fastapi.FastAPI()
-            made.add_middleware(RateLimitMiddleware, limit=5, window="1h")
-            return made
-
-        app, v1, v2 = fastapi.FastAPI(), version(), version()
-        app.mount("/v1", v1)
-        app.mount("/v2", v2)
-        KEPT
-        print([TestClient(app).get(f"/v{n}/").headers["X-RateLimit-Remaining"] for n in (2, 1, 2)])
-    """
-    assert run(code.replace("KEPT", kept)).startswith("['4', '4', '3']")
-
-
-LOOPS = {
-    "a comprehension": 'limiters = {name: Limiter("5/hour") for name in names}',
-    "pairs": 'limiters = {n: Limiter("5/hour") for n, _ in dict.fromkeys(names, 1).items()}',
-    "a helper": """
-def make(): return Limiter("5/hour")
-limiters = {}
-for name in names:
-    limiters[name] = make()""",
-    "two in each turn": 'limiters = {n: [Limiter("5/hour") for _ in range(2)][1] for n in names}',
-}
-
-
-@pytest.mark.parametrize("form", LOOPS)
-def test_a_loop_over_names_makes_the_same_limits_in_any_order(run, url, tmp_path, form):
-    source = f"from limitgate import Limiter\nfrom sys import argv as names\n{LOOPS[form]}"
-    (tmp_path / "tenants.py").write_text(source)
-    code = """
-        import os, sys
-        for sys.argv in ["ann", "bob"], ["new", "bob", "ann"]:
-            if not os.fork():
-                from tenants import limiters
-                print(limiters["ann"].hit("k", cost=2).remaining)
-                print(limiters["bob"].hit("k").remaining)
-                sys.exit()
-            os.wait()
-    """
-    if url is None:
-        assert run(code).split() == ["3", "4", "1", "3"]
-    else:
-        assert "its own name=" in run("import sys; sys.argv = 'ab'; import tenants")
+    assert run(code).split() == ["4", "4", "3", "3"]
 
 
 def test_a_loop_that_names_its_limits_makes_the_same_ones_in_any_order(run, url):
@@ -205,10 +243,6 @@ def test_a_loop_that_names_its_limits_makes_the_same_ones_in_any_order(run, url)
             os.wait()
     """
     assert run(code).split() == ["3", "4", "1", "3"]
-
-
-def test_a_script_that_makes_a_limiter_for_each_name_and_drops_it_has_one_limit(run, url):
-    assert run('print(sum(Limiter("5/hour").hit("k").allowed for _ in "abcdefgh"))') == "5"
 
 
 def test_limits_made_in_a_handler_hold_at_flat_cost(run, url):
@@ -240,19 +274,6 @@ def test_limits_made_in_a_handler_hold_at_flat_cost(run, url):
     assert f'{{policy="5/hour route",outcome="limited"}} {count + 195}\n' in said
 
 
-def test_a_new_worker_adds_up_the_limits_that_other_workers_handlers_made(run, url):
-    code = """
-        import os, sys, limitgate
-        for tenant in "a", "b", "c":
-            if not os.fork():
-                in_handler(lambda: Limiter("5/hour", namespace=tenant).hit("k"))
-                print(limitgate.snapshot().requests["5/hour"]["allowed"])
-                sys.exit()
-            os.wait()
-    """
-    assert run(code).split() == ["1", "2", "3"]
-
-
 def test_metrics_are_read_while_another_thread_makes_a_limit(run):
     code = """
         import sys, limitgate
@@ -272,7 +293,7 @@ def test_metrics_are_read_while_another_thread_makes_a_limit(run):
 def test_limits_made_in_a_handler_hold_in_a_test_run_too():
     app = flask.Flask(__name__)
     app.add_url_rule("/a", "a", lambda: ("", 200 if Limiter("2/hour").hit("k") else 429))
-    app.add_url_rule("/b", "b", lambda: rate_limit("2/hour")(lambda: "")())
+    app.add_url_rule("/b", "b", lambda: ("", 200 if Limiter("2/hour").hit("k") else 429))
     app.add_url_rule(
         "/own", "own", lambda: str(Limiter("2/hour", store="memory://").hit("k").remaining)
     )

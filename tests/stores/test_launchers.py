@@ -1,9 +1,6 @@
 """Limits stay themselves on every store, however a server comes to its app and its file."""
 
-import json
 import os
-import shlex
-import shutil
 import signal
 import sys
 
@@ -13,6 +10,7 @@ from tests.support.gates import write_policies
 from tests.support.living import ON_FILE, Server
 from tests.support.servers import Process, free_port, python, wait_until
 
+GUNICORN = "gunicorn app:app -b 127.0.0.1:{port}"
 FACTORY = """
 import inspect
 from fastapi import FastAPI, Response
@@ -47,14 +45,13 @@ def create_asgi():
     ],
     ids=["gunicorn", "uvicorn", "flask"],
 )
-def test_a_factory_that_the_server_calls_makes_separate_limits(tmp_path, url, command):
-    source = FACTORY.replace('"5/hour"', '"5/hour", name=name') if url else FACTORY
+def test_a_factory_that_the_server_calls_keeps_named_limits_apart(tmp_path, url, command):
+    source = FACTORY.replace('"5/hour"', '"5/hour", name=name')
     with Server(tmp_path, source, command) as server:
         assert [server.passed(target, 12) for target in ("/a", "/b")] == [5, 5]
 
 
-@pytest.mark.parametrize("url", ["shm", "redis"], indirect=True)
-def test_a_factorys_unnamed_equal_limits_stop_the_start_on_a_named_store(tmp_path, url):
+def test_a_factorys_unnamed_equal_limits_stop_the_start(tmp_path, url):
     (tmp_path / "app.py").write_text(FACTORY)
     command = f"-m gunicorn app:create() -b 127.0.0.1:{free_port()}"
     with Process(sys.executable, *command.split(), cwd=tmp_path) as server:
@@ -77,65 +74,48 @@ def remaining(path, **options):
     return int(python(f"import limitgate; print({hit}.remaining)", **options))
 
 
-def test_a_relative_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path, url):
+def shell_in(directory):
+    """The options for a process that a shell starts after `cd directory`."""
+    return {"cwd": directory, "env": os.environ | {"PWD": str(directory)}}
+
+
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_a_policy_file_keeps_its_counts_when_a_link_is_swapped(tmp_path, is_relative):
+    release(tmp_path, 1)
+    current = tmp_path / "current"
+    source = ON_FILE if is_relative else ON_FILE.replace("p.json", str(current / "p.json"))
+    with Server(current, source, GUNICORN, env={"PWD": str(current)}) as server:
+        assert server.passed("/", 1) == 1
+        assert remaining("p.json", **shell_in(current)) == 3
+        (release(tmp_path, 2, limit=7) / "app.py").write_text(f"RELEASE = 2\n{source}")
+        server.signal_child(worker := server.about()["pid"], signal.SIGKILL)
+        wait_until(lambda: server.about().get("pid", worker) != worker)
+        assert server.passed("/", 9) == 5
+
+
+def test_counts_outlast_a_restart_in_the_next_release(tmp_path):
+    def in_release(number):
+        release(tmp_path, number)
+        return remaining("p.json", **shell_in(tmp_path / "current"))
+
+    assert [in_release(number) for number in (1, 2)] == [4, 3]
+
+
+def test_a_server_fixes_a_relative_path_once(tmp_path):
     first = release(tmp_path, 1)
     command = f"gunicorn site_app:app --chdir {tmp_path / 'current'} -b 127.0.0.1:{{port}}"
     with Server(tmp_path, "", command) as server:
-        assert server.passed("/", 1) == 1
-        assert [remaining(path, cwd=first) for path in ("p.json", first / "p.json")] == [3, 2]
-        release(tmp_path, 2)
-        server.signal_child(worker := server.about()["pid"], signal.SIGKILL)
-        wait_until(lambda: server.about().get("pid", worker) != worker)
-        assert server.passed("/", 1) == 1
-        release(tmp_path, 3, limit=7)
-        server.release = 3
+        assert server.passed("/", 3) == 3
+        release(tmp_path, 2, limit=7)
+        server.release = 2
         server.send_signal(signal.SIGHUP)
         server.wait_for_release()
-        assert server.passed("/", 5) == 3
+        assert server.passed("/", 9) == 2
+        assert f"p.json is still {first / 'p.json'}" in server.output()
 
 
-def under_systemd(directory, script, **variables):
-    """The environment of a service, in which a shell script stands in for busctl."""
-    (directory / "busctl").write_text(f"#!/bin/sh\n{script}\n")
-    (directory / "busctl").chmod(0o755)
-    inherited = {name: os.environ[name] for name in os.environ.keys() - {"PWD", "MANAGERPID"}}
-    return inherited | {"PATH": str(directory), "INVOCATION_ID": "0" * 32, **variables}
-
-
-@pytest.mark.parametrize(
-    ("manager", "mark", "variables"), [("--system", "", {}), ("--user", "!", {"MANAGERPID": "900"})]
-)
-def test_counts_outlast_the_swap_of_a_units_working_directory(tmp_path, manager, mark, variables):
-    answer = json.dumps({"type": "s", "data": f"{mark}{tmp_path / 'current'}"})
-    script = f'[ "$1" = {manager} ] && echo {shlex.quote(answer)}'
-    env = under_systemd(tmp_path, script, **variables)
-    assert [remaining("p.json", cwd=release(tmp_path, n), env=env) for n in (1, 2)] == [4, 3]
-
-
-def test_a_service_starts_even_if_systemd_does_not_answer(tmp_path):
-    env = under_systemd(tmp_path, "exit 1")
-    assert remaining("p.json", cwd=release(tmp_path, 1), env=env) == 4
-
-
-def test_a_link_to_another_app_beside_this_one_is_not_taken_for_its_own(tmp_path):
+def test_a_shell_that_is_elsewhere_does_not_decide_the_path(tmp_path):
     release(tmp_path, 1)
     (other := tmp_path / "shop").mkdir()
     write_policies(other / "p.json", {"limit": 100})
-    command = f"gunicorn site_app:app --chdir {tmp_path / 'current'} -b 127.0.0.1:{{port}}"
-    with Server(tmp_path, "", command) as server:
-        assert server.passed("/", 1) == 1
-        env = os.environ | {"PWD": str(tmp_path / "current")}
-        assert remaining("p.json", cwd=other, env=env) == 99
-
-
-def test_a_process_below_the_release_before_joins_its_server(tmp_path):
-    def release_with_subdirectory(number):
-        directory = release(tmp_path, number)
-        return shutil.copytree(directory, directory / "backend")
-
-    first, linked = release_with_subdirectory(1), tmp_path / "current" / "backend"
-    command = f"gunicorn site_app:app --chdir {linked} -b 127.0.0.1:{{port}}"
-    with Server(tmp_path, "", command) as server:
-        assert server.passed("/", 1) == 1
-        release_with_subdirectory(2)
-        assert remaining("p.json", cwd=first, env=os.environ | {"PWD": str(linked)}) == 3
+    assert remaining("p.json", **shell_in(tmp_path / "current") | {"cwd": other}) == 99

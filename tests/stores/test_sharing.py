@@ -40,15 +40,6 @@ def test_threads_admit_exactly_the_limit(make):
     assert sum(counts) == 3000
 
 
-def test_two_limiters_in_one_process_are_apart():
-    code = """
-        from limitgate import Limiter
-        limiters = [Limiter("5/minute") for _ in range(2)]
-        print([each.hit("k").remaining for each in limiters])
-    """
-    assert python(code) == "[4, 4]"
-
-
 def test_counts_made_in_code_end_with_the_server_and_leave_no_file(runtime_dir):
     assert [python(HIT.format("'5/minute'")) for _ in range(2)] == ["4", "4"]
     assert not os.listdir(runtime_dir)

@@ -13,7 +13,7 @@ cdef class Engine:
     cdef Publication _publication
     cdef readonly Store store
     cdef readonly object file, store_url, route_engines, _opened
-    cdef public object place
+    cdef readonly bint is_used
     cdef readonly object clock
     cdef object __weakref__
 

@@ -8,7 +8,6 @@ from limitgate._config import needs
 from limitgate._core.charges import Charge, Rule, strictest
 from limitgate._core.decision import Decision, decision_of
 from limitgate._engine import modes
-from limitgate._engine.places import Place
 from limitgate._engine.plan import Names, Plan
 from limitgate._engine.reloading import PolicyFile
 from limitgate._engine.terms import Amounts
@@ -40,8 +39,8 @@ class Engine:
         self.clock = clock
         self.file = file
         self._publication = file.publication if file else None
-        #: Held so that the place is taken for as long as its limit exists.
-        self.place: Place | None = None
+        #: Whether anything has asked for its plan.
+        self.is_used = False
         self.store_url = store_url
         path = file.path if file else None
         self._opened = store or choice.open_store(store_url, plan.settings, path, clock)
@@ -58,6 +57,7 @@ class Engine:
 
     def plan(self) -> Plan:
         """The settings in force, which a reload may have just changed."""
+        self.is_used = True
         if self._publication is not None and self._publication.may_differ_from(self._plan.version):
             self._catch_up()
         return self._plan

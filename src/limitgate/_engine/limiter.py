@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Self, Unpack
@@ -12,13 +13,12 @@ from limitgate._config.schema import Policy
 from limitgate._core.charges import Verdict, strictest
 from limitgate._core.decision import Decision, decision_of
 from limitgate._core.weak import members
-from limitgate._engine import serving
+from limitgate._engine import call_sites, serving
 from limitgate._engine.engine import Engine, Hitting, Keys
 from limitgate._engine.hold import Hold
 from limitgate._engine.limits import Match
-from limitgate._engine.making import engine_in_code, engine_on_file
+from limitgate._engine.making import engine_on_file, set_up
 from limitgate._engine.metrics import prometheus_text
-from limitgate._engine.places import Place
 from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.terms import Amounts
@@ -35,8 +35,7 @@ class Limiter(Hitting):
     def __init__(
         self, policies: str | Policy | Iterable[Policy], **options: Unpack[RateKeywords]
     ) -> None:
-        place = Place(policies if isinstance(policies, str) else "")
-        self._engine = engine_in_code(policies, dict(options), place)
+        set_up(self, policies, dict(options), call_sites.site_of(sys._getframe(1)))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **settings: Unpack[SettingsKeywords]) -> Self:

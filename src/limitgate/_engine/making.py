@@ -1,81 +1,80 @@
-"""Making an engine: for limits written in code, or for a policy file."""
+"""Making an engine: for limits written in code, or for a policy file.
 
-import collections
-from typing import Any, NamedTuple
+A counter belongs to its policy's name, namespace and algorithm. `shorthand` names the policies
+that have no name, after what they say.
+"""
+
+from collections.abc import Hashable
+from typing import Any
 
 from limitgate._config import shorthand
 from limitgate._config.schema import Settings
-from limitgate._engine import claims, handler_limits
-from limitgate._engine.engine import Clock, Engine
+from limitgate._engine import call_sites, locations
+from limitgate._engine.call_sites import CallSite
+from limitgate._engine.engine import Clock, Engine, Hitting
 from limitgate._engine.homes import Home
-from limitgate._engine.places import Place
 from limitgate._engine.plan import Plan
 from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import choice
 
-# The first engine of each limit that a handler makes. Those that follow last for one request each,
-# and this one keeps their store open and their policies in the metrics.
-_kept: "collections.OrderedDict[object, Engine]" = collections.OrderedDict()
+# The first engine of each limit. A handler may make an equal one for each request, and this one
+# keeps their store open and their policies in the metrics.
+_kept: dict[Hashable, Engine] = {}
 _MOST_KEPT = 1000
 
 
-class Route(NamedTuple):
-    """Where a rate string applies."""
+def set_up(limiter: Hitting, policies: object, options: dict[str, Any], site: CallSite) -> None:
+    """Give a `Limiter` its engine."""
+    settings, clock = read_settings(policies, options)
+    url, from_rates = store_url_for(settings, clock is not None), isinstance(policies, str)
+    is_unnamed, scope = from_rates and "name" not in options, ""
+    if is_unnamed and url in (None, "memory://"):  # In a named store, other programs must find it.
+        scope = call_sites.scope_of(site, [policy.name for policy in settings.policies])
+    plan = Plan(settings, scope, applies_all=from_rates)
+    limiter._engine = _engine(plan, url, clock, None, site)
+    if is_unnamed and not _is_private(settings, clock) and not choice.is_test_run():
+        call_sites.check_is_meant_to_share(limiter, site)
 
-    name: str
-    #: Whether it leaves its name in a named store to an equal limit on a route of the same name.
-    gives_way: bool
-    #: The policy file of its middleware, whose table takes the place of the default store.
-    file: str | None
 
-
-def engine_in_code(
-    policies: object,
-    options: dict[str, Any],
-    place: Place,
-    route: Route | None = None,
-    *,
-    is_named: bool = True,
-) -> Engine:
-    """For policies, or a rate string that may be on a route, and keyword arguments."""
-    clock, from_rates = options.pop("clock", None), isinstance(policies, str)
+def read_settings(
+    policies: object, options: dict[str, Any], route: str = ""
+) -> tuple[Settings, Clock | None]:
+    """From policies, or a rate string that may be on a route, and keyword arguments."""
+    options = dict(options)
+    clock = options.pop("clock", None)
     if isinstance(policies, str):
         fields, options = shorthand.split_options(options)
-        policies = shorthand.from_rates(policies, fields, route.name if route else "")
-        is_named = "name" in fields
-    settings = Settings.read({**options, "policies": policies})
-    url = choice.chosen_url(settings.store is not None, settings, clock is not None)
-    plan = Plan(settings, "" if url or is_named else place.scope, applies_all=from_rates)
-    if url and not is_named:
-        is_second = route is not None and route.gives_way
-        if is_second or claims.must_give_way(plan, url, place, route is not None):
-            plan = Plan(settings, place.digest(), applies_all=from_rates)
-    claims.claim(plan, url, place, is_named, route is not None)
-    path = route.file if route and url is None else None
-    wants_own_store = clock is not None or (settings.store == "memory://" and not route)
-    if place.is_in_handler and not wants_own_store:
-        terms = url, path, settings.capacity, settings.on_store_error, settings.store_timeout
-        key = (place.scope, *terms, *(limit.rule.label for limit in plan.limits))
-        engine = _keep(key, _engine(plan, url, path, None, like=_kept.get(key)))
-        for limit in plan.limits if url != "memory://" else ():
-            handler_limits.note(limit.rule.name, limit.rule.label)
-    else:
-        engine = _engine(plan, url, path, clock)
-    engine.place = place
-    return engine
+        policies = shorthand.from_rates(policies, fields, route)
+    return Settings.read({**options, "policies": policies}), clock
+
+
+def store_url_for(settings: Settings, has_clock: bool) -> str | None:
+    """For settings that are written in code. `None` is the default store."""
+    return choice.chosen_url(settings.store is not None, settings, has_clock)
+
+
+def engine_for(
+    settings: Settings, url: str | None, clock: Clock | None = None, file: str | None = None
+) -> Engine:
+    """For a middleware or a route limit. The table of a policy `file` replaces the default one."""
+    return _engine(Plan(settings, "", applies_all=True), url, clock, None if url else file, None)
 
 
 def engine_on_file(path: str, overrides: dict[str, Any], checks_store: bool = False) -> Engine:
     """Publishes the file once it has proved usable."""
     clock, store_in_code = overrides.pop("clock", None), overrides.get("store") is not None
-    settings = (file := PolicyFile(path, overrides, is_private=choice.is_test_run())).read()
+    is_private = choice.is_test_run()
+    file = PolicyFile(
+        path if is_private else locations.for_this_server(path), overrides, is_private
+    )
+    settings = file.read()
     engine = engine_following(file, settings, store_in_code, clock)
     if checks_store:  # `engine.plan` would take up what the file's running users have.
         engine.store.check([limit.rule for limit in engine._plan.limits])
     engine._plan.version = file.start()
     if clock is None or store_in_code:
         file.announce(Home(engine.store_url, overrides.get("namespace")))
-    if Place().is_in_handler:
+    if clock is None and not is_private:
         _keep((file.path, engine.store_url, settings.namespace), engine)
     return engine
 
@@ -89,17 +88,32 @@ def engine_following(
 
 
 def _engine(
-    plan: Plan, url: str | None, path: str | None, clock: Clock | None, like: Engine | None = None
+    plan: Plan, url: str | None, clock: Clock | None, file: str | None, site: CallSite | None
 ) -> Engine:
-    """It counts where `like` does, or else in the table of the file at `path`, or else at `url`."""
-    store = like._opened if like else None
-    if store is None and path is not None:
-        store = choice.open_store(None, plan.settings, path, clock)
-    return Engine(plan, url, None, clock, store)
+    settings, store = plan.settings, None
+    key: Hashable = None
+    if not _is_private(settings, clock):
+        terms = url, file, settings.capacity, settings.on_store_error, settings.store_timeout
+        key = (*terms, *(limit.rule.label for limit in plan.limits))
+        if choice.is_test_run():
+            # A test's limiter shares with nobody, but a handler's must hold between requests.
+            key = (key, str(site)) if site and not site.module and url == "memory://" else None
+    if (like := _kept.get(key)) is not None:
+        store = like._opened
+    elif file is not None:
+        store = choice.open_store(None, settings, file, clock)
+    engine = Engine(plan, url, None, clock, store)
+    if key is not None:
+        _keep(key, engine)
+    return engine
 
 
-def _keep(key: object, engine: Engine) -> Engine:
+def _is_private(settings: Settings, clock: Clock | None) -> bool:
+    """Whether the code has asked for a store of its own."""
+    return clock is not None or settings.store == "memory://"
+
+
+def _keep(key: Hashable, engine: Engine) -> None:
     _kept.setdefault(key, engine)
     if len(_kept) > _MOST_KEPT:
-        _kept.popitem(last=False)
-    return engine
+        _kept.pop(next(iter(_kept)), None)

@@ -8,7 +8,6 @@ import msgspec
 
 from limitgate._core.charges import Rule
 from limitgate._core.weak import members
-from limitgate._engine import handler_limits
 from limitgate._engine.engine import Engine, engines
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -65,12 +64,7 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         total.policy_hashes.add(_policy_hash(engine))
         if engine.file is not None:
             files[engine.file.path] = engine.file.failed_reloads
-    noted = handler_limits.noted() if of is None else []
     for place, rules in rules_by_place.items():
-        by_name = {rule.name: rule for rule in rules.values()}
-        for name, label in noted:
-            if name in by_name and label not in rules:
-                rules[label] = Rule(name, label, by_name[name].algorithm, 1, 1, 1)
         found, counts = stores[place].statistics(), stores[place].outcomes(list(rules.values()))
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)

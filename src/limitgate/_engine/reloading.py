@@ -174,7 +174,6 @@ class PolicyFile:
         from limitgate._stores.shm.board import Board
 
         self._board.keep()
-        locations.note_target(self.path)
         self._first = Board(f"{self._identity} at the start of {choice.server()}")
         self._first.keep()
         if (found := self._first.read()) is None:

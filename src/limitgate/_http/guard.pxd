@@ -1,10 +1,10 @@
 cimport cython
 
-from limitgate._core.charges cimport Verdict
+from limitgate._core.charges cimport Charge, Verdict
 from limitgate._core.request cimport ask
 from limitgate._core.view cimport RequestView
 from limitgate._engine.engine cimport Engine
-from limitgate._engine.limits cimport Match
+from limitgate._engine.limits cimport Limit, Match
 from limitgate._engine.plan cimport Overrides, Plan
 from limitgate._engine.refusals cimport Refusals
 from limitgate._engine.reservation cimport Reservation

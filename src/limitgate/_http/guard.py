@@ -6,12 +6,13 @@ from logging import INFO
 from typing import Any, Final
 
 from limitgate._core import loops, native
-from limitgate._core.charges import Verdict
+from limitgate._core.charges import Charge, Verdict
 from limitgate._core.decision import Decision, RateLimited, decision_of
 from limitgate._core.errors import BadRequest, ClientLeft, Denied, StoreUnavailable
 from limitgate._core.request import Pending, Request, ask, request_of
 from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
+from limitgate._engine.limits import Limit, Match
 from limitgate._engine.plan import Overrides, Plan
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.waiting import Turn
@@ -67,7 +68,23 @@ class Guard:
         if not match.limits or (self._skip is not None and ask(self._skip, request)):
             return None
         charges = plan.charges(match, request, self._overrides)
-        return Reservation(self.engine.store, match, charges, None)
+        if context.reservations:
+            match, charges = self._not_yet_charged(match, charges, context)
+        return Reservation(self.engine.store, match, charges, None) if charges else None
+
+    def _not_yet_charged(
+        self, match: Match, charges: list[Charge], context: Context
+    ) -> tuple[Match, list[Charge]]:
+        """Equal middlewares in one stack are one limit, which charges a request once."""
+        made = []
+        for earlier in context.reservations:
+            if earlier.store.place is self.engine.store.place:
+                made += map(_terms_of, earlier.match.limits, earlier.charges)
+        terms = map(_terms_of, match.limits, charges)
+        kept = [position for position, each in enumerate(terms) if each not in made]
+        if len(kept) == len(charges):
+            return match, charges
+        return Match([match.limits[n] for n in kept]), [charges[n] for n in kept]
 
     def join(self, request: RequestView, context: Context, decided: Reservation) -> None:
         """Add a reservation to its request's context, which then has the `refusal`, if any."""
@@ -198,6 +215,10 @@ class Guard:
         self.responder = Responder(plan.settings, as_text=False)
         self._own_responder = Responder(plan.settings, as_text=self._is_short_form)
         self._plan = plan
+
+
+def _terms_of(limit: Limit, charge: Charge) -> tuple[object, ...]:
+    return charge.rule.label, charge.key, charge.cost, charge.rule.size, limit.policy
 
 
 def guard_to_answer(raw: Raw, cause: Cause) -> Guard:

@@ -5,23 +5,20 @@ from typing import Any
 from limitgate._config import shorthand
 from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
-from limitgate._engine.making import engine_in_code
-from limitgate._http import second_worker
+from limitgate._engine.making import engine_for, read_settings, store_url_for
 from limitgate._http.guard import Guard
-from limitgate._http.stacks import place_of_middleware
 
 
-def guard_around(app: object, door: str, limiter: object, options: Any, *hooks: Any) -> Guard:
+def guard_from(door: str, limiter: object, options: dict[str, Any], *hooks: Any) -> Guard:
     """The guard of a middleware, in the policy form or the short form."""
-    second_worker.note_middleware()
     if limiter is None:
-        place = place_of_middleware(door, app)
+        options = dict(options)
         if (rate := options.pop("rate", None)) is not None:
-            engine = engine_in_code(checked_rate(rate), options, place)
+            settings, clock = read_settings(checked_rate(rate), options)
         else:
-            fields, settings = shorthand.split_options(options)
-            policy = shorthand.short_form(fields)
-            engine = engine_in_code([policy], settings, place, is_named="name" in fields)
+            fields, options = shorthand.split_options(options)
+            settings, clock = read_settings([shorthand.short_form(fields)], options)
+        engine = engine_for(settings, store_url_for(settings, clock is not None), clock)
         return Guard(Limiter._around(engine), door, *hooks, is_short_form=True)  # type: ignore[misc]
     if not isinstance(limiter, Limiter):
         raise PolicyError(f"limiter: this is a {type(limiter).__name__}; pass a Limiter")

@@ -1,6 +1,6 @@
 """A route limit's rate string, which becomes a limiter once its route and middleware are known."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from limitgate._config import shorthand
@@ -8,11 +8,8 @@ from limitgate._config.durations import Rate, read_rates
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice
-from limitgate._engine import claims
 from limitgate._engine.limiter import Limiter
-from limitgate._engine.making import Route, engine_in_code
-from limitgate._engine.places import Place
-from limitgate._http import second_worker
+from limitgate._engine.making import engine_for, read_settings, store_url_for
 from limitgate._http.guard import Guard
 from limitgate._stores import choice
 
@@ -27,38 +24,29 @@ class RouteRates:
         if options.keys() & {"path", "host"}:
             raise PolicyError("a route limit covers its route; leave path and host out")
         fields, given = shorthand.split_options(options, keywords)
-        has_clock = given.pop("clock", None) is not None
+        given.pop("clock", None)
         if not (callable(limit) or hasattr(limit, "dependency")):
             fields["limit"] = limit  # A fixed one contradicts the rate.
         policies = shorthand.from_rates(rate, fields)
-        self._settings = Settings.read({**given, "policies": policies})
+        Settings.read({**given, "policies": policies})
         self._rate, self._options = rate, options
         self.rates = set(read_rates(rate))
         #: The methods that it counts, if it lists any.
         self.methods = set(policies[0].methods)
-        self._place = Place(rate)
         #: By middleware. A limit with a name has one limiter for all of its routes there.
         self._named: dict[Guard | None, Limiter] = {}
         choice.follow_predecessor()
-        second_worker.note_route_limit(self._settings, has_clock)
 
-    def announce(self, route: str, earlier: Iterable[set[Rate]]) -> None:
-        if "name" not in self._options:
-            claims.announce(self._counters_on(self._name_on(route, earlier)), self._place)
-
-    def limiter_on(
-        self, route: str, earlier: Iterable[set[Rate]], outer: Guard | None, is_unlisted: bool
-    ) -> Limiter:
-        """An unlisted route may have the name of another that no worker has met yet."""
+    def limiter_on(self, route: str, earlier: Iterable[set[Rate]], outer: Guard | None) -> Limiter:
         if outer in self._named:
             return self._named[outer]
         name = self._name_on(route, earlier)
-        is_taken = claims.is_announced_elsewhere(self._counters_on(name), self._place)
         options = {**(outer.engine.inheritance() if outer else {}), **self._options}
         file = outer.engine.file if outer else None
-        where = Route(name, is_taken or is_unlisted, file.path if file else None)
+        settings, clock = read_settings(self._rate, options, name)
+        url = store_url_for(settings, clock is not None)
         try:
-            engine = engine_in_code(self._rate, options, self._place, where)
+            engine = engine_for(settings, url, clock, file.path if file else None)
         except StoreUnavailable as error:
             _log_no_store(name, error)  # The request is answered without the cause.
             raise
@@ -73,9 +61,3 @@ class RouteRates:
         """Equal rates on one route, as by address and by user, are told apart by their order."""
         equals = sum(not each.isdisjoint(self.rates) for each in earlier)
         return f"{route} #{equals + 1}" if equals else route
-
-    def _counters_on(self, name: str) -> list[Hashable]:
-        """What is known of its counters before a request has shown it its middleware."""
-        store, namespace = self._settings.store, self._settings.namespace
-        policies = self._settings.policies
-        return [(store, namespace, f"{e.name} {name}".casefold(), e.algorithm) for e in policies]

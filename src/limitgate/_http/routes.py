@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
-from limitgate._config.durations import Rate
 from limitgate._config.keywords import RouteKeywords
 from limitgate._config.quoting import shown
 from limitgate._config.schema import Policy
@@ -160,10 +159,6 @@ class RouteLimit:
     def _find_routes(self) -> None:
         """Call `bind_all`, where a framework can find its app without a request."""
 
-    def _is_unlisted(self) -> bool:
-        """Whether the present request's route is of a kind that `announce_all` is never given."""
-        return False
-
     def _limiters(self) -> list[Limiter]:
         if self._limiter is not None:
             return [self._limiter]
@@ -197,21 +192,13 @@ class RouteLimit:
             assert self._limiter is not None
             return RouteGuard(self._limiter, route, self._policy, set())
         rates = [each.rates for each in earlier]
-        limiter = self._rate.limiter_on(route, rates, outer, self._is_unlisted())
+        limiter = self._rate.limiter_on(route, rates, outer)
         return RouteGuard(limiter, route, None, self._rate.rates)
 
 
 def limits_on(holder: object, member: str = "") -> tuple[RouteLimit, ...]:
     """The limits that decorate something, or one of its members, in the order that they apply."""
     return getattr(getattr(holder, member, None) if member else holder, LIMITS, ())
-
-
-def announce_all(route: str, limits: Iterable[RouteLimit]) -> None:
-    """Say which limits a route has. Call this for every app's routes before binding any."""
-    earlier: list[set[Rate]] = []
-    for rate in filter(None, (limit._rate for limit in limits)):
-        rate.announce(route, earlier)
-        earlier.append(rate.rates)
 
 
 def bind_all(route: str, limits: Iterable[RouteLimit], outer: Guard | None) -> None:

@@ -6,8 +6,7 @@ from typing import Any
 
 from fastapi import routing
 
-from limitgate._http.routes import RouteLimit, announce_all, bind_all
-from limitgate._http.stacks import global_apps
+from limitgate._http.routes import RouteLimit, bind_all
 from limitgate.asgi.exchange import EXCHANGE
 from limitgate.asgi.messages import Scope
 
@@ -59,7 +58,6 @@ def prepare_app(scope: Scope) -> None:
 
 def _bind_app(scope: Scope) -> dict[int, Route]:
     """Gives the app's routes by the `id` of their dependants."""
-    _announce_apps(scope["router"])
     router, routes = _router_of(scope), {}
     on_app = [each.dependency for each in getattr(router, "dependencies", ())]
     own = list(_routes_in(router.routes, "", in_other_apps=False))
@@ -72,16 +70,6 @@ def _bind_app(scope: Scope) -> dict[int, Route]:
             bind_all(name, limits, scope[EXCHANGE].context.guard)
     vars(router)[_ROUTES] = routes
     return routes
-
-
-def _announce_apps(outermost: Any) -> None:
-    """A mounted app may be in a global too. Its routes go by their longest paths."""
-    routers = {id(each): each for each in [outermost, *(app.router for _, app in global_apps())]}
-    found = [each for router in routers.values() for each in _routes_in(router.routes, "", True)]
-    found.sort(key=lambda each: (len(each[0]), each[0]))
-    for path, route in {id(each[1].dependant): each for each in found}.values():
-        name = _name_of(path, route)
-        announce_all(name, Route(name, route, route.dependant, []).limits)
 
 
 def _name_of(path: str, route: Any) -> str:

@@ -4,21 +4,17 @@ Each is known by its attributes and gets an exception handler, unless the app ha
 """
 
 import functools
-import sys
-import weakref
-from collections.abc import Callable
-from types import FrameType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from limitgate._http.guard import ANSWERABLE, Guard
 from limitgate._http.headers import as_text
-from limitgate._http.stacks import layers
+from limitgate._http.layers import layers
+from limitgate._http.middlewares import guard_from
 from limitgate._http.versions import advise
 from limitgate.asgi.answers import Worded, answer, close_code, code_for
 from limitgate.asgi.messages import App, Message, Scope
 from limitgate.wsgi.frameworks import error_handler, hook_into_falcon, is_falcon, too_many_requests
-
-_litestar_guards: "weakref.WeakValueDictionary[object, Guard]" = weakref.WeakValueDictionary()
 
 
 def hook_into(app: object) -> None:
@@ -43,19 +39,29 @@ def hook_into(app: object) -> None:
             return
 
 
-def one_guard(make: Callable[[], Guard]) -> Guard:
-    """Litestar builds a middleware anew for each route. Those of one definition share a guard."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_name != "build_route_middleware_stack":
-        frame = frame.f_back
-    if frame is None:
-        return make()
-    app, definition = frame.f_locals["app"], frame.f_locals["middleware"]
-    _hook_into_litestar(app)
-    # A guard goes with its app, which holds the definition, so neither id is reused before then.
-    if (guard := _litestar_guards.get(key := (id(app), id(definition)))) is None:
-        guard = _litestar_guards[key] = make()
+def guard_for(app: object, *arguments: Any) -> Guard:
+    """Litestar builds a middleware anew for each route. Equal ones in an app share a guard."""
+    if (litestar := _litestar_around(app)) is None:
+        return guard_from("asgi", *arguments)
+    _hook_into_litestar(litestar)
+    made: list[tuple[object, Guard]] = litestar.state.setdefault("_limitgate_guards", [])
+    if (guard := next((each for given, each in made if given == arguments), None)) is None:
+        made.append((arguments, guard := guard_from("asgi", *arguments)))
     return guard
+
+
+def _litestar_around(app: object) -> Any:
+    """The Litestar app that `app` is one route of, if it is."""
+    *_, route = layers(app)
+    for handler in getattr(route, "route_handlers", [getattr(route, "route_handler", None)]):
+        if hasattr(handler, "ownership_layers"):
+            return handler.ownership_layers[0]
+    return None
+
+
+def is_built_by_starlette(app: object) -> bool:
+    """Whether a middleware around `app` is in the stack that Starlette builds at its first call."""
+    return any(type(layer).__name__ == "ExceptionMiddleware" for layer in layers(app))
 
 
 async def _starlette_handler(connection: Any, raised: Exception) -> App:

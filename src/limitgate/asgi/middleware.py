@@ -9,10 +9,9 @@ from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.request import Request
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import OnLimited
-from limitgate._http.middlewares import guard_around
-from limitgate._http.stacks import is_built_at_startup, layers
+from limitgate._http.layers import layers
 from limitgate.asgi.exchange import Guarded, start_guarded
-from limitgate.asgi.frameworks import hook_into, one_guard
+from limitgate.asgi.frameworks import guard_for, hook_into, is_built_by_starlette
 from limitgate.asgi.messages import App, Receive, Scope, Send
 from limitgate.asgi.running import serving
 
@@ -38,11 +37,10 @@ class RateLimitMiddleware(Guarded):
     ) -> None:
         self.app = app
         given = options if rate is None else {"rate": rate, **options}
-        make = functools.partial(guard_around, app, "asgi", limiter, given, skip, tier, on_limited)
         try:
-            self._guard = one_guard(make)
+            self._guard = guard_for(app, limiter, given, skip, tier, on_limited)
         except (PolicyError, StoreUnavailable) as error:
-            if not is_built_at_startup():
+            if not is_built_by_starlette(app):
                 raise
             self.app = functools.partial(_fail_startup, error)
             return
@@ -57,6 +55,7 @@ class RateLimitMiddleware(Guarded):
 
 async def _fail_startup(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:
     """A server takes an exception alone to mean that the app has no lifespan, and serves it."""
-    await receive()
-    await send({"type": "lifespan.startup.failed", "message": f"limitgate: {error}"})
+    if scope["type"] == "lifespan":
+        await receive()
+        await send({"type": "lifespan.startup.failed", "message": f"limitgate: {error}"})
     raise error

@@ -14,7 +14,7 @@ from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
-from limitgate._http.middlewares import checked_rate, guard_around
+from limitgate._http.middlewares import checked_rate, guard_from
 
 _FORMS = (
     'write {"rate": "100/minute"}, {"policies": [...]}, {"file": "policies.json"}, '
@@ -47,7 +47,7 @@ def configured_guard() -> Guard | None:
         limiter, options = Limiter.from_file(options.pop("file"), **options), {}
     elif "policies" in options:
         limiter, options = Limiter(options.pop("policies"), **options), {}
-    return guard_around(None, "django", limiter, options, *hooks)
+    return guard_from("django", limiter, options, *hooks)
 
 
 def required_guard() -> Guard:

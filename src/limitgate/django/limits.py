@@ -4,10 +4,8 @@ import json
 from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.conf import settings
 from django.contrib.auth.signals import user_logged_in
 from django.dispatch import receiver
-from django.urls import get_urlconf
 
 from limitgate._http.context import Context, Raw
 from limitgate._http.overrides import awaited
@@ -43,10 +41,6 @@ class ViewLimit(RouteLimit):
 
     def _find_routes(self) -> None:
         site.bind_site(configured_guard())
-
-    def _is_unlisted(self) -> bool:
-        """Django imports another URLconf only when a request asks for it."""
-        return get_urlconf() not in (None, getattr(settings, "ROOT_URLCONF", None))
 
     def _raw_of(self, request: Any) -> Raw:
         return raw_of(request)

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from django.apps import apps
 from django.core.signals import request_started
 from django.dispatch import receiver
 from django.urls import URLResolver, get_resolver
@@ -16,7 +15,7 @@ from django.views import View
 
 from limitgate._http.context import open_context_in
 from limitgate._http.guard import Guard
-from limitgate._http.routes import RouteLimit, announce_all, bind_all, limits_on
+from limitgate._http.routes import RouteLimit, bind_all, limits_on
 from limitgate.django import ninja_hooks, rest_hooks
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import attributes_of
@@ -39,8 +38,6 @@ def bind_site(outer: Guard | None) -> None:
             shared = routes[view.cls] if hasattr(view, "actions") else route
             for name, limit in _limits_of(view, route, shared, outer):
                 by_route[name].append(limit)
-    for name, limits in by_route.items():
-        announce_all(name, dict.fromkeys(limits))
     for name, limits in by_route.items():
         bind_all(name, dict.fromkeys(limits), outer)
 
@@ -65,13 +62,6 @@ def _limits_of(
             if hasattr(throttle, "_limits_at"):
                 yield from throttle._limits_at(name, view, outer)
         yield from ((name, limit) for limit in limits_on(operation.view_func))
-
-
-def load_views() -> None:
-    """Do what Django leaves to the first request, and limits may depend on."""
-    if apps.ready:
-        configured_guard()
-        _first_routes(get_resolver())
 
 
 @receiver(request_started)

@@ -7,7 +7,7 @@ from typing import Any
 
 from limitgate._core.decision import RateLimited
 from limitgate._http.guard import ANSWERABLE
-from limitgate._http.stacks import layers
+from limitgate._http.layers import layers
 from limitgate._http.versions import advise
 from limitgate.wsgi.answers import answer
 

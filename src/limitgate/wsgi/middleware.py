@@ -7,7 +7,7 @@ from limitgate._config.keywords import ShortFormKeywords, TierFunction
 from limitgate._core.decision import Decision
 from limitgate._core.request import Request
 from limitgate._engine.limiter import Limiter
-from limitgate._http.middlewares import guard_around
+from limitgate._http.middlewares import guard_from
 from limitgate.wsgi.environ import App
 from limitgate.wsgi.exchange import Guarded
 from limitgate.wsgi.frameworks import hook_into
@@ -34,7 +34,7 @@ class RateLimitMiddleware(Guarded):
     ) -> None:
         self.app = app
         given = options if rate is None else {"rate": rate, **options}
-        self._guard = guard_around(app, "wsgi", limiter, given, skip, tier, on_limited)
+        self._guard = guard_from("wsgi", limiter, dict(given), skip, tier, on_limited)
         self.limiter = self._guard.limiter
         self._is_hooked = False
 

@@ -86,6 +86,8 @@ class Supervisor:
     ) -> None:
         self._options = options
         self._handover = handover
+        #: For a successor, by when a deploy may have swapped a link to the working directory.
+        self._paths = {path: locations.absolute(path)}
         # Listen first: a start that fails must not switch a running gate's policies.
         listeners = handover.listeners
         self._listener = listeners.open(options.listen, "--listen", mode=0o666)
@@ -112,7 +114,7 @@ class Supervisor:
         loop.add_signal_handler(signal.SIGTERM, self._stop, self._options.drain_delay_s)
         loop.add_signal_handler(signal.SIGINT, self._stop, 0)
         loop.add_signal_handler(signal.SIGHUP, admin.reload, self._limiter)
-        loop.add_signal_handler(signal.SIGUSR2, _start_successor)
+        loop.add_signal_handler(signal.SIGUSR2, _start_successor, self._paths)
         loop.add_signal_handler(signal.SIGCHLD, loop.stop)
         while workers.serving < self._options.workers and not self._report.is_draining:
             self._turn(_WAKE_WHILE_STARTING_S)
@@ -201,9 +203,10 @@ class Supervisor:
             self._workers.stop(self._options.drain_timeout_s + _KILL_AFTER_DRAIN_S)
 
 
-def _start_successor() -> None:
+def _start_successor(paths: dict[str, str]) -> None:
     """Run this gate's own command again, on the code that is installed now."""
+    words = [paths.get(word, word) for word in sys.orig_argv[1:]]
     try:
-        os.posix_spawn(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ)
+        os.posix_spawn(sys.executable, [sys.executable, *words], os.environ)
     except OSError as error:
         log.error("Cannot start a new gate: %s", error)
