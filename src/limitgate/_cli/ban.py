@@ -5,6 +5,7 @@ import msgspec
 
 from limitgate._cli import ban_scope
 from limitgate._cli.ban_scope import DENY_INSTEAD
+from limitgate._cli.counter_status import status_of
 from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import (
     json_option,
@@ -13,8 +14,7 @@ from limitgate._cli.options import (
     policy_option,
     read_seconds,
 )
-from limitgate._cli.output import note, print_json, print_table, span
-from limitgate._cli.standing import standing
+from limitgate._cli.output import format_duration, note, print_json, print_table
 from limitgate._cli.target import Target, open_target
 from limitgate._config.durations import microseconds
 from limitgate._core.charges import Charge
@@ -25,7 +25,7 @@ from limitgate._request.encoding import is_keyless
 from limitgate._request.lists import Lists
 
 
-class _Reach(msgspec.Struct):
+class _PolicyBan(msgspec.Struct):
     policy: str
     banned: bool
     #: Which of the client's requests it now refuses, or why none.
@@ -71,14 +71,14 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
     has_live_counter, lengths = False, []
     for limit, data in given.counters:
         charge = Charge(limit.rule, data, 1)
-        is_live = (before := standing(engine, limit, charge)).is_in_use
+        is_live = (before := status_of(engine, limit, charge)).is_in_use
         has_live_counter |= is_live
-        if not limit.rule.shadow and _is_meant(given, limit, data, is_live):
+        if not limit.rule.shadow and _applies_to(given, limit, data, is_live):
             charges.append(charge)
             lengths.append(max(seconds, (before.state == "banned" and before.retry_after) or 0))
             scopes[limit].append(ban_scope.refused(plan, given, limit, data))
-    reaches = [
-        _Reach(limit.rule.name, bool(found), "; and ".join(found) or ban_scope.why_none(limit))
+    bans = [
+        _PolicyBan(limit.rule.name, bool(found), "; and ".join(found) or ban_scope.why_none(limit))
         for limit, found in scopes.items()
     ]
     if not has_live_counter and not given.are_limits_named and (mistake := given.likely_mistake()):
@@ -86,7 +86,7 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
             f"nothing was banned: {mistake}. If that is the very key, name its policy with --policy"
         )
     if not charges:
-        reasons = "; ".join(f"{each.policy}: {each.requests}" for each in reaches)
+        reasons = "; ".join(f"{each.policy}: {each.requests}" for each in bans)
         raise click.ClickException(
             f"no policy can refuse this key ({reasons or 'there is none'}). "
             f"To refuse a client, {DENY_INSTEAD}"
@@ -97,15 +97,17 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
     is_shared = engine.store.batcher is not None
     warnings = ban_scope.warnings(plan, given, scopes, has_live_counter)
     if max(lengths) > seconds:
-        warnings.append(f"an earlier ban stays, for {span(max(lengths))}; `reset` lifts it.")
+        warnings.append(
+            f"an earlier ban stays, for {format_duration(max(lengths))}; `reset` lifts it."
+        )
     seconds = min(lengths)
     if as_json:
         hosts = "all" if is_shared else "this"
-        content = {"seconds": seconds, "hosts": hosts, "policies": reaches, "warnings": warnings}
+        content = {"seconds": seconds, "hosts": hosts, "policies": bans, "warnings": warnings}
         return print_json(content)
     where = "every host that shares this Redis" if is_shared else "this host"
-    click.echo(f"Banned for {span(seconds)}, on {where}.\n")
-    rows = [(each.policy, "yes" if each.banned else "no", each.requests) for each in reaches]
+    click.echo(f"Banned for {format_duration(seconds)}, on {where}.\n")
+    rows = [(each.policy, "yes" if each.banned else "no", each.requests) for each in bans]
     print_table(("Policy", "Banned", "Which requests, or why not"), rows)
     for warning in warnings:
         note(warning)
@@ -124,7 +126,7 @@ def _check_limits_apply(plan: Plan, given: GivenKey) -> None:
     raise click.ClickException(f"{problem}. To refuse a client, {DENY_INSTEAD}")
 
 
-def _is_meant(given: GivenKey, limit: Limit, key: bytes, is_live: bool) -> bool:
+def _applies_to(given: GivenKey, limit: Limit, key: bytes, is_live: bool) -> bool:
     """Any text could be a path or a header's value, so the kind of key must fit the policy."""
     first, *others = limit.policy.key_sources
     if first.kind == "global" and not others:

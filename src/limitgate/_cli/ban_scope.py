@@ -1,4 +1,4 @@
-"""Putting in words which requests a ban refuses, and which still pass."""
+"""Describing which requests a ban refuses, and which still pass."""
 
 from limitgate._cli.keys import GivenKey, may_be_missing
 from limitgate._config.http import Source
@@ -9,7 +9,7 @@ from limitgate._request.encoding import is_keyless
 DENY_INSTEAD = 'list it under "deny" in the file, and reload on each host'
 
 _BY_ADDRESS, _GLOBAL = (Source("ip"),), (Source("global"),)
-_IN_CODE = "those for which an app's code gives this key"
+_KEYED_BY_CODE = "those for which an app's code gives this key"
 
 
 def refused(plan: Plan, given: GivenKey, limit: Limit, key: bytes) -> str:
@@ -18,7 +18,7 @@ def refused(plan: Plan, given: GivenKey, limit: Limit, key: bytes) -> str:
     if is_keyless(key):
         whose = f"those without {' or '.join(may_be_missing(limit)) or 'a key from the code'}"
     elif limit.policy.manual or (is_by_address and not (given.client.key or given.is_fingerprint)):
-        whose = _IN_CODE
+        whose = _KEYED_BY_CODE
     elif is_by_address or limit.policy.key == _GLOBAL:
         whose = "all"
     else:
@@ -43,7 +43,7 @@ def warnings(
     found, every_scope = [], [scope for each in scopes.values() for scope in each]
     if not has_live_counter:
         found.append("this key had no live counter under these policies; check that it is right.")
-    if set(every_scope) == {_IN_CODE}:
+    if set(every_scope) == {_KEYED_BY_CODE}:
         found.append("a gate or a middleware counts no request by this key, and so refuses none.")
     elif given.client.key and "all" not in every_scope:
         found.append(f"its other requests still pass. To refuse them all, {DENY_INSTEAD}.")

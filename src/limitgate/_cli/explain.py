@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
+from limitgate._cli.counter_status import CounterStatus, status_of
 from limitgate._cli.keys import may_be_missing
 from limitgate._cli.options import json_option, policy_file
-from limitgate._cli.output import harmless, note, print_json, print_table
-from limitgate._cli.standing import Standing, standing
+from limitgate._cli.output import note, print_json, print_table, printable
 from limitgate._cli.target import Target, open_target
 from limitgate._core.charges import Charge
 from limitgate._core.errors import BadRequest, Denied, StoreUnavailable
@@ -18,13 +18,13 @@ from limitgate._engine.plan import Overrides, Plan
 from limitgate._request.encoding import is_keyless
 
 
-class _Finding(msgspec.Struct):
+class _PolicyResult(msgspec.Struct):
     policy: str
     matches: bool
     #: Why it does not match, or what it counts by.
     reason: str
     shadow: bool
-    counter: Standing | None = None
+    counter: CounterStatus | None = None
 
 
 class _Explanation(msgspec.Struct):
@@ -35,7 +35,7 @@ class _Explanation(msgspec.Struct):
     client_from: str
     #: Whether the request's token verifies, or why not. `None` without the setting `jwt`.
     token: str | None
-    policies: list[_Finding]
+    policies: list[_PolicyResult]
     #: Why some counters could not be read.
     store_error: str | None
 
@@ -63,8 +63,8 @@ def explain(
     if ip != "unix" and not target.engine.plan().clients.parse(ip).ip():
         raise click.BadParameter(f'{ip!r} is neither an address nor "unix"', param_hint="--ip")
     found = _explained(target, request)
-    if target.doubt:
-        note(f"{target.doubt}. This goes by the file.")
+    if target.why_not_running:
+        note(f"{target.why_not_running}. This goes by the file.")
     if found.status in (200, None):
         target.note_limits_in_code()
     if as_json:
@@ -76,7 +76,7 @@ def explain(
 
 
 def _print(found: _Explanation) -> None:
-    click.echo(harmless(f"Client: {found.client or 'no address'} ({found.client_from})"))
+    click.echo(printable(f"Client: {found.client or 'no address'} ({found.client_from})"))
     click.echo(f"Token: {found.token}\n" if found.token else "")
     rows = [
         (
@@ -90,7 +90,7 @@ def _print(found: _Explanation) -> None:
         for each in found.policies
     ]
     print_table(("Policy", "Matches", "Counted by, or why not", "Left", "This request"), rows)
-    click.echo("\n" + harmless(found.outcome))
+    click.echo("\n" + printable(found.outcome))
 
 
 def _request(method: str, url: str, ip: str, headers: tuple[str, ...]) -> RequestView:
@@ -112,7 +112,7 @@ def _request(method: str, url: str, ip: str, headers: tuple[str, ...]) -> Reques
 
 def _explained(target: Target, request: RequestView) -> _Explanation:
     plan = target.engine.plan()
-    matching: dict[Limit, _Finding] = {}
+    matching: dict[Limit, _PolicyResult] = {}
     store_error, skipped = None, ""
     try:
         match = plan.match(request)
@@ -125,7 +125,7 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
     else:
         for limit, charge in zip(match.limits, charges, strict=True):
             reason = _counted_by(plan, limit, request, charge.key)
-            matching[limit] = _Finding(limit.rule.name, True, reason, limit.rule.shadow)
+            matching[limit] = _PolicyResult(limit.rule.name, True, reason, limit.rule.shadow)
             try:
                 matching[limit].counter = _known_counter(target, limit, charge)
             except StoreUnavailable as error:
@@ -135,12 +135,12 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
             outcome = f"Admitted: {skipped}."
         elif status is None and store_error:
             outcome = "The outcome is not known, as the counters cannot be read."
-    if target.unseen:
-        outcome += f" The app's own {', '.join(target.unseen)} may change that."
+    if target.unknown_overrides:
+        outcome += f" The app's own {', '.join(target.unknown_overrides)} may change that."
 
-    def unmatched(limit: Limit) -> _Finding:
+    def unmatched(limit: Limit) -> _PolicyResult:
         reason = skipped or "; ".join(plan.why_not(limit, request))
-        return _Finding(limit.rule.name, False, reason, limit.rule.shadow)
+        return _PolicyResult(limit.rule.name, False, reason, limit.rule.shadow)
 
     tokens = plan.clients.tokens
     return _Explanation(
@@ -154,13 +154,17 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
     )
 
 
-def _known_counter(target: Target, limit: Limit, charge: Charge) -> Standing | None:
+def _known_counter(target: Target, limit: Limit, charge: Charge) -> CounterStatus | None:
     """An unused counter proves nothing in a store that may not be the server's."""
-    counter = standing(target.engine, limit, charge)
-    return None if target.doubt and not counter.is_in_use and counter.state == "ok" else counter
+    counter = status_of(target.engine, limit, charge)
+    return (
+        None
+        if target.why_not_running and not counter.is_in_use and counter.state == "ok"
+        else counter
+    )
 
 
-def _outcome(plan: Plan, matching: dict[Limit, _Finding]) -> tuple[int | None, str]:
+def _outcome(plan: Plan, matching: dict[Limit, _PolicyResult]) -> tuple[int | None, str]:
     counters = [each.counter for each in matching.values() if not each.shadow]
     known = [counter for counter in counters if counter]
     if refusing := [counter for counter in known if counter.state != "ok"]:

@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 import click
 
+from limitgate._cli.counter_status import status_of
 from limitgate._cli.fingerprints import Counter, counters_with
 from limitgate._cli.output import note
-from limitgate._cli.standing import standing
 from limitgate._cli.target import Target
 from limitgate._config.quoting import shown
 from limitgate._core.charges import Charge
@@ -26,7 +26,7 @@ class GivenKey:
     """An address, another plain key, the parts of a combined one, or a fingerprint."""
 
     def __init__(self, target: Target, parts: Sequence[str], names: Sequence[str]) -> None:
-        """`names` are those of the policies to keep to, if any."""
+        """If `names` is not empty, only those policies are used."""
         self._target = target
         self._plan = plan = target.engine.plan()
         self.parts = [_network_as_address(plan, part) for part in parts]
@@ -72,7 +72,7 @@ class GivenKey:
         return list(dict.fromkeys(e for part in self.parts for e in self._plan.denials_of(part)))
 
     def confirm(self, has_live_counter: bool) -> None:
-        """Before a command says that it found nothing, doubt the store and then the key."""
+        """Before a command reports no counter, check that the store and the key are right."""
         self._target.confirm_store(has_live_counter)
         if not has_live_counter and (mistake := self.likely_mistake()):
             note(f"{mistake}.")
@@ -83,7 +83,7 @@ class GivenKey:
         if len(self.parts) > 1 or not is_fingerprint(wanted := _as_fingerprint(typed)):
             return []
         if typed != wanted and any(
-            standing(engine, limit, Charge(limit.rule, key, 1)).is_in_use
+            status_of(engine, limit, Charge(limit.rule, key, 1)).is_in_use
             for limit, key in self._by_plain_key()
         ):
             return []

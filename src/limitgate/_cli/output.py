@@ -17,16 +17,16 @@ def print_json(content: object) -> None:
 
 
 def note(text: str) -> None:
-    click.echo(f"note: {harmless(text)}", err=True)
+    click.echo(f"note: {printable(text)}", err=True)
 
 
-def harmless(text: object) -> str:
-    """Text that cannot steer a terminal."""
+def printable(text: object) -> str:
+    """The text with control characters escaped, so that it is safe to print."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    """Numbers stand to the right. Nothing in a cell is markup, and nothing is cut off."""
+    """Numbers are right-aligned. Nothing in a cell is markup, and nothing is cut off."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -35,7 +35,7 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> No
     def cell(value: object) -> Text:
         if isinstance(value, int):
             return Text(f"{value:,}", justify="right")
-        return Text("" if value is None else harmless(value))
+        return Text("" if value is None else printable(value))
 
     columns = (Column(heading, overflow="fold") for heading in headings)
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -44,7 +44,7 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> No
     Console(width=None if Console().is_terminal else 200).print(table)
 
 
-def span(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A length of time in its two largest units, rounded up."""
     small, large, size, ratio = next((e for e in _UNITS if seconds >= e[2] * e[3]), _UNITS[-1])
     many, few = divmod(math.ceil(seconds / size), ratio)

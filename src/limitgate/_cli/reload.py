@@ -7,7 +7,7 @@ import click
 from limitgate._cli import running
 from limitgate._cli.options import json_option, policy_file
 from limitgate._cli.output import note, print_json
-from limitgate._cli.variables import take_variables
+from limitgate._cli.variables import adopt_variables
 from limitgate._config import files
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
@@ -27,15 +27,15 @@ def reload(file: str, as_json: bool) -> None:
         raise click.ClickException(running.not_running(file))
     versions = []
     for each in users:
-        is_complete = take_variables(homes := each.homes(), each.published_text())
+        is_complete = adopt_variables(homes := each.homes(), each.published_text())
         with contextlib.suppress(PolicyError):  # The reload reports and counts that.
-            is_complete &= take_variables(homes, files.read_file(each.path))
+            is_complete &= adopt_variables(homes, files.read_file(each.path))
         if not is_complete:
             # What this shell lacks is no fault in the file, so it fails before it can be counted.
             each.published()
             files.load(each.path)
         before = None
-        with contextlib.suppress(PolicyError):  # The reload may be what mends that.
+        with contextlib.suppress(PolicyError):  # The reload may be what fixes that.
             before = each.published()
         versions.append(each.reload())
         _note_new_algorithms(before, each.published())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from limitgate._cli.options import json_option, policy_file
-from limitgate._cli.output import harmless, print_json
+from limitgate._cli.output import print_json, printable
 from limitgate._cli.replay_report import print_report
 from limitgate._config import files
 from limitgate._replay.entries import Layout, LogError
@@ -78,8 +78,8 @@ def replay(
     """Run access logs through the policies in FILE, to see whom they would limit.
 
     A LOG may be from nginx, Apache, Caddy, Traefik, HAProxy, Envoy, IIS, AWS ALB, CloudFront or
-    the gate, also behind a container's or syslog's prefix. It may be packed with gzip, bzip2 or
-    xz, and - is standard input. Logs are merged by time. No live counter is touched.
+    the gate, also behind a container's or syslog's prefix. It may be compressed with gzip, bzip2
+    or xz, and - is standard input. Logs are merged by time. No live counter is touched.
 
     \b
     Examples:
@@ -97,7 +97,7 @@ def replay(
         try:
             report = Replay(settings).run(logs)
         except LogError as error:
-            raise click.ClickException(harmless(error)) from None
+            raise click.ClickException(printable(error)) from None
         except OSError as error:
             name = error.filename or "a log"
             raise click.ClickException(f"cannot read {name}: {error.strerror}") from None
@@ -105,7 +105,7 @@ def replay(
     report.first_skipped = logs.first_skipped
     if not report.requests:
         cause = report.first_skipped or "; ".join(logs.notes) or "the input is empty"
-        raise click.ClickException(f"the logs hold no request: {harmless(cause)}")
+        raise click.ClickException(f"the logs hold no request: {printable(cause)}")
     if as_json:
         return print_json(report)
     print_report(report, settings.policies)
@@ -113,7 +113,7 @@ def replay(
 
 @contextlib.contextmanager
 def _progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
-    """Gives the function to tell of each further run of bytes."""
+    """Gives a function to call with the number of bytes just read."""
     if total_bytes < _LONG_BYTES or not sys.stderr.isatty():
         yield lambda _: None
         return

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import click
 
-from limitgate._cli.output import harmless, print_table
+from limitgate._cli.output import print_table, printable
 from limitgate._config.schema import Policy
 from limitgate._replay.run import PolicyReport, Report
 from limitgate._replay.timeline import COLUMNS
@@ -44,7 +44,7 @@ def print_report(report: Report, policies: tuple[Policy, ...]) -> None:
             *notes,
             f"unreadable lines: {report.skipped:,}. The first is {report.first_skipped}",
         ]
-    click.echo("".join(f"\nnote: {harmless(note)}" for note in notes))
+    click.echo("".join(f"\nnote: {printable(note)}" for note in notes))
 
 
 def _row(policy: Policy, result: PolicyReport) -> tuple[object, ...]:

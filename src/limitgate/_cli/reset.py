@@ -2,10 +2,10 @@
 
 import click
 
+from limitgate._cli.counter_status import status_of
 from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
 from limitgate._cli.output import note, print_json
-from limitgate._cli.standing import standing
 from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
 
@@ -26,7 +26,7 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
     cleared = []
     for limit, data in given.counters:
         charge = Charge(limit.rule, data, 1)
-        before = standing(engine, limit, charge)
+        before = status_of(engine, limit, charge)
         engine.store.reset([charge])
         if before.is_in_use:
             cleared.append(before)

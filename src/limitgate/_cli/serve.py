@@ -27,7 +27,7 @@ _OTHER_VARIABLES = ("STORE", "MODE", "RUNTIME_DIR")
 
 class _Option(click.Option):
     def get_error_hint(self, ctx: click.Context | None) -> str:
-        """A fault is blamed on the variable, if the value came from there."""
+        """An error names the environment variable, if the value came from there."""
         source = ctx.get_parameter_source(self.name or "") if ctx else None
         is_variable = source is click.core.ParameterSource.ENVIRONMENT
         return str(self.envvar) if is_variable else f"'{self.opts[0]}'"

@@ -2,10 +2,10 @@
 
 import click
 
+from limitgate._cli.counter_status import CounterStatus, status_of
 from limitgate._cli.keys import GivenKey
 from limitgate._cli.options import json_option, key_arguments, policy_file, policy_option
-from limitgate._cli.output import note, print_json, print_table, span
-from limitgate._cli.standing import Standing, standing
+from limitgate._cli.output import format_duration, note, print_json, print_table
 from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
 
@@ -29,12 +29,12 @@ def show(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool
     """
     target = open_target(file)
     engine, given = target.engine, GivenKey(target, key, policy)
-    standings = [
-        standing(engine, limit, Charge(rule, data, 1))
+    statuses = [
+        status_of(engine, limit, Charge(rule, data, 1))
         for limit, data in given.counters
         for rule in (limit.rule, *limit.tiers.values())
     ]
-    in_use = [each for each in standings if each.is_in_use]
+    in_use = [each for each in statuses if each.is_in_use]
     denials = given.denials()
     given.confirm(bool(in_use))
     if not denials and all(each.state == "ok" or each.shadow for each in in_use):
@@ -49,10 +49,13 @@ def show(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool
         click.echo("This key has no live counter under this file's policies.")
 
 
-def _print_counters(given: GivenKey, in_use: list[Standing]) -> None:
+def _print_counters(given: GivenKey, in_use: list[CounterStatus]) -> None:
     print_table(
         ("Policy", "Limit", "Used", "Remaining", "All back in", "Next request"),
-        [(e.title, e.limit, e.used, e.remaining, span(e.reset_after), e.summary) for e in in_use],
+        [
+            (e.title, e.limit, e.used, e.remaining, format_duration(e.reset_after), e.summary)
+            for e in in_use
+        ],
     )
     by_code = {limit.rule.name for limit, _ in given.counters if limit.policy.manual}
     if any(each.policy in by_code for each in in_use):

@@ -8,7 +8,7 @@ import click
 
 from limitgate._cli import running
 from limitgate._cli.output import note
-from limitgate._cli.variables import take_variables
+from limitgate._cli.variables import adopt_variables
 from limitgate._config import files
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
@@ -20,7 +20,7 @@ from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import choice, watcher
 
 # Code can override these, and the command line cannot learn with what.
-_UNSEEN = ("allow", "deny", "exempt", "jwt", "refusal", "tiers", "trusted_proxies")
+_HIDDEN_OVERRIDES = ("allow", "deny", "exempt", "jwt", "refusal", "tiers", "trusted_proxies")
 
 
 class Target(NamedTuple):
@@ -28,25 +28,25 @@ class Target(NamedTuple):
 
     engine: Engine
     #: Why the store may not be the server's; empty if a server runs and has named it.
-    doubt: str
+    why_not_running: str
     #: The settings that the server's code has overridden with values that are unknown here.
-    unseen: list[str]
+    unknown_overrides: list[str]
     #: False if only gates run on the file.
     may_be_an_app: bool = True
 
     def require_running(self) -> None:
-        if self.doubt:
-            raise click.ClickException(self.doubt)
+        if self.why_not_running:
+            raise click.ClickException(self.why_not_running)
 
     def confirm_store(self, has_live_counter: bool) -> None:
         """With no server to name the store, only a live counter shows that it is the right one."""
         if not has_live_counter:
             self.require_running()
-        elif self.doubt:
-            note(f"{self.doubt}. This goes by the file, whose store has live counters.")
+        elif self.why_not_running:
+            note(f"{self.why_not_running}. This goes by the file, whose store has live counters.")
 
     def note_limits_in_code(self) -> None:
-        """For an answer that would pass for "nothing refuses this client"."""
+        """For an answer that could be read as "nothing refuses this client"."""
         if self.may_be_an_app:
             note("this leaves out any limits in an app's code, such as rate strings on routes.")
 
@@ -59,11 +59,11 @@ def open_target(path: str) -> Target:
         raise click.ClickException(f"servers run on this file as {paths}; give one of those")
     if users and (home := running.home_of(users[0])) is not None:
         file, settings = _as_running(users[0], home)
-        unseen = [name for name in _UNSEEN if name in home.overrides]
-        if unseen:
-            note(f"the app's code overrides {', '.join(unseen)}, and this goes by the file's.")
+        unknown = [name for name in _HIDDEN_OVERRIDES if name in home.overrides]
+        if unknown:
+            note(f"the app's code overrides {', '.join(unknown)}, and this goes by the file's.")
         has_app = not all(each.is_gate for each in users[0].homes())
-        return Target(_engine(file, settings, is_store_known=True), "", unseen, has_app)
+        return Target(_engine(file, settings, is_store_known=True), "", unknown, has_app)
     engine = _engine(PolicyFile(path, {}, is_private=True), files.load(path), is_store_known=False)
     target = Target(engine, running.not_running(path), [])
     if running.other_accounts(path) and engine.store.batcher is None:
@@ -73,13 +73,13 @@ def open_target(path: str) -> Target:
 
 def _as_running(found: PolicyFile, home: Home) -> tuple[PolicyFile, Settings]:
     """The file and its settings, with the variables, mode and overrides of a server."""
-    take_variables([home], text := found.published_text())
+    adopt_variables([home], text := found.published_text())
     os.environ["LIMITGATE_MODE"] = home.mode
     overrides = {**home.overrides, "namespace": home.namespace}
     file = PolicyFile(found.path, {name: value for name, value in overrides.items() if value})
     settings = file.published()
     assert settings is not None  # `found` keeps the board.
-    if _text_of(file.path) != text:
+    if _read_or_none(file.path) != text:
         note(f"{file.path} has changed since it was loaded; reload to apply it.")
     return file, settings.changed(store=home.store)
 
@@ -90,7 +90,7 @@ def _engine(file: PolicyFile, settings: Settings, is_store_known: bool) -> Engin
         raise click.ClickException("the store is memory://, which no other process can see")
     if url is None or url.startswith("shm://"):
         running.check_release(file.path)
-    # An answer from this host's fallback would pass for Redis's own.
+    # An answer from this host's fallback would be mistaken for Redis's own.
     settings = settings.changed(on_store_error="deny", store_timeout=max(settings.store_timeout, 5))
     watcher.leave_debts_to_others()
     engine = engine_following(file, settings, is_store_known)
@@ -99,7 +99,7 @@ def _engine(file: PolicyFile, settings: Settings, is_store_known: bool) -> Engin
     return engine
 
 
-def _text_of(path: str) -> bytes | None:
+def _read_or_none(path: str) -> bytes | None:
     try:
         return files.read_file(path)
     except PolicyError:

@@ -3,7 +3,7 @@
 import click
 
 from limitgate._cli.options import json_option, policy_file
-from limitgate._cli.output import print_json, print_table, span
+from limitgate._cli.output import format_duration, print_json, print_table
 from limitgate._cli.target import open_target
 from limitgate._engine.offenders import Offender, rankings
 from limitgate._engine.refusals import MINUTES
@@ -43,7 +43,7 @@ def top(file: str, count: int, as_json: bool) -> None:
             ranking.policy + " (shadow)" * ranking.shadow,
             each.key or "(no address)",
             each.refused,
-            f"{span(each.last_refused_s_ago)} ago",
+            f"{format_duration(each.last_refused_s_ago)} ago",
             _remark(each),
         )
         for ranking in found

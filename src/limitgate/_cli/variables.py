@@ -8,11 +8,11 @@ from limitgate._cli.output import note
 from limitgate._engine.homes import Home, checksum
 
 
-def take_variables(homes: list[Home], text: bytes) -> bool:
+def adopt_variables(homes: list[Home], text: bytes) -> bool:
     """Give the variables in a file's text the first server's values, or else none.
 
     They may be secrets, so a server publishes only checksums. Linux shows them to its own user.
-    Gives whether every value that the server has was learnt.
+    Returns whether all of the server's values were found.
     """
     is_complete = True
     for name in variables_in(text, homes) if homes else ():

@@ -29,7 +29,7 @@ class HardestHit(msgspec.Struct):
 class Demand:
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
-        # No limit spares a leaky bucket's client whose requests come together; only a burst does.
+        # Under a leaky bucket, no limit admits requests that come together; only a burst does.
         # A limit of 0 closes a route, and is no rate to tune either.
         policy = limit.policy
         self._is_rate = (
@@ -58,7 +58,7 @@ class Demand:
             needed = counter.rule.size - counter.remaining + cost
             counter.rule = self._rule_of(needed)
 
-    def limit_sparing(self, per_mille: int) -> int | None:
+    def limit_for_share(self, per_mille: int) -> int | None:
         """A limit that this share of the clients would never have met, with no burst."""
         if not self._is_rate or not self.clients:
             return None

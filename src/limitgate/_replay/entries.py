@@ -53,7 +53,7 @@ class Escapes(NamedTuple):
     """How to undo what a server does to the text that it logs."""
 
     #: A target without this text is as it was sent.
-    sign: str
+    marker: str
     target: Callable[[str], str]
     header: Callable[[str], str]
 
@@ -64,7 +64,7 @@ class Layout:
     def __init__(self, name: str, escapes: Escapes) -> None:
         self.name = name
         self.escapes = escapes
-        self._sign = escapes.sign
+        self._marker = escapes.marker
 
     def read(self, line: str) -> Entry | None:
         """`None` if the line has another layout. Raises `ValueError` if it cannot be used."""
@@ -76,7 +76,7 @@ class Layout:
     def entry(
         self, when: Any, peer: str, method: str, target: str, status: Any, line: str
     ) -> Entry:
-        if self._sign in target:
+        if self._marker in target:
             target = self.escapes.target(target)
         if target[:1] != "/" and target != "*":
             if not (origin := ORIGIN.match(target)):

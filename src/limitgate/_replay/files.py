@@ -15,13 +15,13 @@ from typing import Any
 from limitgate._replay.entries import LogError
 from limitgate._replay.wrappers import MAX_LINE_CHARACTERS
 
-_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
 }
-# Where a signature stands, the signature, its format, and the command that writes out the content.
-_OTHER_PACKINGS = (
+# A signature's offset, the signature, its format, and the command that extracts the content.
+_UNSUPPORTED = (
     (0, b"\x28\xb5\x2f\xfd", "zstd", "zstd -dc"),
     (0, b"\x04\x22\x4d\x18", "lz4", "lz4 -dc"),
     (0, b"PK\x03\x04", "zip", "unzip -p"),
@@ -47,19 +47,19 @@ class LogFile:
                 open(0 if is_stdin else self.path, "rb", closefd=not is_stdin)
             )
             content: Any = file
-            for magic, unpack in _UNPACKERS.items():
+            for magic, decompress in _DECOMPRESSORS.items():
                 if file.peek(len(magic)).startswith(magic):
-                    content = stack.enter_context(unpack(file))
+                    content = stack.enter_context(decompress(file))
             batch: list[str] = []
             try:
-                self._check_unpacked(content.peek(512))
+                self._check_supported(content.peek(512))
                 is_utf16 = content.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
                 text = io.TextIOWrapper(content, "utf-16" if is_utf16 else "utf-8-sig", "replace")
                 lines = iter(functools.partial(text.readline, MAX_LINE_CHARACTERS), "")
                 while True:
                     for line in itertools.islice(lines, size):
                         if len(line) == MAX_LINE_CHARACTERS:
-                            line = _pass_over(line, text)
+                            line = _skip_long_line(line, text)
                         batch.append(line)
                     if not batch:
                         return
@@ -73,8 +73,8 @@ class LogFile:
                 self.damage = str(error)
                 yield batch
 
-    def _check_unpacked(self, start: bytes) -> None:
-        for offset, magic, name, command in _OTHER_PACKINGS:
+    def _check_supported(self, start: bytes) -> None:
+        for offset, magic, name, command in _UNSUPPORTED:
             if start.startswith(magic, offset):
                 raise LogError(
                     f"{self.path} is packed with {name}; unpack it first, as in "
@@ -82,7 +82,7 @@ class LogFile:
                 )
 
 
-def _pass_over(start: str, text: io.TextIOBase) -> str:
+def _skip_long_line(start: str, text: io.TextIOBase) -> str:
     """Read to the end of a line that is too long. Gives a short one that fits no layout."""
     piece = start
     while piece and not piece.endswith("\n"):

@@ -4,7 +4,7 @@ import re
 from urllib.parse import unquote
 
 from limitgate._replay.entries import CLIENT_IS_KNOWN, FORWARDED_FOR, Escapes
-from limitgate._replay.records import Naming
+from limitgate._replay.records import FieldNames
 from limitgate._replay.templates import QUOTED, Template
 
 _BACKSLASHED = re.compile(r'\\(?:(?:x|u00)([0-9A-Fa-f]{2})|(["\\/]))')
@@ -50,7 +50,7 @@ def _captured(text: str) -> dict[str, str]:
     return _forwarded_among(text[1:].partition("}")[0].split("|"))
 
 
-# What stands before the time differs from site to site, so each field there has a strict form. A
+# What comes before the time differs from site to site, so each field there has a strict form. A
 # name is a client only where nothing after it could be the client's address.
 _COMMON = {
     "remote_addr": (
@@ -118,11 +118,11 @@ _W3C = {
     "status": "sc-status",
     "host": "x-host-header cs-host cs(Host)",
 }
-_CLOUDFRONT = Naming("CloudFront", "x-edge-location", _W3C, "cs({}) {}", _CLOUDFRONT_ESCAPES)
-#: In each list, the first naming whose sign a record has is the one that is used.
-W3C_NAMINGS = (_CLOUDFRONT, Naming("W3C", "", _W3C, "cs({}) {}", _IIS_ESCAPES))
-JSON_NAMINGS = (
-    Naming(
+_CLOUDFRONT = FieldNames("CloudFront", "x-edge-location", _W3C, "cs({}) {}", _CLOUDFRONT_ESCAPES)
+#: In each list, the first entry whose marker a record has is used.
+W3C_FIELD_NAMES = (_CLOUDFRONT, FieldNames("W3C", "", _W3C, "cs({}) {}", _IIS_ESCAPES))
+JSON_FIELD_NAMES = (
+    FieldNames(
         "Caddy",
         "request.uri",
         {
@@ -139,7 +139,7 @@ JSON_NAMINGS = (
         NO_ESCAPES,
         kind=("logger", "http.log.access"),
     ),
-    Naming(
+    FieldNames(
         "Traefik",
         "RequestPath",
         {
@@ -154,7 +154,7 @@ JSON_NAMINGS = (
         "request_{}",
         NO_ESCAPES,
     ),
-    Naming(
+    FieldNames(
         "Envoy",
         "response_flags",
         {
@@ -169,7 +169,7 @@ JSON_NAMINGS = (
         NO_ESCAPES,
     ),
     _CLOUDFRONT,
-    Naming(
+    FieldNames(
         "JSON",
         "",
         {

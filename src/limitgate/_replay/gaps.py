@@ -16,7 +16,7 @@ _PREFLIGHT_HEADERS = ("origin", "access-control-request-method")
 class Gaps:
     def __init__(self, settings: Settings) -> None:
         self._client_header = settings.client_ip_header
-        self.needs_hosts = any(map(_asks_for_a_host, settings.policies))
+        self.needs_hosts = any(map(_needs_host, settings.policies))
         #: The headers that were asked for, and whether any line had a field for each.
         self.headers: dict[str, bool] = {}
         self.without_host = 0
@@ -39,7 +39,7 @@ class Gaps:
     def notes(self, requests: int, demands: Mapping[Limit, Demand]) -> list[str]:
         """Raises `LogError` where a note would not be enough."""
         by_address = any(demand.counts_addresses() for demand in demands.values())
-        notes = self._on_order(requests) + self._on_clients(requests, by_address)
+        notes = self._order_notes(requests) + self._client_notes(requests, by_address)
         if self._held:
             notes.append(
                 f"{self._held:,} of the allowed requests would have waited, for up to "
@@ -49,7 +49,7 @@ class Gaps:
         if self.needs_hosts:
             explained.add("host")
         for limit, demand in demands.items():
-            notes += self._on_policy(limit, demand, requests)
+            notes += self._policy_notes(limit, demand, requests)
             key = limit.policy.key_sources
             explained |= {each.name if each.kind == "header" else each.kind for each in key}
         for name, is_logged in self.headers.items():
@@ -57,13 +57,13 @@ class Gaps:
                 notes.append(f"the header {name} is not in the log, so it counted as not sent")
         return notes
 
-    def _on_order(self, requests: int) -> list[str]:
-        said = f"{self.late:,} of {requests:,} requests are too far out of order to be replayed"
+    def _order_notes(self, requests: int) -> list[str]:
+        note = f"{self.late:,} of {requests:,} requests are too far out of order to be replayed"
         if self.late * 100 > requests:
-            raise LogError(f"{said}. Name each log as an argument, in place of joining them")
-        return [f"{said} in their place"] if self.late else []
+            raise LogError(f"{note}. Name each log as an argument, in place of joining them")
+        return [f"{note} in their place"] if self.late else []
 
-    def _on_clients(self, requests: int, by_address: bool) -> list[str]:
+    def _client_notes(self, requests: int, by_address: bool) -> list[str]:
         header, variable = self._client_header, variable_of(self._client_header)
         if by_address and requests and self._without_client_field == requests:
             raise LogError(
@@ -78,25 +78,25 @@ class Gaps:
             f"trusted proxy and no {header}, so their clients cannot be told apart"
         ]
 
-    def _on_policy(self, limit: Limit, demand: Demand, requests: int) -> list[str]:
-        policy, said = limit.policy, []
+    def _policy_notes(self, limit: Limit, demand: Demand, requests: int) -> list[str]:
+        policy, notes = limit.policy, []
         if policy.manual:
-            said.append("only code applies it, so no log line meets it")
+            notes.append("only code applies it, so no log line meets it")
         elif policy.algorithm == "concurrency":
-            said.append("a log does not show which requests overlapped, so none is limited")
-        if _asks_for_a_host(policy) and self.without_host:
+            notes.append("a log does not show which requests overlapped, so none is limited")
+        if _needs_host(policy) and self.without_host:
             extent = _extent(self.without_host, requests)
-            said.append(f"its host is not in the log{extent}, so no such line meets it")
+            notes.append(f"its host is not in the log{extent}, so no such line meets it")
         if policy.cost_header:
-            said.append(f"{policy.cost_header} is not in the log, so each estimate stands")
+            notes.append(f"{policy.cost_header} is not in the log, so each estimate stands")
         if missing := demand.requests_without_key():
             key = " + ".join(map(str, policy.key_sources))
             extent = _extent(missing, sum(client.requests for client in demand.clients.values()))
-            said.append(f"its key {key} is not in the log{extent}, so the address was counted")
-        return [f"{policy.name}: {each}" for each in said]
+            notes.append(f"its key {key} is not in the log{extent}, so the address was counted")
+        return [f"{policy.name}: {each}" for each in notes]
 
 
-def _asks_for_a_host(policy: Policy) -> bool:
+def _needs_host(policy: Policy) -> bool:
     return bool(policy.host) or Source("host") in policy.when
 
 

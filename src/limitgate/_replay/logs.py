@@ -26,7 +26,7 @@ _time = attrgetter("time_us")
 
 
 class Logs:
-    """`on_progress` is told of each further run of bytes read. Iterating may raise `LogError`."""
+    """`on_progress` gets the number of bytes just read. Iterating may raise `LogError`."""
 
     def __init__(
         self, paths: Sequence[str], hints: Hints, on_progress: Callable[[int], object]
@@ -73,10 +73,10 @@ class Logs:
             return min(map(_time, Reader(path, self._hints).read(next(batches, []))), default=0)
 
     def _read(self, path: str) -> Iterator[list[Entry]]:
-        file, reader, told = LogFile(path), Reader(path, self._hints), 0
+        file, reader, reported = LogFile(path), Reader(path, self._hints), 0
         for lines in file.batches(_BATCH_LINES):
-            self._on_progress(file.position - told)
-            told = file.position
+            self._on_progress(file.position - reported)
+            reported = file.position
             yield reader.read(lines)
         try:
             reader.check()
@@ -84,9 +84,9 @@ class Logs:
             if file.damage:
                 raise LogError(f"{path} is damaged ({file.damage}), and {error}") from None
             raise
-        self._take_notes(path, reader, file.damage)
+        self._add_notes(path, reader, file.damage)
 
-    def _take_notes(self, path: str, reader: Reader, damage: str) -> None:
+    def _add_notes(self, path: str, reader: Reader, damage: str) -> None:
         self.skipped += reader.skipped
         self.first_skipped = self.first_skipped or reader.first_skipped or None
         if damage:

@@ -1,4 +1,4 @@
-"""Turning the lines of one log into entries, and keeping account of those that give none."""
+"""Turning the lines of one log into entries, and counting those that give none."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _QUERY = re.compile(r'\?[^\s"]+')
 
 
 class Hints(NamedTuple):
-    """What the user has said of the logs' layout."""
+    """The logs' layout, as far as the user has given it."""
 
     log_format: Layout | None = None
     #: The field that holds each variable.
@@ -32,7 +32,7 @@ class Reader:
         self._layouts: list[Layout] = (
             [hints.log_format]
             if hints.log_format
-            else [Records(json_object, formats.JSON_NAMINGS, hints.fields), *formats.TEMPLATES]
+            else [Records(json_object, formats.JSON_FIELD_NAMES, hints.fields), *formats.TEMPLATES]
         )
         self._w3c: Layout | None = None
         self._lines = self._requests = 0
@@ -101,7 +101,7 @@ class Reader:
     def _use_columns(self, names: list[str]) -> None:
         if not self._hints.log_format:
             others = [layout for layout in self._layouts if layout is not self._w3c]
-            self._w3c = Records(columns(names), formats.W3C_NAMINGS, self._hints.fields)
+            self._w3c = Records(columns(names), formats.W3C_FIELD_NAMES, self._hints.fields)
             self._layouts = [self._w3c, *others]
 
     def _skip(self, line: str, inner: str, number: int, fault: ValueError | None) -> None:

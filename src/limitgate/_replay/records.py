@@ -9,21 +9,21 @@ import msgspec
 from limitgate._replay.entries import ABSENT, Entry, Escapes, Layout, NoRequest, Values
 
 Record = dict[str, Any]
-#: The places to look for one variable: a field, and the way into the objects inside it.
-_Places = list[tuple[str, list[str]]]
+#: Where to look for one variable: a field, and the path into the objects inside it.
+_FieldPaths = list[tuple[str, list[str]]]
 
 #: The variables that a user can map to fields.
 MAPPABLE = re.compile(r"time|remote_addr|request(_method|_uri)?|args|status|host|http_\w+")
-_MOST_SHAPES = 1000
+_MAX_SHAPES = 1000
 _COLUMN = re.compile(r'"([^"]*+)"(?!\S)|(\S++)')
 
 
-class Naming(NamedTuple):
+class FieldNames(NamedTuple):
     """What one server calls its fields. Letter case is ignored, and `a.b` is `b` inside `a`."""
 
     name: str
     #: A field that only this server's records have.
-    sign: str
+    marker: str
     #: The fields that may hold each variable, best first.
     fields: Mapping[str, str]
     #: The fields that may hold any header, with `{}` for its name.
@@ -38,7 +38,7 @@ class OtherRecord(Exception):
 
 
 class Records(Layout):
-    """`decode` makes a record of a line, or gives `None`. `mapping` overrides every naming.
+    """`decode` makes a record of a line, or gives `None`. `mapping` overrides every server's names.
 
     The layout of each entry is its `_Shape`, which has the name and the escapes of its server.
     """
@@ -46,19 +46,19 @@ class Records(Layout):
     def __init__(
         self,
         decode: Callable[[str], Record | None],
-        namings: Sequence[Naming],
+        servers: Sequence[FieldNames],
         mapping: Mapping[str, str],
     ) -> None:
-        self._decode, self._namings, self._mapping = decode, namings, mapping
+        self._decode, self._servers, self._mapping = decode, servers, mapping
         self._shapes: dict[tuple[str, ...], _Shape] = {}
 
     def read(self, line: str) -> Entry | None:
         if (record := self._decode(line)) is None:
             return None
         if (shape := self._shapes.get(names := tuple(record))) is None:
-            if len(self._shapes) >= _MOST_SHAPES:
+            if len(self._shapes) >= _MAX_SHAPES:
                 self._shapes.clear()
-            shape = self._shapes[names] = _Shape(record, self._decode, self._namings, self._mapping)
+            shape = self._shapes[names] = _Shape(record, self._decode, self._servers, self._mapping)
         return shape.entry_of(record, line)
 
 
@@ -69,26 +69,26 @@ class _Shape(Layout):
         self,
         record: Record,
         decode: Callable[[str], Record | None],
-        namings: Sequence[Naming],
+        servers: Sequence[FieldNames],
         mapping: Mapping[str, str],
     ) -> None:
         self._decode, self._mapping = decode, mapping
         self._names = {_folded(name): name for name in record}
-        self._naming = naming = next(
+        self._server = server = next(
             each
-            for each in namings
-            if not each.sign or _first(record, self._find([each.sign])) is not None
+            for each in servers
+            if not each.marker or _first(record, self._find([each.marker])) is not None
         )
-        super().__init__(naming.name, naming.escapes)
-        self._known: dict[str, _Places] = {}
-        self._kind = self._find(naming.kind[0].split())
-        self._date = [] if "time" in mapping else self._places("date")
-        self._time, self._peer, self._status = map(self._places, ("time", "remote_addr", "status"))
-        self._method, self._target = map(self._places, ("request_method", "request_uri"))
-        self._request, self._path, self._args = map(self._places, ("request", "uri", "args"))
+        super().__init__(server.name, server.escapes)
+        self._known: dict[str, _FieldPaths] = {}
+        self._kind = self._find(server.kind[0].split())
+        self._date = [] if "time" in mapping else self._paths("date")
+        self._time, self._peer, self._status = map(self._paths, ("time", "remote_addr", "status"))
+        self._method, self._target = map(self._paths, ("request_method", "request_uri"))
+        self._request, self._path, self._args = map(self._paths, ("request", "uri", "args"))
 
     def entry_of(self, record: Record, line: str) -> Entry:
-        if self._kind and not str(_first(record, self._kind)).startswith(self._naming.kind[1]):
+        if self._kind and not str(_first(record, self._kind)).startswith(self._server.kind[1]):
             raise OtherRecord
         when, peer = _first(record, self._time), _first(record, self._peer)
         method = _first(record, self._method) if self._method else None
@@ -112,29 +112,29 @@ class _Shape(Layout):
         record = self._decode(line) or {}
 
         def value(variable: str) -> str | None:
-            found = _first(record, self._places(variable))
+            found = _first(record, self._paths(variable))
             if isinstance(found, list):
                 return ("; " if variable == "http_cookie" else ", ").join(map(str, found))
             return None if found is None else str(found)
 
         return value
 
-    def _places(self, variable: str) -> _Places:
-        if (places := self._known.get(variable)) is None:
-            names = self._naming.fields.get(variable, "").split()
+    def _paths(self, variable: str) -> _FieldPaths:
+        if (paths := self._known.get(variable)) is None:
+            names = self._server.fields.get(variable, "").split()
             if variable.startswith("http_"):
-                names = self._naming.headers.replace("{}", variable[5:]).split() + names
+                names = self._server.headers.replace("{}", variable[5:]).split() + names
             mapped = self._mapping.get(variable)
-            places = self._known[variable] = self._find([mapped] if mapped else names)
-        return places
+            paths = self._known[variable] = self._find([mapped] if mapped else names)
+        return paths
 
-    def _find(self, names: list[str]) -> _Places:
-        places: _Places = []
+    def _find(self, names: list[str]) -> _FieldPaths:
+        paths: _FieldPaths = []
         for name in map(_folded, names):
             outer, *inner = [name] if name in self._names else name.split(".")
             if outer in self._names:
-                places.append((self._names[outer], inner))
-        return places
+                paths.append((self._names[outer], inner))
+        return paths
 
     def _fault(self, record: Record, when: Any, peer: Any, method: Any, target: Any) -> ValueError:
         """It names fields and never shows their values, which may be secrets."""
@@ -178,15 +178,15 @@ def columns(names: list[str]) -> Callable[[str], Record | None]:
     return decode
 
 
-def _first(record: Record, places: _Places) -> Any:
+def _first(record: Record, paths: _FieldPaths) -> Any:
     """The first value that is there; else "" if a field is there and empty; else `None`."""
     found = None
-    for outer, inner in places:
+    for outer, inner in paths:
         value = record[outer]
         for name in inner:
             if type(value) is not dict:
                 break
-            value = value[name] if name in value else _loosely(value, name)
+            value = value[name] if name in value else _get_folded(value, name)
         else:
             if value not in ABSENT:
                 return value
@@ -195,7 +195,7 @@ def _first(record: Record, places: _Places) -> Any:
     return found
 
 
-def _loosely(record: Record, name: str) -> Any:
+def _get_folded(record: Record, name: str) -> Any:
     for key, value in record.items():
         if len(key) == len(name) and _folded(key) == name:
             return value

@@ -89,8 +89,8 @@ class Replay:
         self._timeline = Timeline(self._totals)
         self._report = Report()
         if settings.mode != "enforce":
-            said = f'the mode is "{settings.mode}", and this shows what "enforce" would do'
-            self._report.notes.append(said)
+            note = f'the mode is "{settings.mode}", and this shows what "enforce" would do'
+            self._report.notes.append(note)
 
     def run(self, entries: Iterable[Entry]) -> Report:
         report, timeline, latest = self._report, self._timeline, 0
@@ -165,8 +165,8 @@ class Replay:
             clients=len(demand.clients),
             clients_limited=sum(client.limited > 0 for client in demand.clients.values()),
             hardest_hit=demand.hardest_hit(_HARDEST_HIT),
-            limit_for_99_percent=demand.limit_sparing(990),
-            limit_for_99_9_percent=demand.limit_sparing(999),
+            limit_for_99_percent=demand.limit_for_share(990),
+            limit_for_99_9_percent=demand.limit_for_share(999),
             allowed_over_time=allowed,
             limited_over_time=limited,
         )

@@ -63,7 +63,7 @@ _NEEDED = {
     "request_uri": "the path ($request or $request_uri)",
 }
 #: Variables that have the form of another.
-_LIKE = {
+_SAME_FORM_AS = {
     "http_host": "host",
     "server_name": "host",
     "proxy_add_x_forwarded_for": FORWARDED_FOR,
@@ -165,7 +165,7 @@ def _pattern(variable: str, before: str, after: str, is_last: bool) -> str:
         return _PATTERNS[variable].replace("REST", QUOTED if in_quotes else f"(?: HTTP/{_WORD})?")
     if in_quotes and variable not in ("status", *_SOURCES["time"]):
         return QUOTED
-    if known := _PATTERNS.get(_LIKE.get(variable, variable)):
+    if known := _PATTERNS.get(_SAME_FORM_AS.get(variable, variable)):
         return known
     if variable.startswith("upstream_"):
         return _LIST

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 
 COLUMNS = 60
-_MOST_SAMPLES = 1000
+_MAX_SAMPLES = 1000
 
 #: For each policy, how many requests it has allowed and limited so far.
 Totals = list[tuple[int, int]]
@@ -26,7 +26,7 @@ class Timeline:
             self._samples.append((self.span_start_us, self._totals()))
         else:
             self.first_us = now_us
-        if len(self._samples) > _MOST_SAMPLES:
+        if len(self._samples) > _MAX_SAMPLES:
             self._samples, self._span_us = self._samples[::2], self._span_us * 2
         self.span_start_us, self.span_end_us = now_us, now_us + self._span_us
 

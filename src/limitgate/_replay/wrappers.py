@@ -23,7 +23,7 @@ _PREFIXES = {
 _prefix = re.compile("|".join(_PREFIXES.values())).match
 _COLOUR = re.compile(r"\x1b\[[0-9;]*+m")
 _ENVELOPE = re.compile('"(?:stream|MESSAGE)"')
-_MOST_LAYERS = 8
+_MAX_LAYERS = 8
 # Docker cuts a line after 16 KiB, which is at least this many characters.
 _DOCKER_PIECE = 4096
 
@@ -42,13 +42,13 @@ class Unwrapper:
         """
         line = _cleaned(line)
         texts, times = [line], 1
-        for _ in range(_MOST_LAYERS):
+        for _ in range(_MAX_LAYERS):
             if prefix := _prefix(line):
                 line = line[prefix.end() :]
                 if prefix["times"]:
                     line, times = line.rstrip().removesuffix("]"), int(prefix["times"])
                 stream, is_piece = prefix["stream"], prefix["part"] == "P"
-            elif envelope := _opened(line):
+            elif envelope := _open_envelope(line):
                 line, stream, is_piece = envelope
                 texts.pop()
             else:
@@ -67,7 +67,7 @@ def _cleaned(line: str) -> str:
     return (_COLOUR.sub("", line) if "\x1b" in line else line).replace("\xa0", " ")
 
 
-def _opened(line: str) -> tuple[str, str, bool] | None:
+def _open_envelope(line: str) -> tuple[str, str, bool] | None:
     """The text in a record of Docker's json-file or of journald, its stream, and if it is cut."""
     if _ENVELOPE.search(line) and (record := json_object(line)):
         text, stream = record.get("log") or record.get("message"), record.get("stream")

@@ -1,10 +1,10 @@
-"""How one counter stands, as the commands show it."""
+"""The status of one counter, as the commands show it."""
 
 import math
 
 import msgspec
 
-from limitgate._cli.output import span
+from limitgate._cli.output import format_duration
 from limitgate._config.durations import microseconds
 from limitgate._core.charges import Charge
 from limitgate._core.decision import decision_of
@@ -13,9 +13,7 @@ from limitgate._engine.limits import Limit
 from limitgate._request.encoding import is_keyless
 
 
-class Standing(msgspec.Struct):
-    """One counter, now."""
-
+class CounterStatus(msgspec.Struct):
     policy: str
     tier: str | None
     limit: int
@@ -23,7 +21,7 @@ class Standing(msgspec.Struct):
     remaining: int
     #: "ok", "limited" or "banned".
     state: str
-    #: Seconds that an admitted request would wait for its turn.
+    #: Seconds that an admitted request would wait.
     held_for: float
     #: Seconds; `None` if this cost can never pass.
     retry_after: float | None
@@ -35,7 +33,7 @@ class Standing(msgspec.Struct):
 
     @property
     def is_in_use(self) -> bool:
-        """A limit of 0 refuses every key, and holds nothing against this one."""
+        """A limit of 0 refuses every key, which does not mean that this one has a counter."""
         return bool(self.used) or self.state == "banned"
 
     @property
@@ -50,11 +48,15 @@ class Standing(msgspec.Struct):
     @property
     def summary(self) -> str:
         if self.state == "ok":
-            return f"held for {span(self.held_for)}" if self.held_for else "ok"
-        return f"{self.state} for {span(self.retry_after)}" if self.retry_after else "never passes"
+            return f"held for {format_duration(self.held_for)}" if self.held_for else "ok"
+        return (
+            f"{self.state} for {format_duration(self.retry_after)}"
+            if self.retry_after
+            else "never passes"
+        )
 
 
-def standing(engine: Engine, limit: Limit, charge: Charge) -> Standing:
+def status_of(engine: Engine, limit: Limit, charge: Charge) -> CounterStatus:
     """Charges nothing. A policy in shadow is judged as if it were enforced."""
     rule, key, cost = charge.rule, charge.key, charge.cost
     enforced = rule.resized(rule.limit, rule.size)
@@ -66,7 +68,7 @@ def standing(engine: Engine, limit: Limit, charge: Charge) -> Standing:
     rule.algorithm.step(trial, cost)
     is_banned = trial.allowed or verdict.wait_us > trial.wait_us
     wait = decision_of(verdict).retry_after
-    return Standing(
+    return CounterStatus(
         policy=rule.name,
         tier=next((name for name, each in limit.tiers.items() if each is rule), None),
         limit=rule.size,
