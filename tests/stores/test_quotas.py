@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from limitgate import Limiter, Policy, PolicyError, RateLimited
+from limitgate._core.process import process
 
 BUDGET = [Policy("rpm", 3, 60), Policy("tokens", 1000, 60), Policy("org", 1500, "1h")]
 KEYS = {"rpm": "ann", "tokens": "ann", "org": "acme"}
@@ -51,7 +52,7 @@ class TestLimitsAtCallTime:
 
     @pytest.mark.parametrize("tier", [5000, "por"])
     def test_an_unknown_tier_is_logged_once(self, caplog, monkeypatch, tier):
-        monkeypatch.setattr("limitgate._engine.terms._logged_tiers", set())
+        process.kept("logged tiers", set).clear()
         limiter = Limiter(Policy("p", 5, 60, tiers={"pro": {"limit": 9}, "team": {"limit": 7}}))
         assert [limiter.hit("k", tier=each).limit for each in (tier, tier, "Pro")] == [5, 5, 9]
         [line] = caplog.messages

@@ -9,13 +9,12 @@ from limitgate._config.quoting import shown, suggestion
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import log
+from limitgate._core.process import process
 
 #: One number for every policy, or a dict by policy. `None` leaves it to the policy.
 Amounts = int | Mapping[str, int | None] | None
 
 _MOST_TIERS_LOGGED = 100
-# For the whole process, as a handler may make a limiter for each request.
-_logged_tiers: set[str] = set()
 
 
 def checked_limit(limit: Any, policy: str) -> int:
@@ -54,9 +53,13 @@ class Vocabulary:
         return found
 
     def note_tier(self, tier: str) -> None:
-        if tier in self._tiers or tier in _logged_tiers or len(_logged_tiers) > _MOST_TIERS_LOGGED:
+        if tier in self._tiers:
             return
-        _logged_tiers.add(tier)
+        # For the whole process, as a handler may make a limiter for each request.
+        logged: set[str] = process.kept("logged tiers", set)
+        if tier in logged or len(logged) > _MOST_TIERS_LOGGED:
+            return
+        logged.add(tier)
         known = ", ".join(sorted(self._tiers)[:40])
         log.warning(
             "No policy has the tier %s, so each applies its own limit. %s. "

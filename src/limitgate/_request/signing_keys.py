@@ -6,13 +6,13 @@ Loading is done in a thread that ends with it, so no request waits, and a fork h
 import math
 import threading
 import time
-import weakref
 from typing import Final
 
 from limitgate._config import key_files
 from limitgate._config.key_files import SigningKey
 from limitgate._config.tokens import Jwt
 from limitgate._core.logs import Notice
+from limitgate._core.process import process
 
 REFRESH_S: Final = 300.0
 #: The least time between two loads, whatever tokens arrive.
@@ -89,13 +89,8 @@ def _fetch(url: str) -> list[SigningKey]:
         return key_files.keys_in_set(response.read(key_files.MAX_KEYS_BYTES))
 
 
-_by_url: "weakref.WeakValueDictionary[str, SigningKeys]" = weakref.WeakValueDictionary()
-
-
 def signing_keys(settings: Jwt) -> SigningKeys:
     """Keys from one URL are shared, so that a reload or a route limit starts out with them."""
-    if (url := settings.url) is None:
+    if settings.url is None:
         return SigningKeys(settings)
-    if (keys := _by_url.get(url)) is None:
-        keys = _by_url[url] = SigningKeys(settings)
-    return keys
+    return process.shared((SigningKeys, settings.url), lambda: SigningKeys(settings))

@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import math
 import time
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Final
@@ -15,6 +14,7 @@ from typing import Any, Final
 from limitgate._config.http import Source
 from limitgate._config.key_files import SigningKey
 from limitgate._config.tokens import Jwt
+from limitgate._core.process import process
 from limitgate._core.view import RequestView
 from limitgate._request.signing_keys import signing_keys
 from limitgate._request.sources import Reader, sent_reader
@@ -151,14 +151,9 @@ class Tokens:
         return outcome
 
 
-_by_settings: "weakref.WeakValueDictionary[int, Tokens]" = weakref.WeakValueDictionary()
-
-
 def tokens_under(settings: Jwt) -> Tokens:
     """Route limits that inherit a middleware's `jwt` share its work."""
-    if (tokens := _by_settings.get(id(settings))) is None:
-        tokens = _by_settings[id(settings)] = Tokens(settings)
-    return tokens
+    return process.shared((Tokens, id(settings)), lambda: Tokens(settings))
 
 
 class Claim(Reader):
