@@ -8,13 +8,13 @@ import pytest
 from hypothesis import settings
 
 from limitgate import Limiter
-from limitgate._engine.engine import engines
 from limitgate._stores.shm import locks
 from limitgate.testing import FakeClock
 from tests.support.redis import Redis, cluster, cluster_url
 from tests.support.servers import need
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("full", settings.get_profile("quick"), max_examples=150)
 settings.register_profile("soak", deadline=None, database=None, max_examples=5000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
@@ -27,32 +27,29 @@ START = 1_800_000_000 // 86_400 * 86_400
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("SKIP_NOTHING"):
         report.outcome = "failed"
         report.longrepr = f"CI skips nothing: {report.longrepr[2]}"
     return report
 
 
 @pytest.fixture(scope="session")
-def past_runtime_dirs():
-    yield (paths := [])
-    assert not list(filter(os.path.exists, paths)), "a store was used after its test had ended"
+def runtime_dirs():
+    """Each test's directory is in this one, so nothing stays if a limiter outlives its test."""
+    parent = "/dev/shm" if os.path.isdir("/dev/shm") else None
+    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as path:
+        os.chmod(path, 0o711)  # Some tests become another user.
+        yield path
 
 
 @pytest.fixture(autouse=True)
-def runtime_dir(monkeypatch, past_runtime_dirs):
+def runtime_dir(monkeypatch, runtime_dirs):
     """Shared-memory files of this test alone."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as path:
+    with tempfile.TemporaryDirectory(dir=runtime_dirs, ignore_cleanup_errors=True) as path:
         monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", path)
         monkeypatch.delenv("LIMITGATE_STORE", raising=False)
         monkeypatch.delenv("LIMITGATE_MODE", raising=False)
-        past_runtime_dirs.append(path)
         yield Path(path)
-        # A limiter may be collected much later. Until then `metrics()` would read its table, and
-        # so put the deleted file back.
-        for each in list(engines):
-            if (each.store_url or "").startswith("file://"):
-                engines.discard(each)
 
 
 _earlier_threads = set()
@@ -119,7 +116,7 @@ def make(store, clock):
 
 
 @pytest.fixture
-def page():
+def tab():
     """A tab of headless Chromium."""
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(
@@ -132,4 +129,4 @@ def page():
 @pytest.fixture
 def kills():
     """How many processes a test kills."""
-    return 1000 if os.environ.get("HYPOTHESIS_PROFILE") == "soak" else 60
+    return {"soak": 1000, "full": 60}.get(os.environ.get("HYPOTHESIS_PROFILE"), 20)

@@ -1,4 +1,4 @@
-"""Every example in the README and the docs runs, and every link leads somewhere."""
+"""Every example runs, in today's docs and in those of release 0.2.0. Every link leads somewhere."""
 
 import json
 import os
@@ -12,6 +12,8 @@ from tests.support.gates import LIMITGATE, Gate, cli
 from tests.support.servers import ROOT, Process, fetch, free_port, python, wait_until
 
 PAGES = [ROOT / "README.md", ROOT / "DESIGN.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = ROOT / "tests" / "released" / "0.2.0" / "docs"
+READMES = [PAGES[0], RELEASED / "README.md"]
 LOG_LINE = '203.0.113.7 - - [17/May/2015:10:05:03 +0000] "GET / HTTP/1.1" 200 2\n'
 
 
@@ -25,13 +27,22 @@ def commands(page):
 
 
 def having(find):
-    return pytest.mark.parametrize("page", list(filter(find, PAGES)), ids=lambda page: page.name)
+    pages = filter(find, [*PAGES, *sorted(RELEASED.iterdir())])
+    return pytest.mark.parametrize(
+        "page", list(pages), ids=lambda page: "0.2.0-" * (page.parent == RELEASED) + page.name
+    )
+
+
+readmes = having(READMES.__contains__)
 
 
 @pytest.fixture
-def file(tmp_path):
+def file(tmp_path, page):
+    """The policy file of the page's README."""
     (tmp_path / "access.log").write_text(LOG_LINE)
-    (file := tmp_path / "policies.json").write_text(blocks(PAGES[0], "json")[0])
+    (file := tmp_path / "policies.json").write_text(
+        blocks(READMES[page.parent == RELEASED], "json")[0]
+    )
     return file
 
 
@@ -41,8 +52,9 @@ def test_python_examples(page, file):
     assert python(f"{code}\nprint('done')", cwd=file.parent).endswith("done")
 
 
-def test_the_readmes_apps_do_what_it_says():
-    fastapi, flask = blocks(PAGES[0], "python")
+@readmes
+def test_the_readmes_apps_do_what_it_says(page):
+    fastapi, flask = blocks(page, "python")
     count = "print([client.get('/search').status_code for _ in range(101)].count(429))"
     client = "from starlette.testclient import TestClient\nclient = TestClient(app)\n"
     assert python(fastapi + client + count) == "96"
@@ -57,6 +69,7 @@ def test_policy_files(page, monkeypatch):
             assert parse(block.encode(), f"example.{syntax}").policies
 
 
+@pytest.mark.slow
 @having(commands)
 def test_commands(page, file):
     with Gate(file, "--forward-auth", workers=1):
@@ -70,8 +83,9 @@ def test_commands(page, file):
                 wait_until(lambda: "Listening" in gate.output())
 
 
-def test_the_readmes_support_task(file):
-    explain, show, reset, _, reload = commands(PAGES[0])[-5:]
+@readmes
+def test_the_readmes_support_task(page, file):
+    explain, show, reset, _, reload = commands(page)[-5:]
     asked = {"Method": "GET", "Uri": "/api/items", "For": "203.0.113.7"}
     headers = {f"X-Forwarded-{name}": value for name, value in asked.items()} | {
         "X-API-Key": "their-key"
@@ -92,8 +106,10 @@ def test_the_readmes_support_task(file):
         assert fetch(gate.port, headers=headers)["X-RateLimit-Remaining"] == "199"
 
 
-def test_the_readmes_incident_on_two_hosts(file, shared_redis, tmp_path):
-    top, ban, show, reset = commands(PAGES[0])[1:5]
+@pytest.mark.slow
+@readmes
+def test_the_readmes_incident_on_two_hosts(page, file, shared_redis, tmp_path):
+    top, ban, show, reset = commands(page)[1:5]
     shared_redis.do("FLUSHALL")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"store_timeout": 10}))
     one, two = ({"LIMITGATE_RUNTIME_DIR": str(tmp_path / name)} for name in ("one", "two"))
@@ -123,7 +139,7 @@ def test_the_readmes_incident_on_two_hosts(file, shared_redis, tmp_path):
         assert [ask(gate, "POST", "/login").status for gate in (first, second)] == [200, 200]
 
 
-@having(bool)
+@having(PAGES.__contains__)
 def test_links(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)(?:#([^)]*))?\)", page.read_text()):
         target = page.parent / path if path else page

@@ -32,6 +32,7 @@ DOORS = {
 def pytest_configure(config):
     abilities = "; ".join(f'"{name}" {meaning}' for name, meaning in ABILITIES.items())
     config.addinivalue_line("markers", f"needs(*abilities): only the doors with these: {abilities}")
+    config.addinivalue_line("markers", "one_store: no store plays a part, so shared memory will do")
 
 
 def pytest_generate_tests(metafunc):
@@ -40,6 +41,9 @@ def pytest_generate_tests(metafunc):
         able = {name: door for name, door in DOORS.items() if needed <= door.abilities}
         assert able, f"no door has all of {needed}"
         metafunc.parametrize("door_class", able.values(), ids=able)
+    if "store_kind" in metafunc.fixturenames:
+        is_one = metafunc.definition.get_closest_marker("one_store")
+        metafunc.parametrize("store_kind", ["shm"] if is_one else ["shm", "redis"])
 
 
 @pytest.fixture(params=["asgi", "wsgi"])
@@ -48,14 +52,14 @@ def middleware(request):
     return DOORS[request.param]
 
 
-@pytest.fixture(params=["shm", "redis"])
-def new_store(request, clock):
+@pytest.fixture
+def new_store(request, store_kind, clock):
     """Gives the settings of an empty store on the fake clock, once for each kind of store.
 
     A route limit's rate string takes no clock, so it needs `fake_clock=False`.
     """
     numbers = itertools.count()
-    server = request.getfixturevalue("shared_redis") if request.param == "redis" else None
+    server = request.getfixturevalue("shared_redis") if store_kind == "redis" else None
 
     def settings(fake_clock=True):
         number = next(numbers)

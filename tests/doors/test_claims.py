@@ -9,6 +9,8 @@ from limitgate.wsgi import RateLimitMiddleware
 from tests.support.doors import B
 from tests.support.tokens import SECRET, bearer, forged
 
+pytestmark = pytest.mark.one_store
+
 JWT = {"secret": SECRET}
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.doors import PROXY, A, B
 
+pytestmark = pytest.mark.one_store
+
 
 def via_proxy(gate, *values, peer=PROXY, name="X-Forwarded-For"):
     return [gate.send(peer=peer, headers={name: value}).status for value in values]

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.doors import PROXY, A, B
 
+pytestmark = pytest.mark.one_store
+
 
 @pytest.mark.parametrize(
     "target",

@@ -5,6 +5,8 @@ import pytest
 from limitgate import Limiter, Policy
 from tests.support.doors import B
 
+pytestmark = pytest.mark.one_store
+
 
 @pytest.mark.parametrize(
     "algorithm", ["fixed-window", "sliding-window", "token-bucket", "concurrency"]

@@ -8,6 +8,8 @@ import pytest
 from tests.support.gates import cli, write_policies
 from tests.support.servers import python
 
+pytestmark = pytest.mark.slow
+
 
 def capped():
     resource.setrlimit(resource.RLIMIT_AS, (500 << 20, 500 << 20))

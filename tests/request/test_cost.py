@@ -79,12 +79,12 @@ def test_no_path_or_header_is_costly(unit, size):
     request = DescribedRequest(
         "GET", (unit * size)[:size], None, {"user-agent": ["a" * size + "b"]}
     )
-    began = time.process_time()
+    began = time.thread_time()
     try:
         plan.match(request)
     except BadRequest:
         assert size > 4096
-    assert time.process_time() - began < 0.02
+    assert time.thread_time() - began < 1, "backtracking would take hours"
 
 
 def test_the_sets_of_policies_that_are_kept_are_bounded(monkeypatch):

@@ -1,9 +1,20 @@
+"""Tests against real servers. Those outside `QUICK` are slow without being marked."""
+
 import contextlib
 
 import pytest
 
 from tests.support.gates import Gate, start_backend, write_policies
-from tests.support.servers import free_port
+from tests.support.servers import ROOT, free_port
+
+QUICK = ("test_workers", "test_gate_limits", "test_forward_auth", "test_django")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent == ROOT / "tests" / "servers" and item.path.stem not in QUICK:
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

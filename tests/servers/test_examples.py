@@ -102,18 +102,18 @@ def test_two_exports_at_a_time_until_they_end_or_their_clients_leave(saas):
     assert wait_until(lambda: export() == 200)
 
 
-def test_a_page_on_an_allowed_origin_reads_the_429(saas, backend, page):
+def test_a_page_on_an_allowed_origin_reads_the_429(saas, backend, tab):
     in_parallel(300, lambda: fetch(saas.port, "/absent"))
     script = """async (url) => {
         const answer = await fetch(url, {headers: {"X-API-Key": "free-key"}});
         return [answer.status, +answer.headers.get("Retry-After"), (await answer.json()).policy];
     }"""
-    page.goto(backend.url)
-    status, wait, policy = page.evaluate(script, f"http://127.0.0.1:{saas.port}/api/items")
+    tab.goto(backend.url)
+    status, wait, policy = tab.evaluate(script, f"http://127.0.0.1:{saas.port}/api/items")
     assert (status, 0 < wait <= 60, policy) == (429, True, "per-address")
-    page.goto(backend.url.replace("127.0.0.1", "localhost"))
+    tab.goto(backend.url.replace("127.0.0.1", "localhost"))
     with pytest.raises(Exception, match="Failed to fetch"):
-        page.evaluate(script, f"http://127.0.0.1:{saas.port}/api/items")
+        tab.evaluate(script, f"http://127.0.0.1:{saas.port}/api/items")
 
 
 @pytest.mark.parametrize("module", ["flask_app", "django_app"])

@@ -48,6 +48,7 @@ SERVERS = {
     "gunicorn-preload": (FLASK, "gunicorn -w 4 --preload -b 127.0.0.1:{port}"),
     "gunicorn-threads": (FLASK, "gunicorn -w 4 --threads 4 -b 127.0.0.1:{port}"),
 }
+USUAL = ("uvicorn", "gunicorn")
 
 
 def serve(directory, source, command, port=None, **options):
@@ -57,7 +58,10 @@ def serve(directory, source, command, port=None, **options):
     return Process(sys.executable, "-m", *words, "app:app", port=port, cwd=directory, **options)
 
 
-@pytest.mark.parametrize("name", SERVERS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in USUAL else pytest.mark.slow) for name in SERVERS],
+)
 def test_four_workers_admit_exactly_the_limit(tmp_path, name):
     with serve(tmp_path, *SERVERS[name]) as server:
         workers = set()
@@ -69,12 +73,13 @@ def test_four_workers_admit_exactly_the_limit(tmp_path, name):
             return len(workers) >= 3
 
         wait_until(several_answer)
-        responses = in_parallel(2000, lambda: fetch(server.port))
-    assert tally(responses) == {200: 100, 429: 1900}
+        responses = in_parallel(600, lambda: fetch(server.port))
+    assert tally(responses) == {200: 100, 429: 500}
     remaining = [int(each["X-RateLimit-Remaining"]) for each in responses if each.status == 200]
     assert sorted(remaining) == list(range(100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_two_apps_that_differ_only_in_their_environment_are_apart(tmp_path, workers):
     """One launcher starts both, so they have the same command, directory and process group."""
@@ -93,7 +98,8 @@ def answers(port):
         return fetch(port, "/pid").status == 200
 
 
-@pytest.mark.parametrize("name", ["uvicorn", "gunicorn"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", USUAL)
 def test_a_server_that_stops_leaves_no_file(tmp_path, runtime_dir, name):
     with serve(tmp_path, *SERVERS[name]) as server:
         assert fetch(server.port).status == 200

@@ -12,6 +12,8 @@ import pytest
 from tests.support.servers import ROOT
 from tests.test_docs import PAGES, blocks
 
+pytestmark = pytest.mark.slow
+
 APART = ("README", "frameworks")
 MISTAKES = Path(__file__).with_name("mistakes.py")
 
