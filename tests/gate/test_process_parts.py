@@ -8,7 +8,7 @@ from limitgate._gate import scoreboard
 from limitgate._gate.logs import LogWriter
 from limitgate._gate.process import resources
 from limitgate._gate.scoreboard import Scoreboard
-from limitgate._gate.watching import WatchedFile
+from limitgate._gate.watched_files import WatchedFile
 from tests.support.fake_gate import FakeGate
 from tests.support.servers import python, wait_until
 
@@ -74,15 +74,15 @@ def test_a_stuck_worker_is_killed_and_replaced():
 
         now = time.monotonic()
         workers.time = type("Clock", (), dict(monotonic=lambda: now))
-        stuck = workers.Workers(Scoreboard(1, 0).rows, lambda lifeline, _: os.read(lifeline, 1))
-        stuck.tend()
+        stuck = workers.Workers(Scoreboard(1, 0).rows, lambda pipe, _: os.read(pipe, 1))
+        stuck.supervise()
         now += 3600  # Everything was suspended, which is no worker's fault.
         for _ in range(30):
-            stuck.tend()
+            stuck.supervise()
             print(stuck.stuck, end="")
             now += 1
         while not stuck.restarts:
-            stuck.tend()
+            stuck.supervise()
             time.sleep(0.01)
         print("", stuck.running, stuck.stuck)
     """

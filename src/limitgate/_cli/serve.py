@@ -12,7 +12,7 @@ from limitgate._cli.options import policy_file, read_seconds
 from limitgate._gate.logs import STDOUT
 from limitgate._gate.options import Address, Backend, Options, StartError, is_loopback
 from limitgate._gate.process import resources, supervisor
-from limitgate._gate.watching import Certificate
+from limitgate._gate.watched_files import Certificate
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from limitgate._gate.watching import Certificate
+from limitgate._gate.watched_files import Certificate
 
 
 class StartError(Exception):

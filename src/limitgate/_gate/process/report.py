@@ -47,13 +47,13 @@ class BackendStatus(msgspec.Struct):
 
 class Report:
     def __init__(
-        self, limiter: Limiter, options: Options, workers: Workers, board: Scoreboard
+        self, limiter: Limiter, options: Options, workers: Workers, scores: Scoreboard
     ) -> None:
         self.limiter = limiter
         self._engine = limiter._engine
         self._backends = options.backends
         self._workers = workers
-        self._board = board
+        self._scores = scores
         self.is_draining = False
 
     def health(self) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class Report:
             "store": _kind_of_store(self._engine),
             "workers": self._workers.running,
             "draining": self.is_draining,
-            "connections": self._board.total(scoreboard.CONNECTIONS),
+            "connections": self._scores.total(scoreboard.CONNECTIONS),
             "backends": msgspec.to_builtins(self._backend_statuses()),
         }
         return {**msgspec.to_builtins(snapshot([self._engine])), **more}
@@ -98,7 +98,7 @@ class Report:
         found = []
         for position, backend in enumerate(self._backends):
             addresses, up, in_flight, errors = (
-                self._board.column(backend_position(position, word))
+                self._scores.column(backend_position(position, word))
                 for word in (
                     scoreboard.ADDRESSES,
                     scoreboard.ADDRESSES_UP,
@@ -113,7 +113,7 @@ class Report:
         return found
 
     def _series(self) -> Iterator[str]:
-        total, workers = self._board.total, self._workers
+        total, workers = self._scores.total, self._workers
         statuses = range(scoreboard.STATUSES, scoreboard.BACKENDS)
         counts = {labels(status=n): count for n in statuses if (count := total(n))}
         # A series that first appears with its first event hides that event from `rate`.
@@ -133,12 +133,15 @@ class Report:
 
     def _latency(self) -> str:
         bounds = [f"{bound_us / 1e6:g}" for bound_us in scoreboard.BOUNDS_US] + ["+Inf"]
-        buckets = (self._board.total(scoreboard.LATENCY_BUCKETS + n) for n in range(len(bounds)))
+        buckets = (self._scores.total(scoreboard.LATENCY_BUCKETS + n) for n in range(len(bounds)))
         counts = list(itertools.accumulate(buckets))
         values: dict[str, float] = {
             f"_bucket{labels(le=bound)}": count for bound, count in zip(bounds, counts, strict=True)
         }
-        values |= {"_sum": self._board.total(scoreboard.LATENCY_SUM_US) / 1e6, "_count": counts[-1]}
+        values |= {
+            "_sum": self._scores.total(scoreboard.LATENCY_SUM_US) / 1e6,
+            "_count": counts[-1],
+        }
         about = "From a request's head to the head of the backend's response."
         return series("backend_response_seconds", about, values, "histogram")
 

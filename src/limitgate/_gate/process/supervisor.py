@@ -33,7 +33,7 @@ from limitgate._gate.process.worker import run_worker
 from limitgate._gate.process.workers import Workers
 from limitgate._gate.proxy.service import Service
 from limitgate._gate.scoreboard import Scoreboard, Scores
-from limitgate._gate.watching import WatchedFile
+from limitgate._gate.watched_files import WatchedFile
 
 _WAKE_S, _WAKE_WHILE_STARTING_S = 0.25, 0.01
 _KILL_AFTER_DRAIN_S = 2.0
@@ -102,7 +102,7 @@ class Supervisor:
         listeners.close_unwanted()
         self._watched = WatchedFile(path) if options.watch else None
         self._limiter = _limiter(path, options)
-        self._workers = Workers(scoreboard.rows[1:], self._work)
+        self._workers = Workers(scoreboard.rows[1:], self._run_worker)
         self._report = Report(self._limiter, options, self._workers, scoreboard)
         self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
         self._services: list[Service] = []
@@ -117,27 +117,27 @@ class Supervisor:
         loop.add_signal_handler(signal.SIGUSR2, _start_successor, self._paths)
         loop.add_signal_handler(signal.SIGCHLD, loop.stop)
         while workers.serving < self._options.workers and not self._report.is_draining:
-            self._turn(_WAKE_WHILE_STARTING_S)
+            self._run_once(_WAKE_WHILE_STARTING_S)
         if not self._report.is_draining:
-            self._begin()
+            self._on_ready()
         while workers.running or not workers.are_stopping:
-            self._turn(_WAKE_S)
+            self._run_once(_WAKE_S)
         while asyncio.all_tasks(loop):  # A connection was accepted in the last turn.
-            self._turn(0)
+            self._run_once(0)
         loop.close()
 
-    def _turn(self, wait_s: float) -> None:
+    def _run_once(self, wait_s: float) -> None:
         timer = self._loop.call_later(wait_s, self._loop.stop)
         self._loop.run_forever()
         timer.cancel()
         now = time.monotonic()
         for service in self._services:
             service.tick(now)
-        self._workers.tend()
+        self._workers.supervise()
         if not self._workers.are_stopping:
             self._watch(now)
 
-    def _begin(self) -> None:
+    def _on_ready(self) -> None:
         """Every worker is serving."""
         routes = {"admin": admin.Admin, "monitor": admin.Monitor}
         where = ""
@@ -149,7 +149,7 @@ class Supervisor:
             connect = functools.partial(admin.AdminConnection, service, routes[name](self._report))
             self._loop.add_reader(listener, self._accept, listener, connect)
             where += f"; {name} on {address_of(listener)}"
-        self._handover.take_over(self._loop, self._give_way)
+        self._handover.take_over(self._loop, self._on_replaced)
         address = address_of(self._listener)
         workers = f"{self._options.workers} worker{'s' * (self._options.workers > 1)}"
         log.info("Listening on %s with %s%s.", address, workers, where)
@@ -161,10 +161,10 @@ class Supervisor:
             self._accepted.add(accepted)
             self._loop.create_task(self._loop.connect_accepted_socket(connect, accepted))
 
-    def _work(self, lifeline: int, scores: Scores) -> None:
+    def _run_worker(self, stop_pipe: int, scores: Scores) -> None:
         for each in (*self._accepted, *self._admin_listeners.values(), *self._handover.sockets()):
             each.close()
-        run_worker(self._limiter, self._options, self._listener, lifeline, scores)
+        run_worker(self._limiter, self._options, self._listener, stop_pipe, scores)
 
     def _watch(self, now: float) -> None:
         if self._watched is not None and self._watched.has_changed(now):
@@ -188,7 +188,7 @@ class Supervisor:
             log.info("Stopping in %g s. Until then /ready fails, and requests are served.", delay_s)
         self._loop.call_later(delay_s, self._drain)
 
-    def _give_way(self) -> None:
+    def _on_replaced(self) -> None:
         log.info("A new gate has taken over.")
         self._report.is_draining = True
         for listener in self._admin_listeners.values():

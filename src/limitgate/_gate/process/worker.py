@@ -21,26 +21,26 @@ _LAST_LINES_S = 0.5
 
 
 def run_worker(
-    limiter: Limiter, options: Options, listener: socket.socket, lifeline: int, scores: Scores
+    limiter: Limiter, options: Options, listener: socket.socket, stop_pipe: int, scores: Scores
 ) -> None:
-    """Serve until SIGTERM, or until `lifeline` closes as the supervisor stops or dies."""
+    """Serve until SIGTERM, or until `stop_pipe` closes as the supervisor stops or dies."""
     messages = LogWriter(STDERR, scores, DROPPED_MESSAGES)
     send_messages_to(messages.write)
     # The loop is never closed, as that would wait for a resolver that hangs.
     loop = uvloop.new_event_loop()
     try:
         service = Service(limiter, options, scores, loop)
-        loop.run_until_complete(_serve(service, listener, lifeline))
+        loop.run_until_complete(_serve(service, listener, stop_pipe))
         if service.access_log is not None:
             service.access_log.writer.close(_LAST_LINES_S)
     finally:
         messages.close(_LAST_LINES_S)
 
 
-async def _serve(service: Service, listener: socket.socket, lifeline: int) -> None:
+async def _serve(service: Service, listener: socket.socket, stop_pipe: int) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
-    loop.add_reader(lifeline, stopping.set)
+    loop.add_reader(stop_pipe, stopping.set)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     engine = service.guard.engine
     engine.store.monitor(engine.rules())
@@ -54,7 +54,7 @@ async def _serve(service: Service, listener: socket.socket, lifeline: int) -> No
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), _TICK_S)
 
-    loop.remove_reader(lifeline)
+    loop.remove_reader(stop_pipe)
     acceptor.close()
     service.draining = True
     deadline = time.monotonic() + service.options.drain_timeout_s

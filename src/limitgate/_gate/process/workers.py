@@ -29,14 +29,14 @@ class _Worker:
 
 class Workers:
     def __init__(self, rows: list[Scores], run: Callable[[int, Scores], None]) -> None:
-        """There is a worker for each row. `run` is called in it, with its lifeline and its row."""
+        """There is a worker for each row. `run` is called in it, with a stop pipe and its row."""
         self._free_rows = rows
         self._run = run
         self._by_pid: dict[int, _Worker] = {}
         # Workers stop when this closes, which also happens if the supervisor is killed.
-        self._lifeline, self._lifeline_held = os.pipe()
+        self._stop_pipe, self._stop_pipe_writer = os.pipe()
         self._start_after = 0.0
-        self._tended_at = time.monotonic()
+        self._checked_at = time.monotonic()
         self._kill_at: float | None = None
         self.restarts = 0
 
@@ -58,14 +58,14 @@ class Workers:
 
     def stop(self, within_s: float) -> None:
         if self._kill_at is None:
-            os.close(self._lifeline_held)
+            os.close(self._stop_pipe_writer)
         self._kill_at = time.monotonic() + within_s
 
-    def tend(self) -> None:
+    def supervise(self) -> None:
         """This forks, so no event loop may be running."""
         self._reap()
         now = time.monotonic()
-        step_s, self._tended_at = min(now - self._tended_at, _LONGEST_STEP_S), now
+        step_s, self._checked_at = min(now - self._checked_at, _LONGEST_STEP_S), now
         for pid, worker in self._by_pid.items():
             heartbeats, worker.silent_s = worker.scores.words[HEARTBEATS], worker.silent_s + step_s
             if heartbeats != worker.heartbeats:
@@ -111,9 +111,9 @@ class Workers:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGINT, signal.SIGHUP, signal.SIGUSR2):
                 signal.signal(number, signal.SIG_IGN)
-            os.close(self._lifeline_held)
+            os.close(self._stop_pipe_writer)
             gc.freeze()  # The collector then leaves alone what is shared with the supervisor.
-            self._run(self._lifeline, scores)
+            self._run(self._stop_pipe, scores)
         except BaseException:
             traceback.print_exc()
             os._exit(1)

@@ -10,7 +10,7 @@ from limitgate._gate.http1.scanning import BadMessage
 from limitgate._gate.proxy.client import ClientConnection
 from limitgate._gate.proxy.connection import Inbound
 from limitgate._gate.proxy.service import Service
-from limitgate._gate.watching import Certificate
+from limitgate._gate.watched_files import Certificate
 
 _log_refused = Notice("Under --proxy-protocol, a connection from %s was closed: %s.", every_s=60)
 
