@@ -1,4 +1,4 @@
-"""A refusal that a streaming body raises is a 429 until the first byte has gone."""
+"""A stream's head passes at once, so a refusal must come before the handler returns."""
 
 import asyncio
 import types
@@ -11,13 +11,11 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.http import StreamingHttpResponse
 from django.test import override_settings
 from django.urls import path
-from starlette.middleware.gzip import GZipMiddleware
 
 import limitgate.django
 import limitgate.fastapi
 import limitgate.flask
 from limitgate import Limiter, RateLimited, asgi, wsgi
-from limitgate.asgi import streams
 from tests.support.doors import A, asgi_response, call_wsgi, http_scope, wsgi_environ
 from tests.support.framework_doors import MIDDLEWARE
 
@@ -37,9 +35,7 @@ def fastapi_app(body, limiter, way):
     limits = [limitgate.fastapi.RateLimit(limiter=limiter)] if way in ("route", "both") else []
     app = fastapi.FastAPI(dependencies=limits)
     app.get("/")(lambda: fastapi.responses.StreamingResponse(body()))
-    if way == "gzip":
-        app.add_middleware(GZipMiddleware)
-    if way in ("middleware", "both", "gzip"):
+    if way in ("middleware", "both"):
         app.add_middleware(asgi.RateLimitMiddleware, limiter=limiter)
     return asgi.RateLimitMiddleware(app, limiter=limiter) if way == "around" else app
 
@@ -82,7 +78,7 @@ WSGI = {
     **{f"django wsgi {way}": (django_app, way, WSGIHandler) for way in DJANGO_WAYS},
 }
 ASGI = {
-    **{f"fastapi {w}": (fastapi_app, w) for w in ("middleware", "around", "route", "both", "gzip")},
+    **{f"fastapi {w}": (fastapi_app, w) for w in ("middleware", "around", "route", "both")},
     **{f"django asgi {way}": (django_app, way, ASGIHandler) for way in DJANGO_WAYS},
 }
 
@@ -97,35 +93,11 @@ def get(name, body, limiter):
     return call_wsgi(app, wsgi_environ()) if name in WSGI else asgi_response(app, http_scope())
 
 
-@pytest.fixture
-def patient(monkeypatch):
-    """So that a busy machine does not run out the time for which a head is held."""
-    monkeypatch.setattr(streams, "LONGEST_HOLD_S", 60)
-
-
-@pytest.mark.usefixtures("patient")
 @pytest.mark.parametrize("name", WSGI | ASGI)
-@pytest.mark.parametrize(
-    ("fields", "left"), [({}, 7), ({"count": 200}, 8), ({"algorithm": "concurrency"}, 9)]
-)
-def test_a_refusal_before_the_first_byte_is_a_429(name, fields, left):
-    budget, limiter = Limiter("1/hour"), Limiter("9/minute", **fields)
-
+@pytest.mark.parametrize("first", [[], [b"a"]])
+def test_a_refusal_in_a_stream_reaches_the_server_and_frees_the_slot(name, first):
     def body():
-        with budget.reserve("k"):
-            yield from (b"a", b"b")
-
-    served, refused = get(name, body, limiter), get(name, body, limiter)
-    assert (served.status, served.body, served["X-RateLimit-Limit"]) == (200, b"ab", "9")
-    assert (refused.status, refused.json()["policy"]) == (429, "1/hour")
-    assert (refused["X-RateLimit-Limit"], refused["Content-Type"]) == ("1", "application/json")
-    assert limiter.peek(A).remaining == left
-
-
-@pytest.mark.parametrize("name", WSGI | ASGI)
-def test_a_refusal_after_it_reaches_the_server(name):
-    def body():
-        yield b"a"
+        yield from first
         Limiter("1/hour").reserve("k", cost=2).__enter__()
 
     limiter = Limiter("1/minute", algorithm="concurrency")
@@ -134,7 +106,7 @@ def test_a_refusal_after_it_reaches_the_server(name):
     assert limiter.peek(A)
 
 
-@pytest.mark.parametrize("name", [name for name in ASGI if "gzip" not in name])
+@pytest.mark.parametrize("name", ASGI)
 def test_a_silent_stream_gets_its_head(name):
     has_head, sent = asyncio.Event(), []
 

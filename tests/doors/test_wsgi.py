@@ -66,7 +66,7 @@ def limited_around(chunks, algorithm):
 def test_a_body_is_read_at_the_servers_pace_and_closed_once(algorithm, sent):
     limited = limited_around(chunks := Chunks(sent), algorithm)
     body = limited(wsgi_environ(), lambda *head: None)
-    assert chunks.taken == len(sent[:1])
+    assert chunks.taken == 0
     assert (list(body), chunks.closed) == (sent, 0)
     body.close()
     assert chunks.closed == 1
@@ -76,7 +76,7 @@ def test_a_body_is_read_at_the_servers_pace_and_closed_once(algorithm, sent):
 def test_a_body_that_fails_at_once_is_closed_and_frees_its_slot():
     limited = limited_around(chunks := Chunks([KeyError()]), "concurrency")
     with pytest.raises(KeyError):
-        limited(wsgi_environ(), lambda *head: None)
+        call_wsgi(limited, wsgi_environ())
     assert chunks.closed == 1
     assert limited.limiter.peek(A)
 
@@ -104,12 +104,12 @@ def test_an_async_callable_is_refused_by_name():
         WsgiDoor(key=lambda request: Awaitable()).send()
 
 
-@pytest.mark.parametrize("path", late_refusals.BEFORE_ANY_BYTE)
+@pytest.mark.parametrize("path", late_refusals.BEFORE_THE_HEAD)
 @pytest.mark.parametrize(
     ("fields", "left"),
     [({}, 4), ({"count": 429}, 4), ({"count": 200}, 5), ({"algorithm": "concurrency"}, 5)],
 )
-def test_a_refusal_before_any_byte_is_the_standard_429(new_store, path, fields, left):
+def test_a_refusal_before_the_head_is_the_standard_429(new_store, path, fields, left):
     limiter = Limiter("5/minute", **fields, **new_store())
     limited = RateLimitMiddleware(late_refusals.app, limiter=limiter)
     response = call_wsgi(limited, wsgi_environ(path))
@@ -130,7 +130,7 @@ def test_gunicorn_sends_a_late_refusal_and_may_split_the_root_at_its_slash():
     command = sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{port}"
     app = "tests.support.late_refusals:limited()"
     with Process(*command, app, port=port, cwd=ROOT, env={"SCRIPT_NAME": "/api/"}):
-        for path in late_refusals.BEFORE_ANY_BYTE:
+        for path in late_refusals.BEFORE_THE_HEAD:
             response = fetch(port, "/api" + path)
             assert (response.status, response.json()["policy"]) == (429, "1/hour")
             assert response.all("Content-Type") == ["application/json"]

@@ -3,7 +3,7 @@
 from limitgate import Limiter
 from limitgate.wsgi import RateLimitMiddleware
 
-BEFORE_ANY_BYTE = ["/started", "/body", "/unstarted-generator", "/started-generator"]
+BEFORE_THE_HEAD = ["/started", "/unstarted-generator", "/started-generator"]
 
 
 def _overspend():

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextvars import ContextVar
 from typing import Final
 
 import msgspec
@@ -30,6 +31,10 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
 
 _Decision: Final = Decision
 
+#: The list in which the request that is being served keeps its latest `RateLimited`'s verdict.
+#: An app's own handler may catch that before any adapter sees it.
+latest_refusal: ContextVar[list[Verdict]] = ContextVar("limitgate.latest_refusal")
+
 
 class RateLimited(Exception):
     """A refusal, raised by `reserve`. Under limitgate's middleware it becomes the standard 429."""
@@ -38,6 +43,7 @@ class RateLimited(Exception):
         super().__init__(decision)
         self.decision = decision
         self.verdict = verdict or _verdict_of(decision)
+        latest_refusal.get([])[:] = [self.verdict]
 
     def __reduce__(self) -> tuple[type["RateLimited"], tuple[Decision]]:
         return type(self), (self.decision,)

@@ -7,7 +7,7 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
 
 cdef long _NO_RESPONSE
-cdef object _CONTEXT
+cdef object _CONTEXT, _note_refusals_in
 
 
 @cython.final
@@ -18,8 +18,9 @@ cdef class Context:
     cdef readonly tuple reservations
     cdef readonly Verdict verdict
     cdef public Verdict refusal
+    cdef readonly list raised
     cdef readonly bint heeds_response
-    cdef public bint holds_slots, has_held_head, is_open, is_refused
+    cdef public bint holds_slots, is_open, is_refused
     cdef bint _is_preflight
     cdef public i64 unsent
 
@@ -46,6 +47,9 @@ cdef class Context:
     @cython.locals(reservation=Reservation)
     cdef _release(self)
 
+
+@cython.locals(context=Context)
+cpdef Context open_context(raw, Style style)
 
 @cython.locals(context=Context)
 cpdef Context open_context_in(raw)

@@ -7,12 +7,14 @@ further in only adds its reservation.
 from typing import TYPE_CHECKING, Any, Final
 
 from limitgate._core.charges import Verdict, is_stricter
+from limitgate._core.decision import latest_refusal
 from limitgate._core.logs import Notice
 from limitgate._engine.limits import checked_cost
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.serving import CONTEXT as CONTEXT
 from limitgate._http import openai
 from limitgate._http.headers import Lines, RateHeaders, Style, find
+from limitgate._http.responses import lacking, refusal_lines
 
 if TYPE_CHECKING:
     from limitgate._stores.base import Later
@@ -24,7 +26,9 @@ Raw = Any
 NO_RESPONSE: Final = 0
 _NO_RESPONSE: Final = NO_RESPONSE
 _CONTEXT: Final = CONTEXT
+_note_refusals_in: Final = latest_refusal.set
 
+_FILE_HANDOFFS: Final = frozenset(("http.response.pathsend", "http.response.zerocopysend"))
 _PLAIN_WORDING: Final = RateHeaders(["x-ratelimit"], exposed=False)
 
 _log_bad_cost = Notice(
@@ -37,11 +41,11 @@ class Context:
         "_is_preflight",
         "_style",
         "guard",
-        "has_held_head",
         "heeds_response",
         "holds_slots",
         "is_open",
         "is_refused",
+        "raised",
         "refusal",
         "reservations",
         "routes",
@@ -60,11 +64,11 @@ class Context:
         self.verdict: Verdict | None = None
         #: The verdict by which the latest guard has turned the request away.
         self.refusal: Verdict | None = None
+        #: That of the latest `RateLimited`, unless it has had our answer.
+        self.raised: list[Verdict] = []
         #: Whether the response's status or headers can change a charge.
         self.heeds_response = False
         self.holds_slots = False
-        #: Whether a door has kept back the head of a stream, which those further out need not.
-        self.has_held_head = False
         #: Whether limits may still join. A scope that is served again gets a new context.
         self.is_open = True
         #: Whether the response is a refusal of ours, which has its own figures.
@@ -98,9 +102,11 @@ class Context:
 
     def adopt(self, reservation: Reservation) -> None:
         """Add a reservation that the app has made, and that the store has admitted."""
+        self.join(reservation, self._wording(), self._is_preflight)
+
+    def _wording(self) -> RateHeaders:
         guard = self.guard or (self.routes[0] if self.routes else None)
-        wording = _PLAIN_WORDING if guard is None else guard.responder.rate_headers
-        self.join(reservation, wording, self._is_preflight)
+        return _PLAIN_WORDING if guard is None else guard.responder.rate_headers
 
     def complete(self, status: int, lines: Lines, has_ended: bool) -> Lines:
         """Correct the charges by a response, and give its headers with the figures added.
@@ -115,6 +121,9 @@ class Context:
         if status == _NO_RESPONSE:
             return lines
         self.is_open = False
+        if self.raised and (status == 429 or (status >= 400 and self.refusal is not None)):
+            ours = refusal_lines(self._wording(), self.raised[0], self._style)
+            return lines + lacking(ours, lines, self._style)
         for reservation in self.reservations:
             if not self.is_refused and not reservation.verdict.rule.shadow:
                 wording: RateHeaders = reservation.wording
@@ -173,6 +182,19 @@ class Context:
             reservation.verdict = shown
 
 
+def open_context(raw: Raw, style: Style) -> Context:
+    """A new context, for the request that this thread or task is about to serve."""
+    context = raw[_CONTEXT] = Context(style)
+    _note_refusals_in(context.raised)
+    return context
+
+
 def open_context_in(raw: Raw) -> Context | None:
     context: Context | None = dict.get(raw, _CONTEXT)
     return context if context is not None and context.is_open else None
+
+
+def without_file_handoff(scope: Raw) -> None:
+    """For a request that holds a slot. A server that is handed a file never reports its end."""
+    if not _FILE_HANDOFFS.isdisjoint(offered := scope.get("extensions") or ()):
+        scope["extensions"] = {name: offered[name] for name in offered.keys() - _FILE_HANDOFFS}

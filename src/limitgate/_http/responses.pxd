@@ -17,6 +17,9 @@ cdef class Reply:
     cdef readonly bytes body
 
 
+cpdef list refusal_lines(RateHeaders wording, Verdict verdict, Style style)
+
+
 @cython.final
 cdef class Responder:
     cdef bint _as_text

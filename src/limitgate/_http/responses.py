@@ -24,11 +24,23 @@ class Reply:
         self.headers = headers
         self.body = body
 
-    def lacking_in(self, headers: Lines, style: Style) -> Lines:
-        """The lines that a user's own response, with these headers, takes over from this one."""
-        theirs = {name.lower() for name, _ in headers}
-        theirs |= {style.json_type[0].lower(), style.content_length.lower()}
-        return [line for line in self.headers if line[0].lower() not in theirs]
+
+def lacking(ours: Lines, theirs: Lines, style: Style) -> Lines:
+    """The lines of our refusal that the app's own response takes over."""
+    names = {name.lower() for name, _ in theirs}
+    names |= {style.json_type[0].lower(), style.content_length.lower()}
+    return [line for line in ours if line[0].lower() not in names]
+
+
+def refusal_lines(wording: RateHeaders, verdict: Verdict, style: Style) -> Lines:
+    """A refusal's figures, and when to try again."""
+    lines = wording.of(verdict, style)
+    if verdict.wait_us < NEVER:
+        lines.append((style.retry_after, style.number(seconds_up(verdict.wait_us))))
+    if wording.has_openai:
+        lines = openai.added_to(lines, [verdict], style, wording.is_exposed)
+        lines += openai.retry_advice(verdict, style)
+    return lines
 
 
 class Responder:
@@ -41,17 +53,11 @@ class Responder:
         self.rate_headers = RateHeaders(settings.headers, exposed=bool(self._origins))
 
     def refusal(self, request: RequestView, verdict: Verdict, style: Style) -> Reply:
-        headers = self.rate_headers.of(verdict, style)
         if self._origins and request.is_preflight() and self._allowed_origin(request):
-            headers.append(style.no_store)
+            headers = [*self.rate_headers.of(verdict, style), style.no_store]
             return Reply(204, headers + self._preflight_headers(request, style), b"")
-        seconds = -1
-        if verdict.wait_us < NEVER:
-            seconds = seconds_up(verdict.wait_us)
-            headers.append((style.retry_after, style.number(seconds)))
-        if self.rate_headers.has_openai:
-            headers = openai.added_to(headers, [verdict], style, self.rate_headers.is_exposed)
-            headers += openai.retry_advice(verdict, style)
+        headers = refusal_lines(self.rate_headers, verdict, style)
+        seconds = seconds_up(verdict.wait_us) if verdict.wait_us < NEVER else -1
         refusal: Refusal | None = verdict.rule.refusal or self._refusal
         status = 429 if refusal is None or refusal.status is None else refusal.status
         if refusal is not None and refusal.body is not None:

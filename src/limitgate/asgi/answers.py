@@ -10,6 +10,7 @@ from limitgate._core.errors import StoreUnavailable
 from limitgate._http.context import CONTEXT
 from limitgate._http.guard import ANSWERABLE, Cause, guard_to_answer
 from limitgate._http.headers import LOWER_BYTES
+from limitgate._http.responses import lacking
 from limitgate.asgi.messages import (
     POLICY_VIOLATION,
     STARTS,
@@ -49,7 +50,7 @@ async def answer(
     async def send_with_our_headers(message: Message) -> None:
         if message["type"] in STARTS:
             lines = list(message.get("headers", ()))
-            message = {**message, "headers": lines + reply.lacking_in(lines, LOWER_BYTES)}
+            message = {**message, "headers": lines + lacking(reply.headers, lines, LOWER_BYTES)}
         await send(message)
 
     await custom(scope, receive, send_with_our_headers)
@@ -83,10 +84,8 @@ def code_for(raised: BaseException | None) -> int | None:
     return POLICY_VIOLATION if isinstance(raised, ANSWERABLE) else None
 
 
-def answerable_in(error: BaseException | None) -> Exception | None:
-    """Starlette and Litestar wrap what a stream raises, as they take its head to have been sent."""
+def handled_in(error: BaseException) -> Exception | None:
+    """The error if it is ours, also from inside a task group."""
     if isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
-        return answerable_in(error.exceptions[0])
-    if type(error).__name__ in ("RuntimeError", "LitestarException"):
-        return answerable_in(getattr(error, "__cause__", None))
+        return handled_in(error.exceptions[0])
     return error if isinstance(error, ANSWERABLE) else None

@@ -1,20 +1,19 @@
 cimport cython
 
 from limitgate._core.decision cimport decision_of
-from limitgate._http.context cimport Context, open_context_in
+from limitgate._http.context cimport Context, open_context, open_context_in
 from limitgate._http.guard cimport Guard
 from limitgate._http.route_guard cimport RouteGuard
 from limitgate.asgi.messages cimport count_down, read_scope
 
 cdef frozenset STARTS
 cdef long NO_RESPONSE
-cdef object CONTEXT, LOWER_BYTES
+cdef object LOWER_BYTES
 
 
 @cython.final
 cdef class Exchange:
     cdef readonly Context context
-    cdef readonly object head
     cdef object _receive, _send, _listener, _offered_in
     cdef bint _completes, _is_socket, _started
     cdef object __weakref__
@@ -25,9 +24,8 @@ cdef class Exchange:
     cdef inline _conclude(self, RouteGuard guard, scope)
     cdef inline object _call(self, app, scope, send)
     cpdef tuple close(self, bint has_failed)
-    cpdef object _forward(self, message)
+    cpdef object pass_on(self, message)
     cdef inline object _begin(self, start)
-    cdef bint _holds(self, start, lines) except -1
 
 
 cdef class Guarded:
@@ -36,4 +34,3 @@ cdef class Guarded:
 
 
 cpdef object start_guarded(Guarded guarded, Exchange exchange, scope, send)
-cdef inline bint _is_stream(list lines) except -1

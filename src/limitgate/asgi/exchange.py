@@ -9,12 +9,12 @@ from typing import Any
 
 from limitgate._core.decision import Decision, decision_of
 from limitgate._http import headers
-from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, open_context_in
+from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
 from limitgate._http.guard import ANSWERABLE, Cause, Guard
 from limitgate._http.headers import LOWER_BYTES
 from limitgate._http.overrides import Values
 from limitgate._http.route_guard import RouteGuard
-from limitgate.asgi.answers import answer, answerable_in, code_for
+from limitgate.asgi.answers import answer, handled_in, code_for
 from limitgate.asgi.listener import Listener
 from limitgate.asgi.messages import (
     STARTS,
@@ -26,7 +26,6 @@ from limitgate.asgi.messages import (
     count_down,
     read_scope,
 )
-from limitgate.asgi.streams import HeldHead, on_asyncio
 
 #: Where a scope holds the exchange of an app that has no guard, for the limits inside it.
 EXCHANGE = "limitgate.exchange"
@@ -45,7 +44,6 @@ class Exchange:
         "_send",
         "_started",
         "context",
-        "head",
     )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, is_socket: bool) -> None:
@@ -53,22 +51,21 @@ class Exchange:
         self._receive = receive
         self._send = send
         self._listener: Listener | None = None
-        #: The head of a stream, if it has been kept back.
-        self.head: HeldHead | None = None
         self._offered_in: Scope | None = None
         self._started = False
         context = open_context_in(scope)
         self._completes = context is None
         if context is None:
-            context = scope[CONTEXT] = Context(LOWER_BYTES)
+            context = open_context(scope, LOWER_BYTES)
         self.context = context
 
     def show(self, scope: Any) -> Decision | None:
         """Give the app an admitted request's decision. Its slots go as soon as its client does."""
         if self.context.verdict is None:
             return None
-        if self.context.holds_slots and self._listener is None:
-            self._listener = Listener(scope, self._receive, self._end)
+        if self.context.holds_slots:
+            self._listen(scope)
+            without_file_handoff(scope)
         # In place: middleware further out reads the route and the state from this same scope.
         state: Any = dict.get(scope, "state")
         if state is None:
@@ -129,9 +126,7 @@ class Exchange:
 
     def answer_for(self, error: Exception, scope: Scope, send: Send) -> Awaitable[None] | None:
         """`None` if what the app has raised is not ours, or comes too late for an answer."""
-        if self.head is not None and not self.head.withdraw():
-            return None
-        raised = answerable_in(error)
+        raised = handled_in(error)
         if raised is None or (self._started and not self._is_socket):
             return None
         if self._started:
@@ -139,8 +134,6 @@ class Exchange:
         return answer(raised, False, scope, self.receive, send)
 
     def close(self, has_failed: bool) -> tuple[Awaitable[object], ...]:
-        if self.head is not None:
-            self.head.withdraw()
         if self._listener is not None:
             self._listener.stop()
         if self._offered_in is not None:
@@ -153,29 +146,20 @@ class Exchange:
 
     async def sleep(self, scope: Scope, seconds: float) -> None:
         """Hold a request until its turn. Raises `ClientLeft` as soon as its client has gone."""
+        await self._listen(scope).sleep(seconds)
+
+    def _listen(self, scope: Scope) -> Listener:
         if self._listener is None:
             self._listener = Listener(scope, self._receive, self._end)
-        await self._listener.sleep(seconds)
+        return self._listener
 
     async def receive(self) -> Message:
         return await (self._receive if self._listener is None else self._listener.receive)()
 
     def pass_on(self, message: Any) -> Any:
-        """Send a message of the app's. Gives what to await, or `None` if it is kept back."""
-        if self.head is not None and not self.head.is_out:
-            return self._pass_after_head(message)
-        return self._forward(message)
-
-    async def _pass_after_head(self, message: Message) -> None:
-        assert self.head is not None
-        await self.head.release()
-        await self._forward(message)
-
-    def _forward(self, message: Any) -> Any:
+        """Send a message of the app's. Gives what to await."""
         if not self._started and message["type"] in STARTS:
             message = self._begin(message)
-            if message is None:
-                return None
         elif self._is_socket:
             message = _with_our_code(message)
         elif self._completes and self.context.holds_slots:
@@ -189,12 +173,10 @@ class Exchange:
         await self._send(message)
 
     def _begin(self, start: Any) -> Any:
-        """The head that the server is to get; `None` if it is kept back."""
+        """The head that the server is to get."""
         context, lines = self.context, dict.get(start, "headers", ())
         if type(lines) is not list:
             lines = list(lines)  # An iterator can be read only once.
-        if not context.has_held_head and _is_stream(lines) and self._holds(start, lines):
-            return None
         self._started = True
         if self._completes:
             if context.holds_slots:
@@ -203,13 +185,6 @@ class Exchange:
         head = {**start}
         head["headers"] = lines
         return head
-
-    def _holds(self, start: Message, lines: list[Any]) -> bool:
-        """Keep back the head of a stream, whose body may yet raise a refusal."""
-        if start["type"] == "http.response.start" and on_asyncio():
-            self.head = HeldHead({**start, "headers": lines}, self._forward)
-            self.context.has_held_head = True
-        return self.head is not None
 
     def _end(self) -> None:
         self.context.end(NO_RESPONSE)
@@ -236,11 +211,3 @@ def _with_our_code(message: Message) -> Message:
     if message.get("code") != _LITESTAR_CRASH:
         return message
     return {**message, "code": code_for(sys.exception()) or _LITESTAR_CRASH}
-
-
-def _is_stream(lines: list[Any]) -> bool:
-    """Whether a response declares no length."""
-    for name, _ in lines:
-        if name == b"content-length" or name == b"Content-Length":
-            return False
-    return True

@@ -9,7 +9,6 @@ from limitgate._core import loops
 from limitgate._core.errors import ClientLeft
 from limitgate._http import headers
 from limitgate.asgi.messages import Message, Receive, Scope
-from limitgate.asgi.streams import on_asyncio
 
 #: A request that is over sooner is spared the cost of a task.
 _LISTEN_AFTER_S: Final = 0.01
@@ -25,7 +24,7 @@ class Listener:
         self._task: asyncio.Task[None] | None = None
         #: `None` where this cannot read ahead.
         self._timer: asyncio.TimerHandle | None = None
-        if scope["type"] == "http" and on_asyncio():
+        if scope["type"] == "http" and loops.on_asyncio():
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(_LISTEN_AFTER_S, self._start_unasked)
 

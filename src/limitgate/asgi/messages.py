@@ -15,7 +15,6 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 
 #: The messages that carry a response's headers.
 STARTS = frozenset(("http.response.start", "websocket.accept", "websocket.http.response.start"))
-_BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 
 #: Codes for closing a WebSocket.
 POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
@@ -60,7 +59,7 @@ def below(root: str, path: str) -> str:
 
 def count_down(context: Context, message: Message) -> None:
     """Free a request's slots if this message has the last of its response's body."""
-    if message["type"] in _BODIES:
+    if message["type"] == "http.response.body":
         context.count_down(len(message.get("body", b"")))
         if not message.get("more_body"):
             context.end(NO_RESPONSE)

@@ -25,8 +25,6 @@ def serving(
         try:
             try:
                 await start(self, exchange, scope, send)
-                if exchange.head is not None:
-                    await exchange.head.release()
             except Exception as error:
                 if (answering := exchange.answer_for(error, scope, send)) is None:
                     raise
@@ -42,8 +40,7 @@ def serving(
 
 
 async def _send(exchange: Exchange, message: Message) -> None:
-    if (sending := exchange.pass_on(message)) is not None:
-        await sending
+    await exchange.pass_on(message)
 
 
 async def _send_lifespan(send: Send, message: Message) -> None:

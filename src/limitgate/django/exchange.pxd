@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._http.context cimport Context, open_context_in
+from limitgate._http.context cimport Context, open_context, open_context_in
 from limitgate.wsgi.environ cimport WsgiRequest
 
 cdef object CONTEXT, DECISION, TEXT

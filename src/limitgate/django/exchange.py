@@ -3,18 +3,16 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.core.signals import got_request_exception
 from django.dispatch import receiver
 from django.http import Http404, HttpResponse
 
 from limitgate._core.decision import Decision
-from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, Raw, open_context_in
-from limitgate._http.guard import ANSWERABLE, Cause, guard_to_answer
+from limitgate._http.context import CONTEXT, NO_RESPONSE, Raw, open_context, open_context_in
+from limitgate._http.guard import Cause, guard_to_answer
 from limitgate._http.headers import TEXT, content_length
-from limitgate.asgi.messages import count_down
-from limitgate.django import streams
+from limitgate._http.responses import lacking
 from limitgate.wsgi.bodies import Body
 from limitgate.wsgi.environ import DECISION, WsgiRequest
 
@@ -73,7 +71,7 @@ def answer(
         custom = worded()
     if custom is None:
         return HttpResponse(reply.body, status=reply.status, headers=dict(reply.headers))
-    for name, value in reply.lacking_in(list(custom.items()), TEXT):
+    for name, value in lacking(reply.headers, list(custom.items()), TEXT):
         custom[name] = value
     return custom
 
@@ -89,56 +87,22 @@ class Exchange:
         context = open_context_in(raw := raw_of(request))
         self._completes = context is None
         if context is None:
-            context = raw[CONTEXT] = Context(TEXT)
+            context = open_context(raw, TEXT)
         self.context = context
 
     def __enter__(self) -> "Exchange":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        try:
-            if self._completes and getattr(self.response, "streaming", False):
-                self._watch_stream()
-        finally:
-            self._complete(error)
-            self.context.settle()
+        self._complete(error)
+        self.context.settle()
 
     async def __aenter__(self) -> "Exchange":
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        try:
-            if self._completes and getattr(self.response, "streaming", False):
-                await sync_to_async(self._watch_stream)()
-        finally:
-            self._complete(error)
-            await self._settle()
-
-    def _watch_stream(self) -> None:
-        if "scope" in attributes_of(self._request):
-            return streams.watch(self.response, self)
-        stream, self.response = self.response, None
-        try:
-            streams.start(stream)
-            self.response = stream
-        except ANSWERABLE as raised:
-            self.response = answer(raised, False, self._request)
-            self.response._resource_closers += stream._resource_closers
-
-    async def answer_for_stream(self, raised: Exception) -> Any:
-        response = answer(raised, False, self._request)
-        self.context.end(response.status_code)
+        self._complete(error)
         await self._settle()
-        return response
-
-    async def note_sending(self, message: Any) -> None:
-        if not self.context.holds_slots:
-            return
-        if message["type"] == "http.response.start":
-            self.context.unsent = content_length(message["headers"])
-        else:
-            count_down(self.context, message)
-            await self._settle()
 
     async def _settle(self) -> None:
         for settling in self.context.start_settling():
@@ -153,28 +117,24 @@ class Exchange:
             # Django makes the response later. The charge stands until its status is known.
             context.end(_status_for(error))
             return
-        # Django's own accessors check and encode every line, which costs as much as the limit.
-        stored = response.headers._store
-        theirs, goes_on = list(stored.values()), context.holds_slots and response.streaming
-        for line in context.complete(response.status_code, theirs, not goes_on):
-            if line not in theirs:
-                name = line[0].lower()
-                if name == "access-control-expose-headers" and name in stored:
-                    line = line[0], f"{stored[name][1]}, {line[1]}"
-                stored[name] = line
+        theirs, goes_on = list(response.items()), context.holds_slots and response.streaming
+        for name, value in context.complete(response.status_code, theirs, not goes_on):
+            if (name, value) not in theirs:
+                is_added_to = name == "Access-Control-Expose-Headers" and name in response
+                response[name] = f"{response[name]}, {value}" if is_added_to else value
         if goes_on:
             self._end_with_the_stream(response)
 
     def _end_with_the_stream(self, response: Any) -> None:
         request = vars(self._request).get("_request", self._request)  # REST framework's wraps it.
         content, file = response.streaming_content, getattr(response, "file_to_stream", None)
+        self.context.unsent = content_length(response.items())
         chunks: Iterator[bytes] | AsyncIterator[bytes]
         if response.is_async:
             chunks = self._async_chunks(content)
         elif "scope" in attributes_of(request):
             chunks = self._buffered_chunks(content)
         else:
-            self.context.unsent = content_length(response.items())
             chunks = body = Body(self.context, content)
             file = None if body.is_short() else file
         response.streaming_content, response.file_to_stream = chunks, file
@@ -193,6 +153,8 @@ class Exchange:
     async def _async_chunks(self, content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:
             async for chunk in content:
+                self.context.count_down(len(chunk))
+                await self._settle()
                 yield chunk
         finally:
             self.context.end(NO_RESPONSE)

@@ -6,6 +6,7 @@ from typing import Any
 
 from limitgate._http.guard import Cause, guard_to_answer
 from limitgate._http.headers import TEXT, Lines
+from limitgate._http.responses import lacking
 from limitgate.wsgi.environ import App, Environ, StartResponse, read_environ
 
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
@@ -32,6 +33,6 @@ def answer(
         return [reply.body]
 
     def start_with_our_headers(status: str, lines: Lines, *exc_info: Any) -> Any:
-        return start_response(status, lines + reply.lacking_in(lines, TEXT), *exc_info)
+        return start_response(status, lines + lacking(reply.headers, lines, TEXT), *exc_info)
 
     return custom(environ, start_with_our_headers)

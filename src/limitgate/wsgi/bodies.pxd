@@ -1,15 +1,16 @@
+cimport cython
+
 from limitgate._http.context cimport Context
 
 cdef long NO_RESPONSE
-cdef object _END
 
 
+@cython.final
 cdef class Body:
     cdef Context _context
     cdef object _chunks, _rest, _close
     cdef object __weakref__
 
-    cdef object take(self)
     cpdef close(self)
     cdef pass_on(self, chunk)
     cpdef end(self, long status)

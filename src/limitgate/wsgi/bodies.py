@@ -1,14 +1,11 @@
 """WSGI bodies around those of apps."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from limitgate._http.context import NO_RESPONSE, Context
 
-#: In place of a chunk, once there are no more.
-END: Final = object()
-_END: Final = END
 #: A server closes its own file only after the last byte, when a quick client has already asked
 #: again. So a file of up to this size is sent like any other body.
 _SHORT_FILE_BYTES: Final = 65_536
@@ -19,6 +16,19 @@ class Resumed(itertools.chain[bytes]):
 
     __slots__ = ("close",)
     close: Any
+
+
+def begun(body: Iterable[bytes]) -> Iterable[bytes]:
+    """Run a body up to its first chunk."""
+    rest = iter(body)
+    resumed = Resumed(tuple(itertools.islice(rest, 1)), rest)
+    resumed.close = lambda: close(body)
+    return resumed
+
+
+def close(body: Any) -> None:
+    if hasattr(body, "close"):
+        body.close()
 
 
 class Body:
@@ -35,21 +45,14 @@ class Body:
 
     def __next__(self) -> Any:
         try:
-            chunk = self.take()
+            if self._rest is None:
+                self._rest = iter(self._chunks)
+            chunk = next(self._rest)
         except BaseException:
             self.end(NO_RESPONSE)
             raise
-        if chunk is _END:
-            self.end(NO_RESPONSE)
-            raise StopIteration
         self.pass_on(chunk)
         return chunk
-
-    def take(self) -> Any:
-        """The next chunk, or `END`."""
-        if self._rest is None:
-            self._rest = iter(self._chunks)
-        return next(self._rest, _END)
 
     def close(self) -> None:
         try:

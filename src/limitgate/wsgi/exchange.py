@@ -1,24 +1,23 @@
 """One door's part in a WSGI request: it sees the response, and answers in place of the app."""
 
 import functools
-import sys
 from collections.abc import Iterable
 from typing import Any, Final
 
 from limitgate._core.decision import decision_of
 from limitgate._http import headers
-from limitgate._http.context import CONTEXT, NO_RESPONSE, Context, open_context_in
+from limitgate._http.context import NO_RESPONSE, open_context, open_context_in
 from limitgate._http.guard import ANSWERABLE, Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate.wsgi.answers import answer
-from limitgate.wsgi.bodies import END, Body, Resumed, is_file
+from limitgate.wsgi.bodies import Body, begun, close, is_file
 from limitgate.wsgi.environ import DECISION, App, Environ, StartResponse, read_environ
 
 _ANY_STATUS: Final = 200
 
 
 class Exchange:
-    """The server gets a head only once the app has made the first chunk of its body.
+    """The server gets a head only once the app has returned, or has written to the body.
 
     Until then a refusal can replace it without `exc_info`, after which gunicorn sends the header
     lines of both.
@@ -27,7 +26,6 @@ class Exchange:
     __slots__ = (
         "_completes",
         "_environ",
-        "_has_sent",
         "_head",
         "_start_response",
         "_started",
@@ -40,13 +38,13 @@ class Exchange:
         context = open_context_in(environ)
         self._completes = context is None or takes_over
         if context is None:
-            context = environ[CONTEXT] = Context(TEXT)
+            context = open_context(environ, TEXT)
         self.context = context
         self._environ = environ
         self._start_response = start_response
         #: The status, lines and `exc_info` that the server has yet to get.
         self._head: tuple[str, Any, Any] | None = None
-        self._started = self._has_sent = False
+        self._started = False
 
     def run(self, app: App, guard: Guard) -> Iterable[bytes]:
         """Serve the request with `app`, unless `guard` turns it away."""
@@ -58,69 +56,44 @@ class Exchange:
             return self._turn_away(self.context.refusal)
         if self.context.verdict is not None:
             self._environ[DECISION] = decision_of(self.context.verdict)
-        return self._serve(app, True)
-
-    def run_lazily(self, app: App) -> Iterable[bytes]:
-        """Serve the request, and leave it to the server to ask for the first chunk."""
-        try:
-            return Stream(self, app(self._environ, self.start_response))
-        except BaseException:
-            self.fail()
-            raise
+        return self.serve(app)
 
     def _turn_away(self, cause: Any) -> Iterable[bytes]:
-        return self._serve(functools.partial(answer, cause, True), True)
+        return self.serve(functools.partial(answer, cause, True))
 
-    def _serve(self, app: App, may_answer: bool) -> Iterable[bytes]:
+    def serve(self, app: App, may_answer: bool = True) -> Iterable[bytes]:
         body = None
         try:
             body = app(self._environ, self.start_response)
-            if isinstance(body, list) or is_file(body, self._environ):
-                return self._whole(body)
-            return self._begun(body)
+            if self._head is None and not self._started:
+                body = begun(body)  # A generator has yet to call `start_response`.
+            self._send_head()
         except BaseException as error:
-            if may_answer and isinstance(error, ANSWERABLE):
-                return self._serve(functools.partial(self._instead_of, body, error), False)
-            self.fail()
-            getattr(body, "close", _do_nothing)()
+            close(body)
+            if may_answer and not self._started and isinstance(error, ANSWERABLE):
+                return self.serve(functools.partial(answer, error, False), False)
+            if self._completes:
+                Body(self.context).end(NO_RESPONSE if self._started else 500)
             raise
-
-    def _whole(self, body: Iterable[bytes]) -> Iterable[bytes]:
-        """For a body that runs none of the app's code."""
-        self.send_head()
-        if not self._must_watch():
+        if not (self._completes and self.context.holds_slots):
             return body
-        stream = Stream(self, body)
-        return stream if isinstance(body, list) else stream.as_file()
-
-    def _begun(self, body: Iterable[bytes]) -> Iterable[bytes]:
-        """Once a byte is on its way, no refusal can take the response's place."""
-        rest = iter(body)
-        first: Any = next(rest, END)
-        self.send_head()
-        resumed = Resumed(() if first is END else (first,), rest)
-        resumed.close = getattr(body, "close", _do_nothing)
-        return resumed if first and not self._must_watch() else Stream(self, resumed)
-
-    def _must_watch(self) -> bool:
-        return not self._started or (self._completes and self.context.holds_slots)
-
-    def _instead_of(self, body: Any, raised: Exception, *_: Any) -> Iterable[bytes]:
-        getattr(body, "close", _do_nothing)()
-        return self.answer(raised)
+        watched = Body(self.context, body)
+        return watched.as_file() if is_file(body, self._environ) else watched
 
     def start_response(self, status: str, lines: Lines, exc_info: Any = None) -> Any:
         self._head = status, lines, exc_info
         if self._started:
-            self.send_head()
+            self._send_head()
         return self
 
     def __call__(self, chunk: bytes) -> None:
         """This is WSGI's `write`, which few apps use, so none pays for a method object."""
-        self.pass_on(chunk)
+        self._send_head()
+        if self._completes:
+            Body(self.context).pass_on(chunk)
         self._write(chunk)
 
-    def send_head(self) -> None:
+    def _send_head(self) -> None:
         if self._head is None:
             return
         status, lines, exc_info = self._head
@@ -138,69 +111,10 @@ class Exchange:
         if context.holds_slots:
             is_head = self._environ["REQUEST_METHOD"] == "HEAD"
             context.unsent = 0 if is_head else headers.content_length(lines)
-        code = int(status[:3]) if context.heeds_response else _ANY_STATUS
+        code = int(status[:3]) if context.heeds_response or context.raised else _ANY_STATUS
         lines = context.complete(code, lines, context.unsent == 0)
         context.settle()
         return lines
-
-    def pass_on(self, chunk: bytes) -> None:
-        self.send_head()
-        if len(chunk):
-            self._has_sent = True
-        if self._completes:
-            self.context.count_down(len(chunk))
-            self.context.settle()
-
-    def answer(self, raised: Any) -> Iterable[bytes]:
-        """The body that takes the place of the app's, unless some of that has gone out."""
-        if self._has_sent:
-            raise raised
-        exc_info = sys.exc_info() if self._started else None
-        return answer(
-            raised,
-            False,
-            self._environ,
-            lambda *head: self.start_response(head[0], head[1], exc_info),
-        )
-
-    def fail(self) -> None:
-        self.end(NO_RESPONSE if self._started else 500)
-
-    def end(self, status: int) -> None:
-        if self._completes:
-            self.context.end(status)
-            self.context.settle()
-
-
-def _do_nothing() -> None:
-    """In place of the `close` that a body lacks."""
-
-
-class Stream(Body):
-    """A body whose head is yet to go out, that may yet be refused, or that holds slots."""
-
-    def __init__(self, exchange: Exchange, chunks: Any) -> None:
-        Body.__init__(self, exchange.context, chunks)
-        self._exchange = exchange
-
-    def take(self) -> Any:
-        try:
-            chunk = Body.take(self)
-        except ANSWERABLE as raised:
-            self._rest = iter(self._exchange.answer(raised))
-            chunk = Body.take(self)
-        except Exception:
-            self._exchange.fail()
-            raise
-        if chunk is END:
-            self._exchange.send_head()
-        return chunk
-
-    def pass_on(self, chunk: bytes) -> None:
-        self._exchange.pass_on(chunk)
-
-    def end(self, status: int) -> None:
-        self._exchange.end(status)
 
 
 class Guarded:

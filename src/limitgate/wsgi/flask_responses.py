@@ -1,13 +1,11 @@
 """Completing a Flask request that has met a route limit, and no middleware of ours."""
 
-import functools
 from typing import Any
 
 import flask
 
 from limitgate._http import headers
 from limitgate.wsgi.bodies import Body, is_file
-from limitgate.wsgi.exchange import Exchange
 
 #: Where an environ holds its context, if no middleware further out will complete that.
 TO_COMPLETE = "limitgate.to_complete"
@@ -21,9 +19,6 @@ def complete(response: flask.Response) -> flask.Response:
     """Runs after every other `after_request` function, as one may replace the response."""
     environ = current_request().environ
     if TO_COMPLETE not in environ:
-        return response
-    if response.is_streamed and not response.direct_passthrough:
-        response.__class__ = _watched(type(response))  # type: ignore[arg-type]
         return response
     context = environ.pop(TO_COMPLETE)
     # waitress's files have a length, which Flask takes to mean that they are not streamed.
@@ -42,17 +37,6 @@ def complete(response: flask.Response) -> flask.Response:
     for name, value in lines:
         response.headers.add(name, value)
     return response
-
-
-@functools.cache
-def _watched(kind: Any) -> Any:
-    """A class of response that is completed as it is sent, since a stream may raise a refusal."""
-
-    def send(response: Any, environ: Any, start_response: Any) -> Any:
-        exchange = Exchange(environ, start_response, environ.pop(TO_COMPLETE, None) is not None)
-        return exchange.run_lazily(functools.partial(kind.__call__, response))
-
-    return type(kind.__name__, (kind,), {"__call__": send})
 
 
 @flask.request_tearing_down.connect
