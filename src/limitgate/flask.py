@@ -13,7 +13,7 @@ from flask.views import View, http_method_funcs
 
 from limitgate._core.errors import PolicyError
 from limitgate._http import headers
-from limitgate._http.context import CONTEXT, Context, Raw, open_context_in
+from limitgate._http.context import Raw, open_context, open_context_in
 from limitgate._http.layers import layers
 from limitgate._http.overrides import awaited
 from limitgate._http.routes import LIMITS, RouteLimit, bind_all, limits_on
@@ -89,7 +89,7 @@ class rate_limit(RouteLimit):
             return  # Flask answers this itself, and no view runs.
         environ, terms = request.environ, self._terms.of(request, _wait)
         if (context := open_context_in(environ)) is None:
-            context = environ[CONTEXT] = environ[TO_COMPLETE] = Context(headers.TEXT)
+            context = environ[TO_COMPLETE] = open_context(environ, headers.TEXT)
         decision = self._guard_on(route, context).check(read_environ(environ), context, terms)
         if decision is not None:
             environ[DECISION] = decision

@@ -68,14 +68,17 @@ class Request:
 
 
 class Pending(TypeError):
-    """A function answered with an awaitable. An async door resolves it, and asks again."""
+    """A function answered with an awaitable. This is also the wait for that answer."""
 
     def __init__(self, answers: dict[int, Any], function_id: int) -> None:
         super().__init__("async key, cost, tier and skip functions work under ASGI only")
         self._answers = answers
         self._function_id = function_id
 
-    async def resolve(self) -> None:
+    def block(self) -> None:
+        raise self
+
+    async def start(self) -> None:
         self._answers[self._function_id] = await self._answers[self._function_id]
 
 

@@ -1,14 +1,16 @@
 # cython: nonecheck=True
 """A charge that is made first and corrected later."""
 
+from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from limitgate._core.decision import Decision, RateLimited, decision_of
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.serving import Served
+from limitgate._engine.serving import CONTEXT, Served
+from limitgate._engine.steps import Steps, run_async, run_blocking
 from limitgate._engine.terms import Amounts
-from limitgate._engine.waiting import Turn
+from limitgate._engine.waiting import Waiter
 
 if TYPE_CHECKING:
     from limitgate._stores.base import Later
@@ -22,21 +24,17 @@ class Hold:
     the end of the response does.
     """
 
-    __slots__ = (
-        "_context",
-        "_is_async",
-        "_reservation",
-        "_settling",
-        "_turn",
-        "decision",
-    )
+    __slots__ = ("_is_async", "_raw", "_reservation", "_settling", "_waiter", "decision")
 
     #: The decision that admitted this hold.
     decision: Decision
 
-    def __init__(self, reservation: Reservation, turn: Turn | None, context: Served | None) -> None:
-        self._turn = turn
-        self._context = context
+    def __init__(
+        self, reservation: Reservation, waiter: Waiter | None, raw: Mapping[str, Served] | None
+    ) -> None:
+        self._waiter = waiter
+        #: The scope or the environ of the request that this is for.
+        self._raw = raw
         self._reservation = reservation
         self._is_async = False
         self._settling: Later | None = None
@@ -65,8 +63,8 @@ class Hold:
         await self._asend()
 
     def __enter__(self) -> Self:
-        reservation = self._fresh()
-        reservation.decide() if self._turn is None else self._turn.take()
+        if (steps := self._decide()) is not None:
+            run_blocking(steps)
         return self._admitted()
 
     def __exit__(
@@ -77,11 +75,8 @@ class Hold:
 
     async def __aenter__(self) -> Self:
         self._is_async = True
-        reservation = self._fresh()
-        if self._turn is not None:
-            await self._turn.atake()
-        elif (later := reservation.start()) is not None:
-            await reservation.finish(later)
+        if (steps := self._decide()) is not None:
+            await run_async(steps)
         return self._admitted()
 
     async def __aexit__(
@@ -95,18 +90,18 @@ class Hold:
         self.decision = decision_of(verdict)
         if verdict.refuses():
             raise RateLimited(self.decision, verdict)
-        if self._context is not None and self._context.is_open:
-            self._context.adopt(self._reservation)
+        if self._raw is not None and self._raw[CONTEXT].is_open:
+            self._raw[CONTEXT].adopt(self._reservation, self._raw)
         else:  # Once the response has begun, the block is part of its body and ends with it.
-            self._context = None
+            self._raw = None
         return self
 
     def _leave(self) -> None:
-        if self._context is None:
+        if self._raw is None:
             self._reservation.release()
 
     def _send(self) -> None:
-        if self._is_async or self._context is not None:
+        if self._is_async or self._raw is not None:
             self._settling = self._reservation.send() or self._settling
         else:
             self._reservation.settle()
@@ -117,10 +112,10 @@ class Hold:
         if settling is not None:
             await settling
 
-    def _fresh(self) -> Reservation:
+    def _decide(self) -> Steps | None:
         if self._reservation.is_decided:
             raise RuntimeError("a hold is entered once; call reserve() again")
-        return self._reservation
+        return self._reservation.decide() if self._waiter is None else self._waiter.steps(True)
 
     def _entered(self) -> Reservation:
         if not self._reservation.is_decided:

@@ -22,7 +22,7 @@ from limitgate._engine.metrics import prometheus_text
 from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.terms import Amounts
-from limitgate._engine.waiting import PausableTurn
+from limitgate._engine.waiting import Waiter
 
 
 class Limiter(Hitting):
@@ -120,8 +120,8 @@ class Limiter(Hitting):
         may_wait = match.waits or timeout is not None
         return Hold(
             reservation,
-            PausableTurn(reservation, engine.clock, timeout_s) if may_wait else None,
-            None if request is None else serving.context_of(request),
+            Waiter(reservation, engine.clock, timeout_s) if may_wait else None,
+            None if request is None else serving.raw_of(request),
         )
 
     def settle(self, request: object, cost: Amounts) -> None:

@@ -17,8 +17,7 @@ cdef class Reservation:
     cdef readonly bint is_decided
     cdef object _closed, _estimate
 
-    cpdef decide(self)
-    cpdef object start(self)
+    cpdef object decide(self)
     cpdef take(self, list verdicts)
 
     @cython.locals(charge=Charge, charged=Verdict, change=i64)
@@ -32,4 +31,5 @@ cdef class Reservation:
 
     cpdef refund(self)
     cpdef settle(self)
+    cpdef object send(self)
     cpdef object start_settling(self)

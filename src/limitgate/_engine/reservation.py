@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from limitgate._core import algorithms, loops
 from limitgate._core.charges import Charge, Correction, Verdict, strictest
 from limitgate._engine.limits import Match, checked_cost
+from limitgate._engine.steps import Steps, StoreCall
 from limitgate._stores.base import Store
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Reservation:
     verdicts: list[Verdict]
     #: The strictest of them.
     verdict: Verdict
-    #: For a door: how the figures are put in headers.
+    #: For an adapter: how the figures are put in headers.
     wording: Any
 
     def __init__(self, store: Store, match: Match, charges: list[Charge], estimate: object) -> None:
@@ -49,24 +50,22 @@ class Reservation:
         #: A bit for each charge that has been corrected.
         self._closed = 0
 
-    def decide(self) -> None:
-        """Have the store decide, and wait for it."""
-        self.take(self.store.decide(self.charges))
-
-    def start(self) -> "Later | None":
-        """Have the store decide without blocking. If its answer comes later, that is for `take`."""
+    def decide(self) -> Steps | None:
+        """Have the store decide. Gives the steps that do so, if it is across a network."""
         if self.store.batcher is not None:
-            return self.store.batcher.decide(self.charges)
-        self.decide()
+            return self._decide_remotely()
+        self.take(self.store.decide(self.charges))
         return None
 
-    async def finish(self, later: "Later") -> None:
-        """Wait for what `start` gave. If the caller is cancelled, its slots are released."""
+    def _decide_remotely(self) -> Steps:
+        call = StoreCall(self.store, "decide", self.charges, self.match.holds_slots)
         try:
-            self.take(await (loops.shielded(later) if self.match.holds_slots else later))
-        except BaseException:
-            later.add_done_callback(self.abandon)
+            yield call
+        except GeneratorExit:
+            if call.later is not None:
+                call.later.add_done_callback(self._abandon)
             raise
+        self.take(call.verdicts())
 
     def take(self, verdicts: list[Verdict]) -> None:
         self.is_decided = True
@@ -78,7 +77,7 @@ class Reservation:
         self.is_decided = False
         self._closed = 0
 
-    def abandon(self, later: "Later") -> None:
+    def _abandon(self, later: "Later") -> None:
         """Release the slots of a request that left while the store was deciding."""
         if not later.cancelled() and later.exception() is None:
             self.take(later.result())

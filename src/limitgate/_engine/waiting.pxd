@@ -5,9 +5,10 @@ from limitgate._engine.limits cimport Limit
 from limitgate._engine.reservation cimport Reservation
 
 
-cdef class Turn:
+cdef class Waiter:
     cdef readonly Reservation _reservation
-    cdef object _now_s, _reach, _deadline
+    cdef object _now_s, _reach, _deadline, _pause_s
+    cdef public object sleep, has_left
 
     @cython.locals(reservation=Reservation, limit=Limit, charge=Charge, rule=Rule, index=Py_ssize_t)
     cpdef line_up(self)
@@ -19,7 +20,3 @@ cdef class Turn:
 
     @cython.locals(reservation=Reservation, verdict=Verdict)
     cpdef _close(self, is_there)
-
-
-cdef class PausableTurn(Turn):
-    pass

@@ -13,8 +13,10 @@ from typing import Any, Final
 from limitgate._config.durations import LONGEST_S, microseconds
 from limitgate._core import loops
 from limitgate._core.charges import NEVER, Charge, Verdict, strictest
+from limitgate._core.errors import ClientLeft
 from limitgate._core.logs import Notice
 from limitgate._engine.reservation import Reservation
+from limitgate._engine.steps import Steps, StoreCall
 
 Sleep = Callable[[float], Awaitable[object]]
 
@@ -22,11 +24,11 @@ Sleep = Callable[[float], Awaitable[object]]
 MOST_WAITERS: Final = 10_000
 _SLOT_RETRY_S: Final = 0.05
 
-_waiters: set["Turn"] = set()
+_waiters: set["Waiter"] = set()
 _log_full = Notice("%d callers are waiting in this process, so others are refused.", every_s=60)
 
 
-class Turn:
+class Waiter:
     """The wait of one reservation. Without a timeout, each policy's `max_wait` holds."""
 
     def __init__(
@@ -37,43 +39,39 @@ class Turn:
         #: A test's clock is moved on, in place of a sleep.
         self._reach: Callable[[float], None] | None = getattr(clock, "reach", None)
         self._deadline = None if timeout_s is None else self._now_s() + min(timeout_s, LONGEST_S)
+        #: For a request: a sleep that raises `ClientLeft`, and a check for after a thread's sleep.
+        self.sleep: Sleep = loops.sleep
+        self.has_left: Callable[[], bool] = bool
 
-    def take(self, has_left: Callable[[], bool] = bool) -> bool:
-        """Decide, and sleep until the turn has come. Tells whether the caller is still there."""
-        is_there = False
-        try:
-            while True:
-                self.line_up()
-                self._reservation.decide()
-                if pause_s := self.pause_s():
-                    self._reach(self._now_s() + pause_s) if self._reach else time.sleep(pause_s)
-                if not (pause_s and self._reservation.verdict.refuses()):
-                    if pause_s and not self._keeps_turn():
-                        continue
-                    is_there = not (pause_s and has_left())
-                    return is_there
-        finally:
-            self.end(is_there)
-
-    async def atake(self, sleep: Sleep = loops.sleep) -> list[Verdict]:
-        """`take` on an event loop. A `sleep` that sees the caller leave raises."""
-        is_there = False
+    def steps(self, heeds_bans: bool) -> Steps:
+        """Decide, and sleep until the turn has come. `heeds_bans` is for a caller from code."""
+        reservation, is_there = self._reservation, False
         try:
             while not is_there:
                 self.line_up()
-                if (later := self._reservation.start()) is not None:
-                    await self._reservation.finish(later)
-                if pause_s := self.pause_s():
-                    until = self._now_s() + pause_s
-                    await sleep(0 if self._reach else pause_s)
-                    if self._reach:
-                        self._reach(until)
-                is_there = not pause_s or (
-                    not self._reservation.verdict.refuses() and await self._akeeps_turn()
-                )
+                yield from reservation.decide() or ()
+                if not (pause_s := self.pause_s()):
+                    break
+                self._pause_s = pause_s
+                yield self
+                is_there = not reservation.verdict.refuses()
+                if is_there and heeds_bans:
+                    yield (probe := StoreCall(reservation.store, "peek", self._probes(), False))
+                    is_there = self._outlasts(probe.verdicts())
+            is_there = True
         finally:
             self.end(is_there)
-        return self._reservation.verdicts
+
+    def block(self) -> None:
+        self._reach(self._now_s() + self._pause_s) if self._reach else time.sleep(self._pause_s)
+        if self.has_left():
+            raise ClientLeft
+
+    async def start(self) -> None:
+        until = self._now_s() + self._pause_s
+        await self.sleep(0 if self._reach else self._pause_s)
+        if self._reach:
+            self._reach(until)
 
     def line_up(self) -> None:
         """Before a decision: tell each rule how long this caller would wait."""
@@ -105,13 +103,6 @@ class Turn:
         _waiters.discard(self)
         self._close(is_there)
 
-    def _keeps_turn(self) -> bool:
-        """After a sleep that ended at the caller's turn."""
-        return True
-
-    async def _akeeps_turn(self) -> bool:
-        return True
-
     def _close(self, is_there: bool) -> None:
         reservation = self._reservation
         if not reservation.is_decided or reservation.verdict.refuses():
@@ -126,18 +117,6 @@ class Turn:
 
     def _left_s(self) -> float:
         return 0 if self._deadline is None else max(0, self._deadline - self._now_s())
-
-
-class PausableTurn(Turn):
-    """The wait of a call from code, which a ban that is imposed meanwhile holds up."""
-
-    def _keeps_turn(self) -> bool:
-        return self._outlasts(self._reservation.store.peek(self._probes()))
-
-    async def _akeeps_turn(self) -> bool:
-        if (batcher := self._reservation.store.batcher) is None:
-            return self._keeps_turn()
-        return self._outlasts(await batcher.peek(self._probes()))
 
     def _probes(self) -> list[Charge]:
         """For each bucket that gave a turn, a charge that only an imposed ban refuses."""

@@ -16,6 +16,7 @@ cdef class Context:
     cdef public object guard
     cdef public tuple routes
     cdef readonly tuple reservations
+    cdef public Reservation latest
     cdef readonly Verdict verdict
     cdef public Verdict refusal
     cdef readonly list raised
@@ -32,6 +33,7 @@ cdef class Context:
     @cython.locals(reservation=Reservation, wording=RateHeaders)
     cpdef list complete(self, long status, list lines, bint has_ended)
 
+    cpdef object first_guard(self)
     cpdef count_down(self, i64 length)
     cpdef end(self, long status)
 

@@ -1,6 +1,6 @@
 """One request's way through all of its limits, and its completion.
 
-The first door that a request meets opens its context, and that door alone completes it. A limit
+The first adapter that a request meets opens its context, and it alone completes that. A limit
 further in only adds its reservation.
 """
 
@@ -45,6 +45,7 @@ class Context:
         "holds_slots",
         "is_open",
         "is_refused",
+        "latest",
         "raised",
         "refusal",
         "reservations",
@@ -60,6 +61,8 @@ class Context:
         #: The guards of the route limits that it has met.
         self.routes: tuple[Any, ...] = ()
         self.reservations: tuple[Reservation, ...] = ()
+        #: That of the latest guard, even if it is undecided or refused.
+        self.latest: Reservation | None = None
         #: The strictest verdict that the limits gave.
         self.verdict: Verdict | None = None
         #: The verdict by which the latest guard has turned the request away.
@@ -74,7 +77,7 @@ class Context:
         #: Whether the response is a refusal of ours, which has its own figures.
         self.is_refused = False
         self._is_preflight = False
-        #: How much of a declared body has yet to go out. A door sets this if slots are held.
+        #: How much of a declared body has yet to go out. An adapter sets this if slots are held.
         self.unsent = -1
 
     def join(self, reservation: Reservation, rate_headers: RateHeaders, is_preflight: bool) -> None:
@@ -100,19 +103,25 @@ class Context:
                 if not limit.policy.count:  # Those go by the response's status.
                     earlier.correct(index, 0)
 
-    def adopt(self, reservation: Reservation) -> None:
+    def adopt(self, reservation: Reservation, raw: Raw) -> None:
         """Add a reservation that the app has made, and that the store has admitted."""
         self.join(reservation, self._wording(), self._is_preflight)
+        if self.holds_slots:
+            without_file_handoff(raw)
+
+    def first_guard(self) -> Any:
+        """The guard whose settings word the response, if any."""
+        return self.guard or (self.routes[0] if self.routes else None)
 
     def _wording(self) -> RateHeaders:
-        guard = self.guard or (self.routes[0] if self.routes else None)
+        guard = self.first_guard()
         return _PLAIN_WORDING if guard is None else guard.responder.rate_headers
 
     def complete(self, status: int, lines: Lines, has_ended: bool) -> Lines:
         """Correct the charges by a response, and give its headers with the figures added.
 
-        This does no I/O. The door then settles, before the client can see the response and ask
-        again. For a response that is yet to end, the door calls this once more, with `NO_RESPONSE`.
+        This does no I/O. The adapter then settles, before the client can see the response and ask
+        again. For a response that is yet to end, it calls `end` later.
         """
         if self.heeds_response and status != _NO_RESPONSE:
             self._correct(status, lines)
@@ -196,5 +205,5 @@ def open_context_in(raw: Raw) -> Context | None:
 
 def without_file_handoff(scope: Raw) -> None:
     """For a request that holds a slot. A server that is handed a file never reports its end."""
-    if not _FILE_HANDOFFS.isdisjoint(offered := scope.get("extensions") or ()):
+    if not _FILE_HANDOFFS.isdisjoint(offered := scope.get("extensions") or {}):
         scope["extensions"] = {name: offered[name] for name in offered.keys() - _FILE_HANDOFFS}

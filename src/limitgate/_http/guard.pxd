@@ -8,6 +8,7 @@ from limitgate._engine.limits cimport Limit, Match
 from limitgate._engine.plan cimport Overrides, Plan
 from limitgate._engine.refusals cimport Refusals
 from limitgate._engine.reservation cimport Reservation
+from limitgate._engine.steps cimport run_blocking
 from limitgate._http.context cimport Context
 from limitgate._http.headers cimport Style
 from limitgate._http.responses cimport Reply, Responder
@@ -15,13 +16,13 @@ cimport limitgate._core.native as native
 
 
 cdef class Guard:
-    cdef readonly object limiter
+    cdef readonly object limiter, adapter, on_limited
     cdef readonly Engine engine
     cdef readonly Responder responder
     cdef Responder _own_responder
     cdef Plan _plan
     cdef Overrides _overrides
-    cdef object _door, _skip, _on_limited, _is_short_form
+    cdef object _skip, _is_short_form
     cdef object __weakref__
 
     cpdef Plan plan(self)
@@ -34,12 +35,10 @@ cdef class Guard:
     cdef _note_refusal(self, RequestView request, Reservation decided, Verdict verdict)
 
     cpdef admit(self, RequestView request, Context context, Overrides overrides=*)
-    cdef _wait_for_turn(self, RequestView request, Reservation reservation)
-    cpdef object start(self, RequestView request, Context context, Overrides overrides=*, door=*)
+    cpdef object start(self, RequestView request, Context context, Overrides overrides=*, exchange=*)
+
+    @cython.locals(reservation=Reservation, earlier=Reservation)
+    cpdef object steps(self, RequestView request, Context context, Overrides overrides, exchange)
+
     cpdef Reply reply(self, RequestView request, cause, Style style, bint is_own)
-    cpdef object custom_response(self, RequestView request, cause, Reply reply, door)
-    cpdef bint leaves_to_app(self, cause, Reply reply) except -1
-
-
-@cython.locals(context=Context)
-cpdef Guard guard_to_answer(raw, cause)
+    cpdef bint leaves_to_app(self, Verdict verdict) except -1

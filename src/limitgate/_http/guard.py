@@ -1,32 +1,33 @@
-"""A limiter as the doors use it: it decides on requests, and builds the refusals."""
+"""A limiter as the adapters use it: it decides on requests, and builds the refusals."""
 
 import functools
 from collections.abc import Awaitable, Callable
 from logging import INFO
 from typing import Any, Final
 
-from limitgate._core import loops, native
+from limitgate._core import native
 from limitgate._core.charges import Charge, Verdict
-from limitgate._core.decision import Decision, RateLimited, decision_of
-from limitgate._core.errors import BadRequest, ClientLeft, Denied, StoreUnavailable
-from limitgate._core.request import Pending, Request, ask, request_of
+from limitgate._core.decision import Decision, RateLimited
+from limitgate._core.errors import BadRequest, Denied, StoreUnavailable
+from limitgate._core.request import Pending, Request, ask
 from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit, Match
 from limitgate._engine.plan import Overrides, Plan
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.waiting import Turn
+from limitgate._engine.steps import Steps, Wait, run_async, run_blocking
+from limitgate._engine.waiting import Waiter
 from limitgate._http import departure
-from limitgate._http.context import CONTEXT, Context, Raw
+from limitgate._http.context import Context
 from limitgate._http.headers import Style
 from limitgate._http.refusal_log import is_logged, log_denial, log_refusal
 from limitgate._http.responses import Reply, Responder
 
-#: What deciding can raise, in a door or in a handler, and `Guard.reply` answers.
-ANSWERABLE: Final = (RateLimited, BadRequest, Denied, StoreUnavailable)
+#: What deciding can raise, in an adapter or in a handler, and `Guard.reply` answers.
+HANDLED_ERRORS: Final = (RateLimited, BadRequest, Denied, StoreUnavailable)
 
 OnLimited = Callable[[Request, Decision], Any]
-#: Why a request is answered without its app: a refusal, or one of `ANSWERABLE`.
+#: Why a request is answered without its app: a refusal, or one of `HANDLED_ERRORS`.
 Cause = Verdict | Exception
 
 
@@ -34,19 +35,19 @@ class Guard:
     def __init__(
         self,
         limiter: Limiter,
-        door: str,
+        adapter: str,
         skip: Callable[[Request], Any] | None = None,
         tier: Callable[[Request], Any] | None = None,
         on_limited: OnLimited | None = None,
         is_short_form: bool = False,
     ) -> None:
-        """`door` names the kind of server, which tells whom the responses of `on_limited` suit."""
+        """`adapter` is the kind that can send the responses of `on_limited`."""
         self.limiter = limiter
         self.engine = limiter._engine
-        self._door = door
+        self.adapter = adapter
         self._skip = skip
         self._overrides = Overrides(tier_function=tier)
-        self._on_limited = on_limited
+        self.on_limited = on_limited
         self._is_short_form = is_short_form
         self._take_up(self.engine.plan())
 
@@ -61,7 +62,7 @@ class Guard:
     ) -> Reservation | None:
         """A request's charges, yet to be decided; `None` if it is not counted.
 
-        Raises one of `ANSWERABLE`, or `Pending` for an async function.
+        Raises one of `HANDLED_ERRORS`, or `Pending` for an async function.
         """
         context.guard, plan = self, self.plan()
         match = plan.match(request)
@@ -76,7 +77,7 @@ class Guard:
         self, match: Match, charges: list[Charge], context: Context
     ) -> tuple[Match, list[Charge]]:
         """Equal middlewares in one stack are one limit, which charges a request once."""
-        made = []
+        made: list[object] = []
         for earlier in context.reservations:
             if earlier.store.place is self.engine.store.place:
                 made += map(_terms_of, earlier.match.limits, earlier.charges)
@@ -108,83 +109,75 @@ class Guard:
     def admit(
         self, request: RequestView, context: Context, overrides: Overrides | None = None
     ) -> None:
-        """Reserve, decide and join, waiting for the store."""
-        context.refusal = None
-        reservation = self.reserve(request, context, overrides)
-        if reservation is None:
-            return
-        if context.reservations:  # A route's cost may have replaced an earlier charge.
-            context.settle()
-        if reservation.match.waits:
-            self._wait_for_turn(request, reservation)
-        else:
-            reservation.decide()
-        self.join(request, context, reservation)
-
-    def _wait_for_turn(self, request: RequestView, reservation: Reservation) -> None:
-        has_left = functools.partial(departure.has_left, request)
-        if not Turn(reservation, self.engine.clock).take(has_left):
-            raise ClientLeft
+        """`steps`, on a thread."""
+        if (steps := self.steps(request, context, overrides, None)) is not None:
+            run_blocking(steps)
 
     def start(
         self,
         request: RequestView,
         context: Context,
         overrides: Overrides | None = None,
-        door: Any = None,
+        exchange: Any = None,
     ) -> Awaitable[None] | None:
-        """`admit` without blocking. Gives what to await, if anything.
+        """`steps`, on an event loop. Gives what to await, if anything."""
+        steps = self.steps(request, context, overrides, exchange)
+        return None if steps is None else run_async(steps)
 
-        A `door` has a `sleep(raw, seconds)` that raises `ClientLeft`.
+    def steps(
+        self, request: RequestView, context: Context, overrides: Overrides | None, exchange: Any
+    ) -> Steps | None:
+        """Reserve, decide and join. Does what needs no waiting, and gives the rest, if any.
+
+        Afterwards the context has the `refusal`, if there is one. Both this and the rest may raise
+        one of `HANDLED_ERRORS`. An `exchange` has a `sleep(raw, seconds)` that raises `ClientLeft`.
         """
         context.refusal = None
         try:
-            reservation = self.reserve(request, context, overrides)
+            reservation = context.latest = self.reserve(request, context, overrides)
         except Pending as pending:
-            return self._start_again(pending, request, context, overrides, door)
+            return self._start_again(pending, request, context, overrides, exchange)
         if reservation is None:
             return None
-        settling = context.start_settling() if context.reservations else ()
-        if settling or reservation.store.batcher is not None or reservation.match.waits:
-            return self._finish(settling, request, context, reservation, door)
-        reservation.decide()
+        for earlier in context.reservations:
+            if earlier.unsettled is not None:  # A route's cost has replaced this charge.
+                earlier.send()
+        if reservation.match.waits:
+            deciding: Steps | None = self._waiter(request, reservation, exchange).steps(False)
+        else:
+            deciding = reservation.decide()
+        if deciding is not None:
+            return self._join_after(deciding, request, context, reservation)
         self.join(request, context, reservation)
         return None
 
-    async def _start_again(
+    def _start_again(
         self,
-        pending: Pending,
+        wait: Wait,
         request: RequestView,
         context: Context,
         overrides: Overrides | None,
-        door: Any,
-    ) -> None:
-        await pending.resolve()
-        if (rest := self.start(request, context, overrides, door)) is not None:
-            await rest
+        exchange: Any,
+    ) -> Steps:
+        yield wait
+        yield from self.steps(request, context, overrides, exchange) or ()
 
-    async def _finish(
-        self,
-        settling: Any,
-        request: RequestView,
-        context: Context,
-        reservation: Reservation,
-        door: Any,
-    ) -> None:
-        for each in settling:
-            await each
-        if reservation.match.waits:
-            sleep = loops.sleep if door is None else functools.partial(door.sleep, request.raw)
-            await Turn(reservation, self.engine.clock).atake(sleep)
-        elif (later := reservation.start()) is not None:
-            await reservation.finish(later)
+    def _join_after(
+        self, deciding: Steps, request: RequestView, context: Context, reservation: Reservation
+    ) -> Steps:
+        yield from deciding
         self.join(request, context, reservation)
+
+    def _waiter(self, request: RequestView, reservation: Reservation, exchange: Any) -> Waiter:
+        waiter = Waiter(reservation, self.engine.clock)
+        waiter.has_left = functools.partial(departure.has_left, request)
+        if exchange is not None:
+            waiter.sleep = functools.partial(exchange.sleep, request.raw)
+        return waiter
 
     def reply(self, request: RequestView, cause: Cause, style: Style, is_own: bool) -> Reply:
         """`is_own` is false for a cause from further in, whose policy the reply always names."""
         responder = self._own_responder if is_own else self.responder
-        if isinstance(cause, RateLimited):
-            cause = cause.verdict
         if not isinstance(cause, Verdict):
             if isinstance(cause, Denied):
                 self.engine.store.count_denial()
@@ -193,23 +186,11 @@ class Guard:
         self._plan.clients.explain_refusal(request)
         return responder.refusal(request, cause, style)
 
-    def custom_response(self, request: RequestView, cause: Cause, reply: Reply, door: str) -> Any:
-        """What `on_limited` sends in place of `reply`, or `None`."""
-        if self._on_limited is None or door != self._door or reply.status < 400:
-            return None
-        if not isinstance(cause, Verdict | RateLimited):
-            return None
-        request.client = self._plan.clients.identify(request)
-        verdict: Any = cause.verdict if isinstance(cause, RateLimited) else cause
-        return self._on_limited(request_of(request), decision_of(verdict))
-
-    def leaves_to_app(self, cause: Cause, reply: Reply) -> bool:
-        """Whether the app's handler for 429 may word this, as no `refusal` has been written."""
-        if not isinstance(cause, RateLimited) or reply.status != 429:
-            return False
+    def leaves_to_app(self, verdict: Verdict) -> bool:
+        """Whether the app's handler for 429 may word a refusal, as no `refusal` is written."""
         if self.responder.rate_headers.has_openai:  # That dialect has a refusal of its own.
             return False
-        return cause.verdict.rule.refusal is None and self._plan.settings.refusal is None
+        return verdict.rule.refusal is None and self._plan.settings.refusal is None
 
     def _take_up(self, plan: Plan) -> None:
         self.responder = Responder(plan.settings, as_text=False)
@@ -219,18 +200,6 @@ class Guard:
 
 def _terms_of(limit: Limit, charge: Charge) -> tuple[object, ...]:
     return charge.rule.label, charge.key, charge.cost, charge.rule.size, limit.policy
-
-
-def guard_to_answer(raw: Raw, cause: Cause) -> Guard:
-    """The guard whose settings word the answer to a request. Notes if that answer is a refusal."""
-    context: Context | None = dict.get(raw, CONTEXT)
-    if context is None:
-        return default_guard()
-    if isinstance(cause, RateLimited) and cause.verdict is not context.verdict:
-        log_refusal(cause.verdict)  # It comes from `reserve`, and no guard has seen it.
-    context.is_refused = not isinstance(cause, Exception) or isinstance(cause, RateLimited)
-    guard: Guard = context.guard or (context.routes[0] if context.routes else default_guard())
-    return guard
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit
 from limitgate._engine.metrics import snapshot
 from limitgate._engine.plan import Plan
-from limitgate._engine.waiting import Turn
+from limitgate._engine.waiting import Waiter
 from limitgate._http.context import Context
 from limitgate._http.guard import Guard
 from limitgate._http.headers import TEXT
@@ -132,10 +132,10 @@ class Replay:
         if reservation is None:
             return
         if reservation.match.waits:
-            (turn := Turn(reservation)).line_up()
+            (waiter := Waiter(reservation)).line_up()
             reservation.decide()
-            gaps.add_wait(turn.pause_s())
-            turn.end(True)
+            gaps.add_wait(waiter.pause_s())
+            waiter.end(True)
         else:
             reservation.decide()
         self._guard.join(request, context, reservation)

@@ -2,20 +2,20 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from limitgate._core.decision import RateLimited
 from limitgate._core.errors import StoreUnavailable
+from limitgate._http.answers import Worded as Worded
+from limitgate._http.answers import choose_answer
 from limitgate._http.context import CONTEXT
-from limitgate._http.guard import ANSWERABLE, Cause, guard_to_answer
+from limitgate._http.guard import HANDLED_ERRORS, Cause
 from limitgate._http.headers import LOWER_BYTES
 from limitgate._http.responses import lacking
 from limitgate.asgi.messages import (
     POLICY_VIOLATION,
     STARTS,
     TRY_AGAIN_LATER,
-    App,
     Message,
     Receive,
     Scope,
@@ -23,9 +23,6 @@ from limitgate.asgi.messages import (
     read_scope,
     send_reply,
 )
-
-#: Gives the response of the app's own handler for 429, or `None`.
-Worded = Callable[[], Awaitable[App | None]]
 
 
 async def answer(
@@ -37,13 +34,12 @@ async def answer(
     worded: Worded | None = None,
 ) -> None:
     """With its first two arguments given, this is an app. See `Guard.reply` for `is_own`."""
-    guard, request = guard_to_answer(scope, cause), read_scope(scope)
-    reply = guard.reply(request, cause, LOWER_BYTES, is_own)
-    custom = guard.custom_response(request, cause, reply, "asgi")
+    if worded is None and not is_own and scope["type"] == "http":
+        worded = functools.partial(_from_starlette, cause, scope, receive)
+    request = read_scope(scope)
+    reply, custom = choose_answer(cause, is_own, scope, request, "asgi", LOWER_BYTES, worded)
     if hasattr(custom, "__await__"):
         custom = await custom
-    if custom is None and guard.leaves_to_app(cause, reply) and scope["type"] == "http":
-        custom = await (worded or functools.partial(_from_starlette, cause, scope, receive))()
     if custom is None or scope["type"] == "websocket":
         return await send_reply(reply, scope, send)
 
@@ -81,11 +77,11 @@ def close_code(raised: BaseException | None, scope: Scope) -> int | None:
 def code_for(raised: BaseException | None) -> int | None:
     if isinstance(raised, RateLimited | StoreUnavailable):
         return TRY_AGAIN_LATER
-    return POLICY_VIOLATION if isinstance(raised, ANSWERABLE) else None
+    return POLICY_VIOLATION if isinstance(raised, HANDLED_ERRORS) else None
 
 
 def handled_in(error: BaseException) -> Exception | None:
     """The error if it is ours, also from inside a task group."""
     if isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         return handled_in(error.exceptions[0])
-    return error if isinstance(error, ANSWERABLE) else None
+    return error if isinstance(error, HANDLED_ERRORS) else None

@@ -1,4 +1,4 @@
-"""One door's part in an ASGI request: it sees the response, and answers in place of the app.
+"""One adapter's part in an ASGI request: it sees the response, and answers in place of the app.
 
 What must be awaited is given to the caller, which is `running.py`.
 """
@@ -10,11 +10,11 @@ from typing import Any
 from limitgate._core.decision import Decision, decision_of
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
-from limitgate._http.guard import ANSWERABLE, Cause, Guard
+from limitgate._http.guard import HANDLED_ERRORS, Cause, Guard
 from limitgate._http.headers import LOWER_BYTES
 from limitgate._http.overrides import Values
 from limitgate._http.route_guard import RouteGuard
-from limitgate.asgi.answers import answer, handled_in, code_for
+from limitgate.asgi.answers import answer, code_for, handled_in
 from limitgate.asgi.listener import Listener
 from limitgate.asgi.messages import (
     STARTS,
@@ -77,7 +77,7 @@ class Exchange:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
             deciding = guard.start(read_scope(scope), self.context, None, self)
-        except ANSWERABLE as fault:
+        except HANDLED_ERRORS as fault:
             return self._turn_away(fault, scope, send)
         if deciding is not None:
             return self._call_after(deciding, app, scope, send)
@@ -108,7 +108,7 @@ class Exchange:
     async def _call_after(self, deciding: Any, app: App, scope: Scope, send: Send) -> None:
         try:
             await deciding
-        except ANSWERABLE as fault:
+        except HANDLED_ERRORS as fault:
             await self._turn_away(fault, scope, send)
         else:
             await self._call(app, scope, send)

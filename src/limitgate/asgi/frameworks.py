@@ -7,7 +7,7 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
-from limitgate._http.guard import ANSWERABLE, Guard
+from limitgate._http.guard import HANDLED_ERRORS, Guard
 from limitgate._http.headers import as_text
 from limitgate._http.layers import layers
 from limitgate._http.middlewares import guard_from
@@ -21,7 +21,7 @@ def hook_into(app: object) -> None:
     for layer in layers(app):
         if hasattr(layer, "exception_handlers") and hasattr(layer, "middleware_stack"):
             advise("starlette")
-            for kind in ANSWERABLE:
+            for kind in HANDLED_ERRORS:
                 layer.exception_handlers.setdefault(kind, _starlette_handler)
         elif hasattr(layer, "asgi_router"):
             _hook_into_litestar(layer)
@@ -31,7 +31,7 @@ def hook_into(app: object) -> None:
             hook_into_falcon(layer, _falcon_handler)
         elif hasattr(getattr(layer, "error_handler", None), "cached_handlers"):
             advise("sanic")
-            for kind in ANSWERABLE:
+            for kind in HANDLED_ERRORS:
                 layer.error_handler.cached_handlers.setdefault((kind, None), _sanic_handler)
         if isinstance(routes := getattr(layer, "routes", None), list):
             for mount in (route for route in routes if hasattr(route, "routes")):
@@ -72,10 +72,10 @@ async def _starlette_handler(connection: Any, raised: Exception) -> App:
 
 def _hook_into_litestar(app: Any) -> None:
     advise("litestar")
-    for kind in ANSWERABLE:
+    for kind in HANDLED_ERRORS:
         app.exception_handlers.setdefault(kind, _litestar_handler)
     if isinstance(unlogged := getattr(app.logging_config, "disable_stack_trace", None), set):
-        unlogged.update(ANSWERABLE)
+        unlogged.update(HANDLED_ERRORS)
 
 
 def _litestar_handler(request: Any, raised: Exception) -> Any:
@@ -100,7 +100,7 @@ def _hook_into_quart(app: Any) -> None:
     async def handle_user_exception(*arguments: Any) -> Any:
         error = arguments[-1]  # From 0.23 on, Quart passes the request's context before it.
         return await (
-            _quart_response(app, error) if isinstance(error, ANSWERABLE) else handle(*arguments)
+            _quart_response(app, error) if isinstance(error, HANDLED_ERRORS) else handle(*arguments)
         )
 
     app.handle_user_exception = handle_user_exception

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from asgiref.sync import iscoroutinefunction
 from django.views import View
 
-from limitgate._http.guard import ANSWERABLE
+from limitgate._http.guard import HANDLED_ERRORS
 from limitgate._http.routes import LIMITS, limits_on
 from limitgate.django import ninja_hooks, rest_hooks
 from limitgate.django.exchange import Exchange, answer
@@ -50,7 +50,7 @@ class rate_limit(ViewLimit):
                     route = route_for(request, _is_action(request))
                     await self._acheck(route, exchange.context, request)
                     exchange.response = await view(*args, **kwargs)
-                except ANSWERABLE as raised:
+                except HANDLED_ERRORS as raised:
                     exchange.response = _answer(raised, request)
             return exchange.response
 
@@ -75,7 +75,7 @@ class rate_limit(ViewLimit):
                     else:
                         self._check(route, context, request)
                         exchange.response = view(*args, **kwargs)
-                except ANSWERABLE as raised:
+                except HANDLED_ERRORS as raised:
                     exchange.response = _answer(raised, request)
             return exchange.response
 

@@ -1,6 +1,6 @@
-"""One door's part in a Django request: it sees the response, and answers in place of the view."""
+"""One adapter's part in a Django request: it sees the response, and may answer for the view."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
@@ -9,8 +9,9 @@ from django.dispatch import receiver
 from django.http import Http404, HttpResponse
 
 from limitgate._core.decision import Decision
+from limitgate._http.answers import Worded, choose_answer
 from limitgate._http.context import CONTEXT, NO_RESPONSE, Raw, open_context, open_context_in
-from limitgate._http.guard import Cause, guard_to_answer
+from limitgate._http.guard import Cause
 from limitgate._http.headers import TEXT, content_length
 from limitgate._http.responses import lacking
 from limitgate.wsgi.bodies import Body
@@ -60,15 +61,10 @@ def refund_logins(request: Any) -> None:
             guard.refund(context)
 
 
-def answer(
-    cause: Cause, is_own: bool, request: Any, worded: Callable[[], Any] | None = None
-) -> Any:
-    """`worded` gives the response of the app's handler for 429. See `Guard.reply` for `is_own`."""
-    guard, view = guard_to_answer(raw_of(request), cause), view_of(request)
-    reply = guard.reply(view, cause, TEXT, is_own)
-    custom = guard.custom_response(view, cause, reply, "django")
-    if custom is None and worded is not None and guard.leaves_to_app(cause, reply):
-        custom = worded()
+def answer(cause: Cause, is_own: bool, request: Any, worded: Worded | None = None) -> Any:
+    """The response in place of the view's. See `Guard.reply` for `is_own`."""
+    raw, view = raw_of(request), view_of(request)
+    reply, custom = choose_answer(cause, is_own, raw, view, "django", TEXT, worded)
     if custom is None:
         return HttpResponse(reply.body, status=reply.status, headers=dict(reply.headers))
     for name, value in lacking(reply.headers, list(custom.items()), TEXT):

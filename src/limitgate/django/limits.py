@@ -19,7 +19,7 @@ class ViewLimit(RouteLimit):
     _takes_default = False
 
     def _check(self, route: str, context: Context, request: Any) -> None:
-        """Charge a request, or raise one of `ANSWERABLE`."""
+        """Charge a request, or raise one of `HANDLED_ERRORS`."""
         self._charge(route, context, request, self._terms.of(request, _wait))
 
     async def _acheck(self, route: str, context: Context, request: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from limitgate._core.decision import RateLimited
 from limitgate._http.context import CONTEXT
-from limitgate._http.guard import ANSWERABLE
+from limitgate._http.guard import HANDLED_ERRORS
 from limitgate.django.exchange import Exchange, answer, raw_of
 from limitgate.django.rest_hooks import wait_of
 
@@ -56,7 +56,7 @@ def _install() -> None:
         with Exchange(request) as exchange:
             try:
                 exchange.response = view(self, request, *args, **kwargs)
-            except ANSWERABLE as raised:
+            except HANDLED_ERRORS as raised:
                 exchange.response = throttled(request, raised)
         return exchange.response
 
@@ -66,7 +66,7 @@ def _install() -> None:
         async with Exchange(request) as exchange:
             try:
                 exchange.response = await async_view(self, request, *args, **kwargs)
-            except ANSWERABLE as raised:
+            except HANDLED_ERRORS as raised:
                 exchange.response = throttled(request, raised)
         return exchange.response
 
@@ -75,7 +75,7 @@ def _install() -> None:
         """A catch-all handler knows of no refusal, and Ninja's own answers 500 under DEBUG."""
         from ninja.errors import Throttled
 
-        is_ours = isinstance(error, ANSWERABLE) and CONTEXT in raw_of(request)
+        is_ours = isinstance(error, HANDLED_ERRORS) and CONTEXT in raw_of(request)
         if not is_ours or type(error) in api._exception_handlers:
             return on_exception(api, request, error)
         if Throttled in api._exception_handlers:

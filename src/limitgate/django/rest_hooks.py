@@ -12,7 +12,7 @@ from typing import Any
 
 from limitgate._core.decision import RateLimited
 from limitgate._http.context import CONTEXT, Context
-from limitgate._http.guard import ANSWERABLE
+from limitgate._http.guard import HANDLED_ERRORS
 from limitgate.django.exchange import Exchange, answer, attributes_of, raw_of, refund_logins
 
 # These are attributes of Django's request.
@@ -99,7 +99,7 @@ def _response_to(error: Exception, view: Any, handle: Any) -> Any:
     if (refusal := vars(request).pop(_REFUSAL, None)) is not None:
         error.__cause__ = refusal
         return answer(refusal, False, request, lambda: handle(view, error))
-    if not isinstance(error, ANSWERABLE) or CONTEXT not in raw_of(request):
+    if not isinstance(error, HANDLED_ERRORS) or CONTEXT not in raw_of(request):
         return handle(view, error)
     views.set_rollback()
     if view.get_exception_handler() is views.exception_handler:

@@ -1,5 +1,4 @@
-from limitgate._http.guard cimport Guard, guard_to_answer
-from limitgate._http.responses cimport Reply
+from limitgate._http.answers cimport choose_answer
 from limitgate.wsgi.environ cimport read_environ
 
 cdef object TEXT

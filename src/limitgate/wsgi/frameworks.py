@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from limitgate._core.decision import RateLimited
-from limitgate._http.guard import ANSWERABLE
+from limitgate._http.guard import HANDLED_ERRORS
 from limitgate._http.layers import layers
 from limitgate._http.versions import advise
 from limitgate.wsgi.answers import answer
@@ -32,17 +32,17 @@ def hook_into_flask(app: Any) -> None:
 
     def handle_user_exception(error: Exception) -> Any:
         restx_handlers = getattr(restx_api, "_own_and_child_error_handlers", ())
-        if isinstance(error, ANSWERABLE) and type(error) not in restx_handlers:
+        if isinstance(error, HANDLED_ERRORS) and type(error) not in restx_handlers:
             return _flask_response(app, error)
         try:
             return handle(error)
-        except ANSWERABLE as raised:  # An error handler may have a limit too.
+        except HANDLED_ERRORS as raised:  # An error handler may have a limit too.
             return _flask_response(app, raised)
 
     def handle_exception(error: Exception) -> Any:
         try:
             return handle_crash(error)
-        except ANSWERABLE as raised:
+        except HANDLED_ERRORS as raised:
             return app.finalize_request(_flask_response(app, raised), from_error_handler=True)
 
     app.handle_user_exception, app.handle_exception = handle_user_exception, handle_exception
@@ -60,7 +60,7 @@ def _flask_response(app: Any, raised: Exception) -> Any:
         handler = error_handler(app, request.blueprints, 429, type(error))
         try:
             return handler and app.make_response(app.ensure_sync(handler)(error))
-        except ANSWERABLE:
+        except HANDLED_ERRORS:
             return None
 
     return functools.partial(answer, raised, False, worded=worded)
@@ -88,7 +88,7 @@ def is_falcon(app: object) -> bool:
 
 def hook_into_falcon(app: Any, handler: Any) -> None:
     advise("falcon")
-    for kind in ANSWERABLE:
+    for kind in HANDLED_ERRORS:
         if kind not in app._error_handlers:
             app.add_error_handler(kind, handler)
 

@@ -49,7 +49,7 @@ class ClientConnection(TimedConnection):
     def serve(self, exchange: Exchange) -> None:
         """A request's head has come."""
         self.state = DECIDING
-        exchange.start_deciding(self)
+        exchange.decide(self)
 
     def refusal(self, exchange: Exchange) -> Reply:
         return exchange.refusal()
@@ -102,7 +102,9 @@ class ClientConnection(TimedConnection):
             return self.relay(exchange)
         if self.state != DECIDING:
             self._write_withheld()
-        elif exchange.take_decision():
+        elif exchange.is_deciding():
+            exchange.decide(self)
+        elif exchange.is_admitted():
             self.admit(exchange)
         else:
             self.reply(exchange, self.refusal(exchange))

@@ -4,7 +4,6 @@ from limitgate._core.charges cimport Verdict
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport Client, RequestView
 from limitgate._engine.limits cimport Limit
-from limitgate._engine.reservation cimport Reservation
 from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.proxy.batch cimport Batch, monotonic_us
 from limitgate._gate.proxy.connection cimport Connection
@@ -41,16 +40,14 @@ cdef class Exchange:
     cdef bint is_long_lived
     cdef Guard _guard
     cdef Context _context
-    cdef Reservation _reservation
-    cdef object _cause, _deciding, _settling
+    cdef object _cause, _steps, _deciding, _settling
 
     cdef object open(self, Guard guard, RequestLine line, RequestHead head, str peer, Batch batch)
     cpdef bint is_waiting(self) except -1
-    cdef object start_deciding(self, Connection waiter)
-
-    @cython.locals(reservation=Reservation)
-    cdef bint take_decision(self) except -1
-
+    cdef object decide(self, Connection waiter)
+    cdef bint is_deciding(self) noexcept
+    cdef bint is_admitted(self) noexcept
+    cdef object _stop_deciding(self)
     cdef Reply refusal(self)
     cdef Reply error(self, status, str detail)
 

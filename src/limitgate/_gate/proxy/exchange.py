@@ -7,13 +7,12 @@ from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.charges import Verdict
 from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.offenders import refused_fingerprint
-from limitgate._engine.reservation import Reservation
-from limitgate._engine.waiting import Turn
+from limitgate._engine.steps import Steps
 from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.proxy.batch import Batch, monotonic_us
 from limitgate._gate.proxy.connection import Connection
 from limitgate._http.context import NO_RESPONSE, Context
-from limitgate._http.guard import ANSWERABLE, Cause, Guard
+from limitgate._http.guard import HANDLED_ERRORS, Cause, Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate._http.responses import Reply
 
@@ -51,8 +50,8 @@ class Exchange:
         "_context",
         "_deciding",
         "_guard",
-        "_reservation",
         "_settling",
+        "_steps",
         "began_us",
         "head",
         "is_long_lived",
@@ -76,40 +75,47 @@ class Exchange:
         self.is_long_lived = False
         self._guard = guard
         self._context = Context(TEXT)
-        self._reservation: Reservation | None = None
-        self._cause: Cause | None = None
+        #: The rest of the decision, and what it now waits for.
+        self._steps: Steps | None = None
         self._deciding: asyncio.Future[Any] | None = None
+        self._cause: Cause | None = None
         self._settling: asyncio.Future[Any] | None = None
 
     def is_waiting(self) -> bool:
         awaited = self._deciding or self._settling
         return awaited is not None and not awaited.done()
 
-    def start_deciding(self, waiter: Connection) -> None:
+    def decide(self, waiter: Connection) -> None:
+        """Begin the decision, or go on with it. It is made once nothing `is_waiting`."""
         try:
-            self._reservation = self._guard.reserve(self.request, self._context)
-            if self._reservation is not None and self._reservation.match.waits:
-                turn = Turn(self._reservation, self._guard.engine.clock)
-                self._deciding = asyncio.ensure_future(turn.atake())
-            elif self._reservation is not None:
-                self._deciding = self._reservation.start()
-        except ANSWERABLE as fault:
+            if self._deciding is None:
+                self._steps = self._guard.steps(self.request, self._context, None, None)
+            else:
+                self._deciding.result()
+            if self._steps is not None:
+                for wait in self._steps:
+                    if (later := wait.start()) is not None:
+                        self._deciding = asyncio.ensure_future(later)
+                        self._deciding.add_done_callback(waiter.on_done)
+                        return
+            self._cause = self._context.refusal
+        except HANDLED_ERRORS as fault:
             self._cause = fault.with_traceback(None)  # Its frames would keep this request alive.
-        if self._deciding is not None:
-            self._deciding.add_done_callback(waiter.on_done)
+        self._stop_deciding()
 
-    def take_decision(self) -> bool:
-        """Tells whether the request is admitted. If not, its answer is `refusal`."""
-        reservation, later, self._deciding = self._reservation, self._deciding, None
-        if reservation is not None and self._cause is None:
-            try:
-                if later is not None:
-                    reservation.take(later.result())
-                self._guard.join(self.request, self._context, reservation)
-                self._cause = self._context.refusal
-            except ANSWERABLE as fault:
-                self._cause = fault.with_traceback(None)
+    def is_deciding(self) -> bool:
+        return self._deciding is not None
+
+    def is_admitted(self) -> bool:
+        """If not, its answer is `refusal`."""
         return self._cause is None
+
+    def _stop_deciding(self) -> None:
+        if self._steps is not None:
+            self._steps.close()
+        if self._deciding is not None:
+            self._deciding.cancel()
+        self._steps = self._deciding = None
 
     def refusal(self) -> Reply:
         assert self._cause is not None
@@ -122,10 +128,10 @@ class Exchange:
 
     def reads_response_lines(self) -> bool:
         """Whether `complete` needs a response's lines, though none is a rate header."""
-        if self._reservation is None:
+        if self._context.latest is None:
             return False
-        if self._reservation.match.heeds_response:
-            for limit in self._reservation.match.limits:
+        if self._context.latest.match.heeds_response:
+            for limit in self._context.latest.match.limits:
                 if limit.policy.cost_header:
                     return True
         return self._guard.responder.rate_headers.has_openai or self.request.is_preflight()
@@ -137,8 +143,8 @@ class Exchange:
 
     def refund(self) -> None:
         """Take back every charge, as the request never reached a backend."""
-        if self._reservation is not None:
-            self._reservation.refund()
+        if self._context.latest is not None:
+            self._context.latest.refund()
 
     def release(self) -> None:
         self._context.end(NO_RESPONSE)
@@ -150,18 +156,15 @@ class Exchange:
 
     def end(self) -> None:
         """Free the slots, also those of a decision that is still on its way."""
-        if self._reservation is not None and self._deciding is not None:
-            self._deciding.add_done_callback(self._reservation.abandon)
-            if self._reservation.match.waits:
-                self._deciding.cancel()
+        self._stop_deciding()
         self.release()
         self._context.start_settling()
 
     def ends_with_its_client(self) -> bool:
         """Whether it holds a slot or waits for its turn, which only a client that is there may."""
-        if self._reservation is None:
+        if self._context.latest is None:
             return False
-        match = self._reservation.match
+        match = self._context.latest.match
         return match.holds_slots or (match.waits and self._deciding is not None)
 
     def client_ip(self) -> str:
@@ -182,6 +185,6 @@ class Exchange:
 
     def refused_fingerprint(self) -> str | None:
         """That of the key for which the request was refused, unless that is its address."""
-        if self._reservation is None or self._cause is None:
+        if self._context.latest is None or self._cause is None:
             return None
-        return refused_fingerprint(self._reservation, self.request.client)
+        return refused_fingerprint(self._context.latest, self.request.client)

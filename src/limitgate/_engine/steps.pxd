@@ -1,0 +1,17 @@
+cimport cython
+
+from limitgate._stores.base cimport Store
+
+
+cpdef run_blocking(steps)
+
+
+@cython.final
+cdef class StoreCall:
+    cdef Store _store
+    cdef object _method, _charges, _verdicts
+    cdef bint _is_shielded
+    cdef readonly object later
+
+    cpdef block(self)
+    cpdef list verdicts(self)

@@ -1,0 +1,71 @@
+"""Work that may have to wait, written once for threads and for event loops.
+
+Such work is a generator that does no waiting itself. It yields each thing that it must wait for,
+and a driver waits in its own way. A driver that is interrupted closes the generator, so cleanup
+belongs in `finally`, and must not yield.
+"""
+
+from collections.abc import Awaitable, Generator
+from typing import TYPE_CHECKING, Protocol
+
+from limitgate._core import loops
+from limitgate._core.charges import Charge, Verdict
+from limitgate._stores.base import Store
+
+if TYPE_CHECKING:
+    from limitgate._stores.base import Later
+
+
+class Wait(Protocol):
+    def block(self) -> None:
+        """Wait on a thread or a greenlet."""
+
+    def start(self) -> Awaitable[object] | None:
+        """Begin on an event loop. Gives what to await, if anything."""
+
+
+Steps = Generator[Wait, None, None]
+
+
+def run_blocking(steps: Steps) -> None:
+    try:
+        for wait in steps:
+            wait.block()
+    finally:
+        steps.close()
+
+
+async def run_async(steps: Steps) -> None:
+    try:
+        for wait in steps:
+            if (later := wait.start()) is not None:
+                await later
+    finally:
+        steps.close()
+
+
+class StoreCall:
+    """A wait for a store's `decide` or `peek`."""
+
+    __slots__ = ("_charges", "_is_shielded", "_method", "_store", "_verdicts", "later")
+
+    def __init__(self, store: Store, method: str, charges: list[Charge], is_shielded: bool) -> None:
+        """The answer to a shielded call reaches `later` even if its caller is cancelled."""
+        self._store = store
+        self._method = method
+        self._charges = charges
+        self._is_shielded = is_shielded
+        self.later: Later | None = None
+
+    def block(self) -> None:
+        self._verdicts: list[Verdict] = getattr(self._store, self._method)(self._charges)
+
+    def start(self) -> Awaitable[object] | None:
+        if self._store.batcher is None:
+            self.block()
+            return None
+        self.later = later = getattr(self._store.batcher, self._method)(self._charges)
+        return loops.shielded(later) if self._is_shielded else later
+
+    def verdicts(self) -> list[Verdict]:
+        return self._verdicts if self.later is None else self.later.result()
