@@ -181,6 +181,27 @@ def test_a_parent_shares_with_its_pool(run, method):
     assert run(code, method) == "10 10"
 
 
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_process_that_becomes_a_daemon_shares_with_its_pool(run, method):
+    code = """
+        import multiprocessing, os, sys
+        limiter = Limiter("10/hour")
+
+        def work(_):
+            return sum(limiter.hit("k").allowed for _ in range(12))
+
+        if __name__ == "__main__":
+            if os.fork():
+                sys.exit()
+            os.setsid()
+            if os.fork():
+                sys.exit()
+            with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+                print(work(0) + sum(pool.map(work, range(2), 1)))
+    """
+    assert run(code, method) == "10"
+
+
 STACK = """
 import fastapi, flask, warnings
 warnings.simplefilter("ignore")

@@ -6,6 +6,7 @@ A server is a process that someone started, with all that it forks, spawns throu
 
 import contextlib
 import functools
+import json
 import os
 import sys
 from typing import NamedTuple
@@ -14,6 +15,8 @@ _FORKED_WITHOUT_EXEC = 0x40
 _MULTIPROCESSING = ("--multiprocessing-fork", "from multiprocessing.forkserver import main")
 # The reloaders of Django and Flask set these for the process that they start.
 _RELOADED = ("RUN_MAIN", "WERKZEUG_RUN_MAIN")
+# Holds the pid of a forked process, and the master that it has inherited.
+_INHERITED = "LIMITGATE_INHERITED_SERVER"
 
 
 class Master(NamedTuple):
@@ -36,10 +39,16 @@ class _Process(NamedTuple):
 
 @functools.cache
 def master() -> Master:
-    """A fork inherits the answer."""
+    """A fork inherits the answer, and passes it on to the processes that it spawns."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_pass_on)
+    heir, *inherited = json.loads(os.environ.get(_INHERITED, "[0]"))
     if (process := _process(os.getpid())) is None:
-        return _master_without_proc()
+        is_heirs = is_spawned() and os.getppid() == heir
+        return Master(*inherited) if is_heirs else _master_without_proc()
     while (parent := _process(process.parent)) is not None and _works_for(process, parent):
+        if parent.pid == heir and parent.was_forked:
+            return Master(*inherited)
         process = parent
     if parent is not None and os.environ.get("GUNICORN_PID") == str(parent.pid):
         return Master(process.pid, _identity(process), _identity(parent))
@@ -55,6 +64,11 @@ def application() -> str:
 def is_spawned() -> bool:
     """Whether `multiprocessing` started this process, as it does every worker on Windows."""
     return _is_multiprocessing(" ".join(sys.orig_argv))
+
+
+def _pass_on() -> None:
+    """A fork may become a daemon, whose children cannot trace it back to its master."""
+    os.putenv(_INHERITED, json.dumps([os.getpid(), *master()]))
 
 
 def _works_for(process: _Process, parent: _Process) -> bool:
