@@ -1,10 +1,15 @@
 """What a process on a policy file tells the command line about its code and its environment."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Mapping
 
 import msgspec
+
+from limitgate._core.errors import StoreUnavailable
+from limitgate._stores import choice
+from limitgate._stores.shm import board
 
 # These are plain words or numbers. Others may list keys.
 _PUBLISHED = ("capacity", "client_ip_header", "ipv6_prefix", "mode")
@@ -33,13 +38,39 @@ class Home(msgspec.Struct, frozen=True):
     variables: dict[str, str] = {}
 
 
-def of_this_process(home: Home, path: str, identity: str, overrides: Mapping[str, object]) -> Home:
+class Announcement:
+    """Publishes a `Home` for as long as this object lives.
+
+    Only a server's own workers share its file, so a script that ends leaves nothing behind.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._board: board.Board | None = None
+        self._publish()
+
+    def renew_if_deleted(self) -> None:
+        if self._board is not None and not self._board.file.is_current():
+            self._publish()
+
+    def _publish(self) -> None:
+        home = self.home
+        file, terms = os.fsdecode(home.identity), (home.store, home.namespace, home.overrides)
+        with contextlib.suppress(OSError, StoreUnavailable):  # Commands then find no server.
+            self._board = board.Board(f"{file} as used by {choice.server()} in {terms}")
+            self._board.write_home(msgspec.json.encode(home))
+
+
+def of_this_process(
+    home: Home, path: str, identity: str, overrides: Mapping[str, object], fixed: dict[str, str]
+) -> Home:
     given = {name: value for name, value in overrides.items() if value is not None}
     return msgspec.structs.replace(
         home,
         path=os.fsencode(path),
         identity=os.fsencode(identity),
         pid=os.getpid(),
+        fixed=fixed,
         overrides={name: _text(given[name]) if name in _PUBLISHED else None for name in given},
         mode=os.environ.get("LIMITGATE_MODE", ""),
         variables={
@@ -52,9 +83,11 @@ def of_this_process(home: Home, path: str, identity: str, overrides: Mapping[str
 
 def published() -> list[Home]:
     """Those of this user's running servers and scripts, on any file."""
-    from limitgate._stores.shm import board
-
     return [msgspec.json.decode(text, type=Home) for text in board.homes()]
+
+
+def on_file(identity: str) -> list[Home]:
+    return [each for each in published() if each.identity == os.fsencode(identity)]
 
 
 def _text(value: object) -> str:

@@ -7,6 +7,7 @@ import os
 
 from limitgate._core.logs import Notice
 from limitgate._stores import choice
+from limitgate._stores.shm.lifeline import lifeline, notes
 
 _TOPIC = "path"
 
@@ -30,8 +31,6 @@ def for_this_server(path: str) -> str:
     here = absolute(path)
     if os.path.isabs(path) or not choice.CAN_SHARE:
         return here
-    from limitgate._stores.shm.lifeline import lifeline, notes
-
     subject = [choice.server(), os.path.normpath(path)]
     lifeline().note(_TOPIC, *subject, here)
     first = next((words[-1] for words in notes(_TOPIC) if words[:-1] == subject), here)
