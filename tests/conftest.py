@@ -47,6 +47,7 @@ def runtime_dir(monkeypatch, runtime_dirs):
     """Shared-memory files of this test alone."""
     with tempfile.TemporaryDirectory(dir=runtime_dirs, ignore_cleanup_errors=True) as path:
         monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", path)
+        monkeypatch.setattr("limitgate._engine.making._kept", {})  # Their tables are elsewhere.
         monkeypatch.delenv("LIMITGATE_STORE", raising=False)
         monkeypatch.delenv("LIMITGATE_MODE", raising=False)
         yield Path(path)
