@@ -13,11 +13,9 @@ from limitgate._config.quoting import shown
 from limitgate._core.decision import RateLimited
 from limitgate._core.errors import PolicyError
 from limitgate._http.context import Context
-from limitgate._http.guard import Guard
-from limitgate._http.routes import LimitKeywords, RouteLimit
+from limitgate._http.routes import LimitKeywords, RateOrFunction, RouteLimit
 from limitgate._http.versions import require
 from limitgate.django import rest_hooks
-from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import show
 from limitgate.django.limits import ViewLimit
 from limitgate.django.site import route_of
@@ -41,14 +39,16 @@ class _BaseThrottle(throttling.BaseThrottle):  # type: ignore[misc]
 
     def allow_request(self, request: Any, view: Any) -> bool:
         context = rest_hooks.context_for(request)
+        context.defers_refusal = True  # A subclass may yet admit the request.
         try:
-            if not context.is_refused:  # REST framework asks the rest even after a refusal.
-                self._charge(request, view, context)
+            self._charge(request, view, context)
         except RateLimited as raised:
             self._wait_s = rest_hooks.note_refusal(request, raised)
             show(request, raised.decision)
             self.throttle_failure()
             return False
+        finally:
+            context.defers_refusal = False
         return True
 
     def throttle_failure(self) -> bool:
@@ -70,7 +70,7 @@ class Throttle(ViewLimit):
 
     def __init__(
         self,
-        rate: str | None = None,
+        rate: RateOrFunction = None,
         *,
         actions: str | Iterable[str] = (),
         **options: Unpack[LimitKeywords],
@@ -98,7 +98,7 @@ class Throttle(ViewLimit):
     def _name(self, route: str) -> str:
         return f"{route} {','.join(self._actions)}" if self._actions else route
 
-    def _limits_at(self, route: str, *_: object) -> Iterator[tuple[str, RouteLimit]]:
+    def _limits_at(self, route: str, view: Any) -> Iterator[tuple[str, RouteLimit]]:
         """The limits to bind to a route when the site loads, and their names there."""
         yield self._name(route), self
 
@@ -126,21 +126,17 @@ class SimpleRateThrottle(StockThrottle, _BaseThrottle, throttling.SimpleRateThro
 
     def _charge(self, request: Any, view: Any, context: Context) -> None:
         if self.rate is not None and (key := self.get_cache_key(request, view)) is not None:
-            limit = self._limit(context.guard or configured_guard())
-            terms = key, None, None, None  # The cost, the tier and the limit are the policy's.
-            limit._charge("", context, request, terms)
+            self._limit()._check("", context, request, (key, None, None, None))
 
     @classmethod
-    def _limits_at(
-        cls, route: str, view: Any, outer: Guard | None
-    ) -> Iterator[tuple[str, RouteLimit]]:
+    def _limits_at(cls, route: str, view: Any) -> Iterator[tuple[str, RouteLimit]]:
         throttle = cls()
         if attribute := getattr(cls, "scope_attr", None):
             throttle.scope = view.initkwargs.get(attribute) or getattr(view.cls, attribute, None)
             throttle.rate = cls.THROTTLE_RATES.get(throttle.scope)
             throttle.num_requests, throttle.duration = throttle.parse_rate(throttle.rate)
         if getattr(throttle, "rate", None) is not None:
-            yield "", throttle._limit(outer)
+            yield "", throttle._limit()
 
 
 class AnonRateThrottle(throttling.AnonRateThrottle, SimpleRateThrottle):  # type: ignore[misc]

@@ -1,14 +1,13 @@
 """`RateLimit`, a FastAPI dependency that limits a route or a router.
 
 FastAPI lets a dependency see neither the response nor the OpenAPI operation. So the first
-`RateLimit` wraps `APIRoute.handle`, `APIWebSocketRoute.handle` and `get_openapi_path`. It also
-wraps the routes' `solve_dependencies`, to tell a limit its route and spare it the solver's cost.
+`RateLimit` wraps `APIRoute.handle`, `APIWebSocketRoute.handle` and `get_openapi_path`.
 """
 
 import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import fastapi.openapi.utils
@@ -16,22 +15,22 @@ from fastapi import params, routing
 from starlette.requests import HTTPConnection
 
 from limitgate._core.decision import Decision
+from limitgate._core.view import RequestView
 from limitgate._http.context import Raw
 from limitgate._http.guard import Guard
-from limitgate._http.overrides import Values, awaited
+from limitgate._http.overrides import awaited
 from limitgate._http.route_guard import RouteGuard
-from limitgate._http.routes import LimitKeywords, RouteLimit
+from limitgate._http.routes import LimitKeywords, RateOrFunction, RouteLimit, Windows
 from limitgate._http.versions import require
 from limitgate.asgi.exchange import EXCHANGE, Exchange
-from limitgate.asgi.fastapi_routes import Route, limits_in, prepare_app, route_for
-from limitgate.asgi.messages import Scope, Send
+from limitgate.asgi.fastapi_routes import limits_in, prepare_app, route_of
+from limitgate.asgi.messages import Scope, Send, read_scope
 from limitgate.asgi.running import serving
 
 __all__ = ["RateLimit"]
 
 require("fastapi")
 
-_ROUTE = "limitgate.route"
 _TERMS = ("key", "cost", "tier", "limit")
 _TOO_MANY_REQUESTS = {
     "description": "Too Many Requests",
@@ -57,21 +56,24 @@ _TOO_MANY_REQUESTS = {
 class RateLimit(RouteLimit, params.Depends):
     """Use it as `dependencies=[Depends(RateLimit("5/minute"))]`. Its value is the `Decision`.
 
-    Give a rate string, or `limiter` and `policy`. Each of `key`, `cost`, `tier`, `limit` and `skip`
+    Give a rate, or `limiter` and `policy`. The rate, `key`, `cost`, `tier`, `limit` and `skip`
     may be a function of the request, or `Depends(...)`. All the routes that use one `RateLimit`
     share its counters, unless `default` gives each route that has no other limit its own.
     """
 
-    def __init__(self, rate: str | None = None, **options: Unpack[LimitKeywords]) -> None:
-        _hook_into_fastapi()
+    def __init__(
+        self, rate: RateOrFunction | params.Depends = None, **options: Unpack[LimitKeywords]
+    ) -> None:
+        _patch_fastapi()
         params.Depends.__init__(self, self)  # So it also works where `Depends(...)` was left out.
-        super().__init__(rate, **options)
+        super().__init__(rate, **options)  # type: ignore[arg-type]
         self._route = ""
         named = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+        terms = {**options, "limit": rate} if self._has_rate_function else options
         solved = [
             named(name, default=term)
             for name in (*_TERMS, "skip")
-            if isinstance(term := options.get(name), params.Depends)
+            if isinstance(term := terms.get(name), params.Depends)
         ]
         self.__signature__ = inspect.Signature(
             [named("connection", annotation=HTTPConnection), *solved]
@@ -83,36 +85,34 @@ class RateLimit(RouteLimit, params.Depends):
     async def __call__(self, *, connection: HTTPConnection, **solved: Any) -> Decision | None:
         """`solved` has the terms that FastAPI has found by their own dependencies."""
         scope = connection.scope
-        route: Route | None = scope.get(_ROUTE)
-        if route is None:
+        exchange: Exchange | None = scope.get(EXCHANGE)
+        if exchange is None:
             if isinstance(scope.get("route"), routing.APIRoute):
                 raise RuntimeError("RateLimit needs a route's own handle() to call APIRoute's")
             return None  # FastAPI also solves an app's dependencies for its frontend's files.
-        if route.spares(self, scope) or solved.get("skip"):
+        if solved.get("skip"):
             return None
-        await self._check_asking(connection, route, solved)
-        exchange: Exchange = scope[EXCHANGE]
-        return exchange.show(scope)
-
-    async def _check_asking(self, connection: Any, route: Route, solved: dict[str, Any]) -> None:
-        """`_check`, once the terms that are functions have been asked."""
+        if not (name := self._route):
+            if (route := route_of(scope)).spares(self, scope):
+                return None
+            name = route.name
         terms = self._terms
         values = await terms.aof(connection) if terms.have_functions else terms.fixed
         if solved and values is not None:
             values = list(map(solved.get, _TERMS, values))
-        if (checking := self._check(connection.scope, route, values)) is not None:
-            await checking
+        await self._acharge(name, exchange.context, connection, values, exchange)
+        return exchange.show(scope)
 
-    def _check(self, scope: Scope, route: Route, values: Values) -> Awaitable[None] | None:
-        exchange: Exchange = scope[EXCHANGE]
-        guard = self._guard_on(self._route or route.name, exchange.context)
-        return exchange.check(guard, scope, values)
-
-    def _bind(self, route: str, earlier: Iterable[RouteGuard], outer: Guard | None) -> RouteGuard:
+    def _guard_on(
+        self, route: str, windows: Windows, earlier: Sequence[RouteGuard], outer: Guard | None
+    ) -> RouteGuard:
         """A limit is named after its first route, so that every worker names it alike."""
-        if not self._is_default:
-            self._route = route = self._route or route
-        return super()._bind(route, earlier, outer)
+        if not (self._route or self._is_default):
+            self._route = route
+        return super()._guard_on(self._route or route, windows, earlier, outer)
+
+    def _view_of(self, request: Any) -> RequestView:
+        return read_scope(request.scope)
 
     def _raw_of(self, request: Any) -> Raw:
         scope: Raw = request.scope
@@ -124,10 +124,9 @@ class RateLimit(RouteLimit, params.Depends):
 
 
 @functools.cache
-def _hook_into_fastapi() -> None:
+def _patch_fastapi() -> None:
     for route_class in (routing.APIRoute, routing.APIWebSocketRoute):
         route_class.handle = _watching(route_class.handle)  # type: ignore[method-assign]
-    vars(routing)["solve_dependencies"] = _solving(vars(routing)["solve_dependencies"])
     describe = fastapi.openapi.utils.get_openapi_path
 
     @functools.wraps(describe)
@@ -140,38 +139,6 @@ def _hook_into_fastapi() -> None:
         return described
 
     fastapi.openapi.utils.get_openapi_path = describe_with_429
-
-
-def _solving(solve: Any) -> Any:
-    def solve_after(limits: Iterator[RateLimit], route: Route, arguments: dict[str, Any]) -> Any:
-        request = arguments["request"]
-        for limit in limits:
-            if route.spared and route.spares(limit, request.scope):
-                continue
-            if limit._terms.have_functions:
-                checking: Awaitable[None] | None = limit._check_asking(request, route, {})
-            else:
-                checking = limit._check(request.scope, route, limit._terms.fixed)
-            if checking is not None:
-                return solve_later(checking, limits, route, arguments)
-        return solve(**arguments)
-
-    async def solve_later(checking: Awaitable[None], *rest: Any) -> Any:
-        await checking
-        return await solve_after(*rest)
-
-    @functools.wraps(solve)
-    def solve_with_limits(**arguments: Any) -> Any:
-        request, dependant = arguments["request"], arguments["dependant"]
-        if dependant.dependencies and request is not None and EXCHANGE in (scope := request.scope):
-            route = scope[_ROUTE] = route_for(dependant, scope)
-            provider = arguments.get("dependency_overrides_provider")
-            if route.leading and not getattr(provider, "dependency_overrides", None):
-                arguments["dependant"] = route.rest
-                return solve_after(iter(route.leading), route, arguments)
-        return solve(**arguments)
-
-    return solve_with_limits
 
 
 def _watching(handle: Any) -> Any:

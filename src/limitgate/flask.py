@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import flask
 from flask.views import View, http_method_funcs
 
+from limitgate._core.decision import RateLimited
 from limitgate._core.errors import PolicyError
+from limitgate._core.view import RequestView
 from limitgate._http import headers
 from limitgate._http.context import Raw, open_context, open_context_in
 from limitgate._http.layers import layers
@@ -35,10 +37,14 @@ _DECORATED = "_limitgate_decorated"
 _preparing = threading.Lock()
 
 
+class _CheckWithin(functools.partial[None]):
+    """The `before_request` function of a limit on an app or a blueprint."""
+
+
 class rate_limit(RouteLimit):
     """A decorator for a view function, a view class or one of its methods, a blueprint or an app.
 
-    Give a rate string, or `limiter` and `policy`. Each of `key`, `cost`, `tier` and `skip` may be
+    Give a rate, or `limiter` and `policy`. Each of `rate`, `key`, `cost`, `tier` and `skip` may be
     a function of the request. The views of a blueprint or an app share their counters, unless
     `default` gives each view that has no limit its own.
     """
@@ -46,7 +52,8 @@ class rate_limit(RouteLimit):
     def __call__(self, target: Target) -> Target:
         decorated: Any = target
         if isinstance(target, flask.Blueprint | flask.Flask):
-            target.before_request(lambda: self._check_within(decorated))
+            # `before_request` would refuse a blueprint that is already registered.
+            target.before_request_funcs[None].append(_CheckWithin(self._check_within, decorated))
             setattr(target, LIMITS, (*limits_on(target), self))
         elif self._is_default:
             raise PolicyError("default: this covers an app or a blueprint; on a view, remove it")
@@ -57,6 +64,11 @@ class rate_limit(RouteLimit):
                 vars(innermost).setdefault(_DECORATED, []).append((self, target))
             decorated = self._around(decorated)
         return decorated  # type: ignore[no-any-return]
+
+    @property
+    def __name__(self) -> str:
+        """Flask asks for this if `@rate_limit` alone has taken the view for a rate function."""
+        raise AttributeError('this is no view; give a rate, as in @rate_limit("5/minute")')
 
     def _around(self, view: ViewFunction) -> ViewFunction:
         name = getattr(view, "__name__", "")
@@ -87,12 +99,23 @@ class rate_limit(RouteLimit):
         rule = request.url_rule if request.method == "OPTIONS" else None
         if rule is not None and getattr(rule, "provide_automatic_options", False):
             return  # Flask answers this itself, and no view runs.
-        environ, terms = request.environ, self._terms.of(request, _wait)
+        environ, terms = request.environ, self._terms.of(request, self._wait)
         if (context := open_context_in(environ)) is None:
             context = environ[TO_COMPLETE] = open_context(environ, headers.TEXT)
-        decision = self._guard_on(route, context).check(read_environ(environ), context, terms)
+        try:
+            decision = self._charge(route, context, request, terms)
+        except RateLimited as raised:
+            if raised.response is not None:  # `on_limited` may return whatever a view may.
+                raised.response = flask.make_response(raised.response)
+            raise
         if decision is not None:
             environ[DECISION] = decision
+
+    def _view_of(self, request: Any) -> RequestView:
+        return read_environ(request.environ)
+
+    def _wait(self, coroutine: Any) -> Any:
+        return flask.current_app.ensure_sync(awaited)(coroutine)
 
     def _raw_of(self, request: Any) -> Raw:
         environ: Raw = request.environ
@@ -106,10 +129,6 @@ class rate_limit(RouteLimit):
             app: Any = flask.current_app._get_current_object()  # type: ignore[attr-defined]
             ours = (e for e in layers(app.wsgi_app) if isinstance(e, RateLimitMiddleware))
             _bind_app(app, next((each._guard for each in ours), None))
-
-
-def _wait(pending: Any) -> Any:
-    return flask.current_app.ensure_sync(awaited)(pending)
 
 
 def _is_static(app: flask.Flask, endpoint: str | None) -> bool:
@@ -170,6 +189,7 @@ def _prepare(app: flask.Flask, **_: Any) -> None:
         if __name__ not in app.extensions:
             hook_into_flask(app)
             app.after_request_funcs[None].insert(0, complete)
+            _add_late_checks(app)
             for views in (app.view_functions, *_error_handlers(app)):
                 views.update({name: _with_missed_limits(view) for name, view in views.items()})
             context = open_context_in(flask.request.environ)
@@ -180,6 +200,14 @@ def _prepare(app: flask.Flask, **_: Any) -> None:
 def _bind_app(app: flask.Flask, outer: Any) -> None:
     for route, limits in _limited_routes(app):
         bind_all(route, limits, outer)
+
+
+def _add_late_checks(app: flask.Flask) -> None:
+    """An app has only the functions that a blueprint had when it was registered."""
+    for name, blueprint in app.blueprints.items():
+        for check in blueprint.before_request_funcs.get(None, ()):
+            if isinstance(check, _CheckWithin) and check not in app.before_request_funcs[name]:
+                app.before_request_funcs[name].append(check)
 
 
 def _limited_routes(app: flask.Flask) -> Iterator[tuple[str, Iterable[RouteLimit]]]:

@@ -14,7 +14,7 @@ from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
 
-from limitgate import Limiter
+from limitgate import Limiter, PolicyError
 from limitgate.django import RateLimitMiddleware, rate_limit
 from tests.support.framework_doors import MIDDLEWARE
 from tests.support.servers import Process
@@ -274,3 +274,16 @@ def test_manage_py_test_keeps_tests_apart(tmp_path, parallel):
     with Process(*command, cwd=tmp_path) as run:
         assert run.wait(60) == 0, run.output()
         assert "Ran 6 tests" in run.output()
+
+
+def test_a_daily_quota_may_take_its_store_from_the_settings(site, monkeypatch):
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
+    with override_settings(LIMITGATE={"store": "memory://"}):
+        limit = rate_limit("1/day", calendar="UTC")
+    get = site({"": limit(view)}, LIMITGATE={"store": "memory://"})
+    assert statuses(get, "/", "/") == [200, 429]
+
+
+def test_a_decorator_without_a_rate_is_refused(site):
+    with pytest.raises(PolicyError, match="give a rate"):
+        site({"": rate_limit(view)})("/")

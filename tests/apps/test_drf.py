@@ -290,3 +290,30 @@ def test_a_subclass_finds_the_decision_on_the_request(serve):
 
     serve(path("", kind(Plain, throttle_classes=[Own]).as_view()))
     assert (statuses(3), found) == ([200, 200, 429], [(True, 1), (True, 0), (False, 0)])
+
+
+class OnlyWatching(drf.AnonRateThrottle):
+    rate = "1/day"
+
+    def allow_request(self, request, view):
+        return super().allow_request(request, view) or True
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_refusal_that_a_subclass_overrules_changes_no_other_throttle(serve, order):
+    def get(view, request):
+        raise exceptions.NotFound
+
+    throttles = [OnlyWatching, kind(drf.AnonRateThrottle, rate="3/min")][::order]
+    serve(path("", kind(Plain, get=get, throttle_classes=throttles).as_view()))
+    sent = [send() for _ in range(5)]
+    assert [each.status_code for each in sent] == [404, 404, 404, 429, 429]
+    assert (sent[4]["X-RateLimit-Limit"], int(sent[4]["Retry-After"]) <= 60) == ("3", True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_request_that_one_throttle_refuses_is_charged_to_no_other(serve, order):
+    wide = Limiter("9/hour")
+    throttles = [drf.Throttle("1/hour"), drf.Throttle(limiter=wide)][::order]
+    serve(path("", kind(Plain, throttle_classes=throttles).as_view()))
+    assert (statuses(3), wide.peek("127.0.0.1").remaining) == ([200, 429, 429], 8)

@@ -256,3 +256,30 @@ def test_a_worker_resets_a_limit_on_a_route_that_it_has_not_served():
     statuses(idle, "/free")
     limit.reset(A)
     assert statuses(busy, "/limited", "/limited") == [200, 429]
+
+
+def test_the_rate_may_come_from_a_dependency(app):
+    def rate(plan: Annotated[str, Header()]):
+        return {"free": "1/hour", "pro": "3/hour"}[plan]
+
+    app.get("/", **limited(Depends(rate)))(lambda: 1)
+    assert statuses(app, *"//", plan="free") == [200, 429]
+    assert statuses(app, *"///", plan="pro") == [200, 200, 429]
+
+
+def test_a_default_counts_each_inclusion_of_a_router_apart():
+    app, router = FastAPI(**limited("1/minute", default=True)), APIRouter()
+    router.get("/{n}")(lambda: 1)
+
+    @router.websocket("/socket")
+    async def socket(websocket: WebSocket):
+        await websocket.accept()
+
+    app.include_router(router, prefix="/a")
+    app.include_router(router, prefix="/b")
+    app.include_router(router, prefix="/own", **limited("2/minute"))
+    assert statuses(app, "/b/1", "/a/1", "/b/2", "/own/1", "/own/1") == [200, 200, 429, 200, 200]
+    assert client_of(app).get("/b/1").json()["policy"] == "1/minute GET /b/{n}"
+    for path in ("/b/socket", "/a/socket"):
+        with client_of(app).websocket_connect(path), pytest.raises(WebSocketDisconnect):
+            client_of(app).websocket_connect(path).__enter__()

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 from wsgiref.util import FileWrapper
 
 import pytest
-from flask import Blueprint, Flask, abort, g, send_file
+from flask import Blueprint, Flask, abort, g, request, send_file
 from flask.views import MethodView
 from werkzeug.local import LocalProxy
 
-from limitgate import Limiter, PolicyError
+from limitgate import Limiter
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
 from tests.support.doors import A, wsgi_environ
@@ -188,9 +188,9 @@ def test_a_refusal_raised_in_a_view_is_the_standard_429(app):
     assert app.test_client().get("/").headers["Retry-After"] == "3600"
 
 
-def test_a_decorator_without_a_rate_is_refused():
-    with pytest.raises(PolicyError, match="give a rate"):
-        rate_limit(lambda: "a")
+def test_a_decorator_without_a_rate_is_refused(app):
+    with pytest.raises(AttributeError, match="give a rate"):
+        app.get("/")(rate_limit(lambda: "a"))
 
 
 def test_nested_blueprints_of_one_name_are_apart_and_a_catch_all_gets_no_refusal(app, store):
@@ -270,3 +270,36 @@ def test_a_blueprints_limit_can_be_reset(app):
     with app.app_context():
         limit.reset("127.0.0.1")
     assert statuses(app, "/", "/") == [200, 429]
+
+
+@pytest.mark.parametrize(("default", "second_view"), [(True, 200), (False, 429)])
+def test_a_blueprint_may_be_limited_after_it_is_registered(app, default, second_view):
+    parent, child = Blueprint("v1", __name__), Blueprint("api", __name__)
+    for name in "ab":
+        child.add_url_rule(f"/{name}", name, lambda: "a")
+    parent.register_blueprint(child)
+    app.register_blueprint(parent)
+    app.add_url_rule("/free", "free", lambda: "a")
+    rate_limit("2/minute", default=default)(child)
+    assert statuses(app, "/a", "/a", "/a", "/b") == [200, 200, 429, second_view]
+    assert statuses(app, *["/free"] * 3) == [200] * 3
+
+
+def test_a_blueprints_limit_runs_after_the_login_that_was_declared_before_it(app):
+    blueprint = Blueprint("api", __name__)
+    blueprint.before_request(lambda: setattr(g, "user", request.args["user"]))
+    blueprint.add_url_rule("/", "all", lambda: "a")
+    app.register_blueprint(rate_limit("1/minute", key=lambda: g.user)(blueprint))
+    assert statuses(app, "/?user=a", "/?user=b", "/?user=a") == [200, 200, 429]
+
+
+def test_a_limit_whose_store_cannot_be_opened_stops_only_its_own_route(app):
+    app.add_url_rule("/a", "a", rate_limit("1/minute", store="file:///dev/null/a")(lambda: "a"))
+    app.add_url_rule("/b", "b", rate_limit("1/minute")(lambda: "b"))
+    assert statuses(app, "/b", "/a", "/b") == [200, 503, 429]
+
+
+def test_a_limit_with_the_name_of_the_middlewares_keeps_its_own_number(app):
+    app.wsgi_app = RateLimitMiddleware(app.wsgi_app, "9/minute", name="api")
+    app.get("/")(rate_limit("2/minute", name="api")(lambda: "a"))
+    assert statuses(app, *"///") == [200, 200, 429]

@@ -123,3 +123,28 @@ def test_the_oldest_versions_are_those_that_are_stated_and_tested():
     for package, (oldest, _) in versions.SUPPORTED.items():
         assert f"| `{package}` | {oldest} |" in page
         assert f"{package}=={oldest}" in pins
+
+
+IMPORTS = """
+import sys, django.conf, django.test
+django.conf.settings.configure(INSTALLED_APPS=["django.contrib.contenttypes"])
+django.setup()
+import django.core.management, fastapi.openapi.utils, flask, ninja, rest_framework.views
+sys.argv[1:] = ["test"]
+
+def members():
+    names = ("django", "fastapi", "flask", "ninja", "rest_framework", "starlette", "werkzeug")
+    modules = [each for name, each in sys.modules.items() if name.partition(".")[0] in names]
+    classes = [each for module in modules for each in vars(module).values() if type(each) is type]
+    found = {(each, name): it for each in modules + classes for name, it in vars(each).items()}
+    return {key: value for key, value in found.items() if type(value) is type(members)}
+
+before = members()
+import limitgate.asgi, limitgate.django, limitgate.drf, limitgate.fastapi, limitgate.flask
+import limitgate.ninja, limitgate.wsgi
+print([key for key, value in members().items() if before.get(key, value) is not value])
+"""
+
+
+def test_importing_patches_no_framework():
+    assert python(IMPORTS) == "[]"

@@ -146,7 +146,7 @@ def test_a_worker_resets_routes_that_it_has_not_served(door_class, new_store, re
 
 def test_a_rate_string_counts_in_a_table_of_its_middlewares_capacity(door_class, monkeypatch):
     monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
-    under = Limiter("100/minute", capacity=50)
+    under = Limiter("100/minute", capacity=50, name=door_class.__name__)
     door = door_class(door_class.limit("1/minute"), under=under)
     assert door.statuses("/", "/") == [200, 429]
     assert "limitgate_table_counters 2\n" in under.metrics()

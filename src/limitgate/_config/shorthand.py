@@ -1,5 +1,6 @@
 """Policies that are written without a name: rate strings and the middleware's short form."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ from limitgate._config.quoting import place_of, shown, suggestion
 from limitgate._config.schema import Policy, Settings
 from limitgate._config.values import MAX_NAME_LENGTH
 from limitgate._core.calendars import UNITS
+from limitgate._core.errors import PolicyError
 
 _SETTINGS = [*(name for name in Settings.fields if name != "policies"), "clock"]
 _NOT_POSITIVE = re.compile(r"\s*(-[0-9.]+|[0.]+)\s*[A-Za-z]*\s*")
@@ -59,6 +61,28 @@ def from_rates(text: str, fields: Mapping[str, Any], route: str = "") -> list[Po
     if "name" in fields and len(rates) > 1:
         return [each.changed(name=f"{each.name} {_rate_of(each)}") for each in policies]
     return policies
+
+
+def from_windows(windows: Iterable[float], fields: Mapping[str, Any], route: str) -> list[Policy]:
+    """For the rates that a function gives. No name holds a number, so a new one keeps the count."""
+    policies = []
+    for window in windows:
+        policy = _named({**fields, "limit": lambda request: None, "window": window}, route)
+        name = f"{policy.name} {_rate_of(policy)}" if "name" in fields else policy.name
+        policies.append(policy.changed(name=name.replace("a function/", "per ", 1)))
+    return policies
+
+
+@functools.lru_cache(1024)
+def windows_and_numbers(text: object) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """Those of what a rate function gave, by window. Of two numbers for one, the lower counts."""
+    if not isinstance(text, str):
+        raise PolicyError(
+            f'the rate function gave {shown(text)}; return a rate such as "5/minute", '
+            "and use skip= for requests that have no limit"
+        )
+    lowest = {window: limit for limit, window in sorted(read_rates(text), reverse=True)}
+    return tuple(sorted(lowest)), tuple(lowest[window] for window in sorted(lowest))
 
 
 def short_form(fields: Mapping[str, Any]) -> Policy:

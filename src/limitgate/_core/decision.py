@@ -9,6 +9,7 @@ import msgspec
 
 from limitgate._core.algorithms import ALGORITHMS
 from limitgate._core.charges import NEVER, Rule, Verdict
+from limitgate._core.errors import HandledError
 
 
 class Decision(msgspec.Struct, frozen=True, gc=False):
@@ -36,8 +37,11 @@ _Decision: Final = Decision
 latest_refusal: ContextVar[list[Verdict]] = ContextVar("limitgate.latest_refusal")
 
 
-class RateLimited(Exception):
+class RateLimited(HandledError):
     """A refusal, raised by `reserve`. Under limitgate's middleware it becomes the standard 429."""
+
+    #: What the `on_limited` of the route limit that raised this has returned.
+    response: object = None
 
     def __init__(self, decision: Decision, verdict: Verdict | None = None) -> None:
         super().__init__(decision)

@@ -30,11 +30,18 @@ class PolicyError(ValueError):
         return "\n".join(map(str, self.faults))
 
 
-class StoreUnavailable(Exception):
+class HandledError(Exception):
+    """What an adapter answers with a response.
+
+    A framework picks the handler of the nearest class, so the app's own come before ours for this.
+    """
+
+
+class StoreUnavailable(HandledError):
     """The store cannot be opened, or it failed while `on_store_error` is "deny"."""
 
 
-class BadRequest(Exception):
+class BadRequest(HandledError):
     """A request cannot be counted. The message goes to the client, and holds no key's value."""
 
 
@@ -49,5 +56,5 @@ class ClientLeft(BadRequest):
         super().__init__("the connection was closed while the request waited for its turn")
 
 
-class Denied(Exception):
+class Denied(HandledError):
     """The client is on the deny list."""

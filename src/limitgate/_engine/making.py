@@ -4,11 +4,12 @@ A counter belongs to its policy's name, namespace and algorithm. `shorthand` nam
 that have no name, after what they say.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from limitgate._config import shorthand
-from limitgate._config.schema import Settings
+from limitgate._config import needs, shorthand
+from limitgate._config.schema import Policy, Settings
+from limitgate._core.errors import PolicyError
 from limitgate._engine import call_sites, locations
 from limitgate._engine.call_sites import CallSite
 from limitgate._engine.engine import Clock, Engine, Hitting
@@ -21,6 +22,8 @@ from limitgate._stores import choice
 # keeps their store open and their policies in the metrics.
 _kept: dict[Hashable, Engine] = {}
 _MOST_KEPT = 1000
+#: A route limit with one of these opens a store of its own.
+_STORE_OPTIONS = frozenset(("store", "clock", "capacity", "on_store_error", "store_timeout"))
 
 
 def set_up(limiter: Hitting, policies: object, options: dict[str, Any], site: CallSite) -> None:
@@ -36,15 +39,13 @@ def set_up(limiter: Hitting, policies: object, options: dict[str, Any], site: Ca
         call_sites.check_is_meant_to_share(limiter, site)
 
 
-def read_settings(
-    policies: object, options: dict[str, Any], route: str = ""
-) -> tuple[Settings, Clock | None]:
-    """From policies, or a rate string that may be on a route, and keyword arguments."""
+def read_settings(policies: object, options: dict[str, Any]) -> tuple[Settings, Clock | None]:
+    """From policies or a rate string, and keyword arguments."""
     options = dict(options)
     clock = options.pop("clock", None)
     if isinstance(policies, str):
         fields, options = shorthand.split_options(options)
-        policies = shorthand.from_rates(policies, fields, route)
+        policies = shorthand.from_rates(policies, fields)
     return Settings.read({**options, "policies": policies}), clock
 
 
@@ -58,6 +59,34 @@ def engine_for(
 ) -> Engine:
     """For a middleware or a route limit. The table of a policy `file` replaces the default one."""
     return _engine(Plan(settings, "", applies_all=True), url, clock, None if url else file, None)
+
+
+def engine_on_route(
+    policies: list[Policy], options: dict[str, Any], outer: Engine | None, sibling: Engine | None
+) -> Engine:
+    """Adds a route limit's policies to the store of its other routes, or of its middleware."""
+    settings, clock = read_settings(policies, (outer.inheritance() if outer else {}) | options)
+    url = store_url_for(settings, clock is not None)
+    if beside := sibling or (outer if _STORE_OPTIONS.isdisjoint(options) else None):
+        engine = Engine(Plan(settings, "", applies_all=True), url, None, clock, beside._opened)
+        engine.store.resume(engine.rules())
+    else:
+        engine = engine_for(settings, url, clock, outer.file.path if outer and outer.file else None)
+    if outer is not None:
+        outer.route_engines.add(engine)
+    return engine
+
+
+def check_route(
+    policies: list[Policy], options: dict[str, Any], middleware: Callable[[], Any]
+) -> None:
+    """Raise now what `engine_on_route` would at a request. `middleware` gives a guard, if known."""
+    settings, clock = read_settings(policies, options)
+    faults = list(needs.needing_a_store(settings))
+    if faults and store_url_for(settings, clock is not None) is None:
+        guard = middleware()
+        if guard is None or guard.engine.store_url is None:
+            raise PolicyError(faults)
 
 
 def engine_on_file(path: str, overrides: dict[str, Any], checks_store: bool = False) -> Engine:

@@ -36,6 +36,8 @@ def choose_answer(
     reply = guard.reply(request, refusal, style, is_own)
     if not isinstance(refusal, Verdict) or reply.status < 400:
         return reply, None
+    if isinstance(cause, RateLimited) and cause.response is not None:
+        return reply, cause.response
     if refusal is cause or not guard.leaves_to_app(refusal):
         worded = None
     custom = None

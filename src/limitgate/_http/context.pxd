@@ -21,14 +21,14 @@ cdef class Context:
     cdef public Verdict refusal
     cdef readonly list raised
     cdef readonly bint heeds_response
-    cdef public bint holds_slots, is_open, is_refused
+    cdef public bint holds_slots, is_open, is_refused, defers_refusal
     cdef bint _is_preflight
     cdef public i64 unsent
 
     cpdef join(self, Reservation reservation, RateHeaders rate_headers, bint is_preflight)
 
     @cython.locals(earlier=Reservation, limit=Limit)
-    cdef _refuse(self, Verdict refusal)
+    cpdef refuse(self, Verdict refusal)
 
     @cython.locals(reservation=Reservation, wording=RateHeaders)
     cpdef list complete(self, long status, list lines, bint has_ended)

@@ -40,6 +40,7 @@ class Context:
     __slots__ = (
         "_is_preflight",
         "_style",
+        "defers_refusal",
         "guard",
         "heeds_response",
         "holds_slots",
@@ -76,16 +77,19 @@ class Context:
         self.is_open = True
         #: Whether the response is a refusal of ours, which has its own figures.
         self.is_refused = False
+        #: Whether the framework may overrule a refusal, and calls `refuse` if it does not.
+        self.defers_refusal = False
         self._is_preflight = False
         #: How much of a declared body has yet to go out. An adapter sets this if slots are held.
         self.unsent = -1
 
     def join(self, reservation: Reservation, rate_headers: RateHeaders, is_preflight: bool) -> None:
         """Add a decided reservation. If it refuses the request, the earlier ones are refunded."""
+        if reservation.verdict.refuses():
+            self.refusal = reservation.verdict
+            return None if self.defers_refusal else self.refuse(reservation.verdict)
         if self.verdict is None or is_stricter(reservation.verdict, self.verdict):
             self.verdict = reservation.verdict
-        if reservation.verdict.refuses():
-            return self._refuse(reservation.verdict)
         earlier = self.reservations
         self.reservations = (*earlier, reservation) if earlier else (reservation,)
         reservation.wording = rate_headers
@@ -95,9 +99,9 @@ class Context:
             self.heeds_response = True
             self._is_preflight = is_preflight
 
-    def _refuse(self, refusal: Verdict) -> None:
+    def refuse(self, refusal: Verdict) -> None:
         self.is_refused = True
-        self.refusal = refusal
+        self.refusal = self.verdict = refusal
         for earlier in self.reservations:
             for index, limit in enumerate(earlier.match.limits):
                 if not limit.policy.count:  # Those go by the response's status.

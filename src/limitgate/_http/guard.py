@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Awaitable, Callable
 from logging import INFO
-from typing import Any, Final
+from typing import Any
 
 from limitgate._core import native
 from limitgate._core.charges import Charge, Verdict
-from limitgate._core.decision import Decision, RateLimited
-from limitgate._core.errors import BadRequest, Denied, StoreUnavailable
+from limitgate._core.decision import Decision
+from limitgate._core.errors import Denied
 from limitgate._core.request import Pending, Request, ask
 from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
@@ -23,11 +23,8 @@ from limitgate._http.headers import Style
 from limitgate._http.refusal_log import is_logged, log_denial, log_refusal
 from limitgate._http.responses import Reply, Responder
 
-#: What deciding can raise, in an adapter or in a handler, and `Guard.reply` answers.
-HANDLED_ERRORS: Final = (RateLimited, BadRequest, Denied, StoreUnavailable)
-
 OnLimited = Callable[[Request, Decision], Any]
-#: Why a request is answered without its app: a refusal, or one of `HANDLED_ERRORS`.
+#: Why a request is answered without its app: a refusal, or a `HandledError`.
 Cause = Verdict | Exception
 
 
@@ -62,7 +59,7 @@ class Guard:
     ) -> Reservation | None:
         """A request's charges, yet to be decided; `None` if it is not counted.
 
-        Raises one of `HANDLED_ERRORS`, or `Pending` for an async function.
+        Raises a `HandledError`, or `Pending` for an async function.
         """
         context.guard, plan = self, self.plan()
         match = plan.match(request)
@@ -130,7 +127,7 @@ class Guard:
         """Reserve, decide and join. Does what needs no waiting, and gives the rest, if any.
 
         Afterwards the context has the `refusal`, if there is one. Both this and the rest may raise
-        one of `HANDLED_ERRORS`. An `exchange` has a `sleep(raw, seconds)` that raises `ClientLeft`.
+        a `HandledError`. An `exchange` has a `sleep(raw, seconds)` that raises `ClientLeft`.
         """
         context.refusal = None
         try:

@@ -1,10 +1,34 @@
-"""The user name that a login attempt is counted by."""
+"""A route limit's `login`: the user name that an attempt is counted by."""
 
 import unicodedata
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from types import CoroutineType
+from typing import Any
+
+from limitgate._config.quoting import shown
+from limitgate._core.errors import PolicyError
+from limitgate._http.overrides import taking_request
 
 _LONGEST_NAME = 1000
+
+
+def login_key(
+    login: object, submitted: Callable[[Any], object], options: Mapping[str, object]
+) -> Callable[[Any], object]:
+    """The limit's key function. `submitted` gives a request's form or JSON body."""
+    if options["key"] is not None:
+        raise PolicyError("key cannot be given beside login=, which sets it; remove it")
+    for name in ("methods", "when", "unless", "replaces"):
+        if options.get(name):
+            raise PolicyError(
+                f"{name} cannot be given beside login=; remove it. A login form's GET is not "
+                "counted, and skip= spares other requests"
+            )
+    field = login if isinstance(login, str) else None
+    if not field and not callable(login):
+        raise PolicyError(f'login: {shown(login)} names no field; write one such as "username"')
+    read = submitted if field else taking_request(login)
+    return lambda request: name_in(read(request), field)
 
 
 def name_in(submitted: object, field: str | None) -> object:

@@ -4,9 +4,10 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from json import JSONDecodeError
-from types import CoroutineType
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
+from limitgate._config.schema import Policy
 from limitgate._core.logs import Notice
 from limitgate._engine.limits import checked_cost
 
@@ -24,6 +25,12 @@ class Terms:
         """`uncounted` are the methods that it skips."""
         if isinstance(cost, int | float | str):
             checked_cost(cost)
+        #: Where it reads its key, if that is written as in a policy.
+        self.key_parts = None
+        if isinstance(key, str | list | tuple):
+            self.key_parts, key = Policy("route", 1, 1, key=key).key, None
+        #: Whether a good login refunds it.
+        self.is_for_logins = False
         #: The values, unless `have_functions`.
         self.fixed = [taking_request(term) for term in (key, cost, tier, limit)]
         self._skip = taking_request(skip)
@@ -99,8 +106,13 @@ async def awaited(pending: Awaitable[Any]) -> Any:
     return await pending
 
 
+def is_function(term: object) -> bool:
+    """FastAPI's `Depends` stands for one."""
+    return callable(term) or hasattr(term, "dependency")
+
+
 def taking_request(term: Any) -> Any:
     """Lets a function take no argument, as one that reads Flask's globals does."""
-    if inspect.isfunction(term) and not inspect.signature(term).parameters:
+    if isinstance(term, FunctionType | MethodType) and not inspect.signature(term).parameters:
         return functools.wraps(term)(lambda request: term())
     return term

@@ -13,15 +13,14 @@ from limitgate._request.keys cimport KeySource
 
 
 cdef class RouteGuard(Guard):
-    cdef readonly object route, rates
-    cdef public bint is_for_logins
+    cdef readonly object terms, route, name, rates, names
     cdef KeySource _source
     cdef bint _has_key
     cdef object _policy, _fixed
     cdef list _conditions
 
     cpdef object check(self, RequestView request, Context context, values)
-    cpdef object start_check(self, RequestView request, Context context, values, door=*)
+    cpdef object start_check(self, RequestView request, Context context, values, exchange=*)
     cpdef object conclude(self, Context context)
     cdef Overrides _overridden_by(self, values)
 

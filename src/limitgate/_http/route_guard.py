@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from limitgate._config.durations import Rate
 from limitgate._core.charges import Charge, Rule
 from limitgate._core.decision import Decision, RateLimited, decision_of
 from limitgate._core.errors import BadRequest
@@ -15,28 +14,28 @@ from limitgate._engine.reservation import Reservation
 from limitgate._http.context import Context
 from limitgate._http.guard import Guard
 from limitgate._http.overrides import Terms, Values
-from limitgate._request.keys import KeySource
+from limitgate._request.keys import source_of
 
 
 class RouteGuard(Guard):
     """Applies policies by name, and follows the clients and lists of the middleware further out."""
 
-    def __init__(self, limiter: Limiter, route: str, policy: Names, rates: set[Rate]) -> None:
+    def __init__(
+        self, limiter: Limiter, policy: Names, terms: Terms, route: str, name: str, rates: set[Any]
+    ) -> None:
+        """`name` is the route, with a number if a limit of one of these `rates` precedes it."""
         super().__init__(limiter, "")
-        self.route = route
-        self.rates = rates
-        #: Whether a good login refunds it.
-        self.is_for_logins = False
+        self.terms, self.route, self.name, self.rates = terms, route, name, rates
         self._policy = policy
-        #: The values that `_overrides` holds, which are those of a limit with no functions.
-        self._fixed: Values = None
-        self._conditions = self.plan().limits[0].conditions if rates else []
-
-    def follow(self, terms: Terms, source: KeySource | None) -> None:
-        """`source` is where the limit reads its key, if that is not where its policies do."""
-        self._source = source
+        plan = self.plan()
+        #: Those of its policies, unless they are in a limiter of the user's.
+        self.names = [each.policy.name for each in plan.limits] if rates else []
+        self._conditions = plan.limits[0].conditions if self.names else []
+        self._source = source_of(terms.key_parts, plan.clients) if terms.key_parts else None
         #: Whether the limit finds its own key, so that `None` means that a request lacks it.
         self._has_key = terms.has_key
+        #: The values that `_overrides` holds, which are those of a limit with no functions.
+        self._fixed: Values = None
         self._overrides = self._overridden_by(terms.fixed)
         self._fixed = terms.fixed
 
@@ -48,13 +47,13 @@ class RouteGuard(Guard):
         return self.conclude(context)
 
     def start_check(
-        self, request: RequestView, context: Context, values: Values, door: object = None
+        self, request: RequestView, context: Context, values: Values, exchange: object = None
     ) -> Awaitable[None] | None:
         """`check` without blocking. Await what it gives, if anything, and then call `conclude`."""
         context.refusal = None
         if values is None:
             return None
-        return self.start(request, context, self._overridden_by(values), door)
+        return self.start(request, context, self._overridden_by(values), exchange)
 
     def conclude(self, context: Context) -> Decision | None:
         if context.refusal is not None:
@@ -132,7 +131,8 @@ def _not_yet_charged(
     for position, charge in enumerate(charges):
         if (index := made.get((charge.rule.label, charge.key))) is not None:
             limit, first = match.limits[position], earlier.charges[index]
-            has_limit = limit.share(overrides.limit) is not None
+            is_another = limit.policy is not earlier.match.limits[index].policy  # Of one name.
+            has_limit = is_another or limit.share(overrides.limit) is not None
             if limit.share(overrides.cost) is None:
                 charge.cost = first.cost if charge.rule.size else charge.cost
             if charge.cost == first.cost and not has_limit:

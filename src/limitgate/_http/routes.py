@@ -1,30 +1,51 @@
-"""A limit on one route: what the FastAPI, Flask and Django layers share."""
+"""A limit on a route: what the adapters for FastAPI, Flask and Django share.
 
+A limit is checked when it is made. Its policies are named after their route, and count in the store
+of the middleware further out, so it gets a `RouteGuard` for each route once both are known.
+"""
+
+import contextlib
+import functools
+import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Unpack
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, Unpack
 
-from limitgate._config.keywords import RouteKeywords
+from limitgate._config import shorthand
+from limitgate._config.durations import read_rates
+from limitgate._config.keywords import Duration, RouteKeywords
 from limitgate._config.quoting import shown
 from limitgate._config.schema import Policy
-from limitgate._core.errors import PolicyError
-from limitgate._engine import serving
+from limitgate._core.decision import Decision, RateLimited
+from limitgate._core.errors import PolicyError, StoreUnavailable
+from limitgate._core.logs import Notice
+from limitgate._core.process import process
+from limitgate._core.view import RequestView
+from limitgate._engine import making, serving
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.plan import Names
 from limitgate._engine.terms import Amounts
 from limitgate._http.context import CONTEXT, Context, Raw
 from limitgate._http.guard import Guard
-from limitgate._http.logins import name_in
-from limitgate._http.overrides import Terms, taking_request
+from limitgate._http.logins import login_key
+from limitgate._http.overrides import Terms, Values, is_function
 from limitgate._http.route_guard import RouteGuard
-from limitgate._http.route_rates import RouteRates
 from limitgate._request.encoding import Key
-from limitgate._request.keys import source_of
 
 #: The attribute in which a decorated view or blueprint lists its limits.
 LIMITS = "_limitgate_limits"
 #: The methods that a limit on a login form does not count.
 _READS = ("GET", "HEAD", "OPTIONS")
+#: `reset` and `ban` reach these windows of a rate function, even before it has given them here.
+_USUAL_WINDOWS = sorted(each.window for each in read_rates("1/s; 1/m; 1/h; 1/d; 1/month; 1/year"))
+
+_log_no_store = Notice("Requests to %s get 503: %s", every_s=60)
+
+#: A rate string, or a function that gives one.
+RateOrFunction = str | Callable[..., Any] | None
+#: The windows that a rate function has given, in order. A rate string has none.
+Windows = tuple[float, ...]
 
 
 class LimitKeywords(RouteKeywords, total=False):
@@ -38,10 +59,8 @@ class LimitKeywords(RouteKeywords, total=False):
     limit: Any
     skip: Any
     login: str | Callable[..., Any] | None
+    on_limited: Callable[[Any, Decision], Any] | None
     default: bool
-
-
-_KEYWORDS = sorted(LimitKeywords.__optional_keys__)
 
 
 class RouteLimit:
@@ -49,7 +68,7 @@ class RouteLimit:
 
     def __init__(
         self,
-        rate: str | None = None,
+        rate: RateOrFunction = None,
         *,
         limiter: Limiter | None = None,
         policy: Names = None,
@@ -59,6 +78,7 @@ class RouteLimit:
         limit: Any = None,
         skip: Any = None,
         login: str | Callable[..., Any] | None = None,
+        on_limited: Callable[[Any, Decision], Any] | None = None,
         default: bool = False,
         **options: Unpack[RouteKeywords],
     ) -> None:
@@ -69,47 +89,78 @@ class RouteLimit:
                 "default: this counts each route apart, which a named policy cannot; "
                 "give a rate string, and no name"
             )
-        if not (skip is None or callable(skip) or hasattr(skip, "dependency")):
-            raise PolicyError(f"skip: {shown(skip)} is not a function; give one of the request")
-        self._is_default, self._is_for_logins = default, login is not None
-        self._limiter, self._policy = limiter, policy
-        self._rate: RouteRates | None = None
-        #: The methods that it never counts.
+        for name, hook in {"skip": skip, "on_limited": on_limited}.items():
+            if not (hook is None or is_function(hook)):
+                raise PolicyError(
+                    f"{name}: {shown(hook)} is not a function; give one of the request"
+                )
+        self._rate, self._limiter, self._policy = rate, limiter, policy
+        self._is_default, self._on_limited = default, on_limited
+        self._has_rate_function = is_function(rate)
+        #: What makes two limits on one route equal. All rate functions are.
+        self._rates: set[object] = {"a function"} if self._has_rate_function else set()
+        #: The methods that it counts, if it lists any, and those that it never counts.
+        self._methods: tuple[str, ...] = ()
         self._reads = _READS if isinstance(login, str) else ()
         if login is not None:
-            key = self._login_key(login, key, options)
+            key = login_key(login, self._submitted, {**options, "key": key})
         if limiter is None:
-            if not isinstance(rate, str | None):
-                raise PolicyError(
-                    f'{shown(rate)} is not text; give a rate, as in "5/minute; 99/day". '
-                    "For one that depends on the request, add limit= with a function"
-                )
-            if rate is None or policy is not None:
-                raise PolicyError('give a rate, as in "5/minute", or limiter= and policy=')
             # A login is counted with the address, so that a stranger cannot lock a user out.
-            keyed = options if login is None else {**options, "key": ["ip", "manual"]}
-            self._rate = RouteRates(rate, keyed, limit, _KEYWORDS)
+            self._read(options if login is None else {**options, "key": ["ip", "manual"]}, limit)
         elif rate is not None or options:
             given = ", ".join(options) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
             limiter._engine.plan().select(policy)
-        self._key_parts = None
-        if isinstance(key, str | list | tuple):
-            self._key_parts, key = Policy("route", 1, 1, key=key).key, None
-        self._terms = Terms(key, cost, tier, limit, skip, self._reads)
-        #: By route. A rate string's policy is named after its route, so it has a limiter for each.
-        self._guards: dict[str, RouteGuard] = {}
-        self._binding = threading.Lock()
+        number = rate if self._has_rate_function else limit
+        self._terms = Terms(key, cost, tier, number, skip, self._reads)
+        self._terms.is_for_logins = login is not None
+        #: By middleware, or else under the limit itself. They go when their app does.
+        self._guards = weakref.WeakKeyDictionary[Any, dict[tuple[str, Windows], RouteGuard]]()
+        self._binding = threading.RLock()
+        #: The resets and bans of a test that has yet to send its first request.
+        self._postponed: list[Callable[[], None]] = []
+
+    def _read(self, options: Any, limit: object) -> None:
+        """Check the rate, with the fields and settings beside it."""
+        if not (self._has_rate_function or isinstance(self._rate, str)) or self._policy is not None:
+            raise PolicyError(
+                'give a rate, as in "5/minute", a function that gives one, or limiter= and policy='
+            )
+        if options.keys() & {"path", "host"}:
+            raise PolicyError("a route limit covers its route; leave path and host out")
+        if limit is not None and (self._has_rate_function or not is_function(limit)):
+            raise PolicyError("limit: the rate sets this; remove it, or change the rate")
+        offered = sorted(LimitKeywords.__optional_keys__)
+        self._fields, self._settings = shorthand.split_options(options, offered)
+        policies = self._policies("", (86_400,))
+        making.check_route(policies, self._settings, self._declared_middleware)
+        self._methods = policies[0].methods
+        self._rates.update(read_rates(self._rate) if isinstance(self._rate, str) else ())
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Like a function, a limit is its own copy. Class-based routers copy their dependencies."""
+        return self
 
     def reset(self, key: Key) -> None:
         """Forget a key's usage under this limit, on all of its routes, and lift its ban."""
-        for limiter in self._limiters():
+        for limiter in self._limiters(self.reset, key):
             limiter.reset(key, self._policy)
 
     async def areset(self, key: Key) -> None:
-        for limiter in self._limiters():
+        """`reset`, without blocking the event loop."""
+        for limiter in self._limiters(self.reset, key):
             await limiter.areset(key, self._policy)
+
+    def ban(self, key: Key, length: Duration) -> None:
+        """Refuse a key on all of this limit's routes, for seconds or a time such as "1h"."""
+        for limiter in self._limiters(self.ban, key, length):
+            limiter.ban(key, length, self._policy)
+
+    async def aban(self, key: Key, length: Duration) -> None:
+        """`ban`, without blocking the event loop."""
+        for limiter in self._limiters(self.ban, key, length):
+            await limiter.aban(key, length, self._policy)
 
     def refund(self, request: Any) -> None:
         """Take back what this limit charged a request that is being served, as for a good login."""
@@ -121,16 +172,7 @@ class RouteLimit:
         for guard in self._guards_met_by(raw := self._raw_of(request)):
             serving.settle(raw, guard.engine, guard.labels(), cost)
 
-    def _guards_met_by(self, raw: Raw) -> list[RouteGuard]:
-        context: Context | None = raw.get(CONTEXT)
-        met = () if context is None else context.routes
-        return [guard for guard in met if guard in self._guards.values()]
-
-    def _counts(self, method: str) -> bool:
-        """Whether it counts requests of a method. A default goes on covering the others."""
-        if self._rate is not None and (listed := self._rate.methods):
-            return method in listed or (method == "HEAD" and "GET" in listed)
-        return method not in self._reads
+    # What each framework's adapter provides.
 
     def _raw_of(self, request: Any) -> Raw:
         raise NotImplementedError
@@ -139,61 +181,131 @@ class RouteLimit:
         """A request's form or JSON body, or a coroutine that gives it."""
         raise NotImplementedError
 
-    def _login_key(
-        self, login: object, key: object, options: Mapping[str, object]
-    ) -> Callable[[Any], object]:
-        if key is not None:
-            raise PolicyError("key cannot be given beside login=, which sets it; remove it")
-        for name in ("methods", "when", "unless", "replaces"):
-            if options.get(name):
-                raise PolicyError(
-                    f"{name} cannot be given beside login=; remove it. A login form's GET is not "
-                    "counted, and skip= spares other requests"
-                )
-        field = login if isinstance(login, str) else None
-        if not field and not callable(login):
-            raise PolicyError(f'login: {shown(login)} names no field; write one such as "username"')
-        read = self._submitted if field else taking_request(login)
-        return lambda request: name_in(read(request), field)
+    def _view_of(self, request: Any) -> RequestView:
+        raise NotImplementedError
+
+    def _wait(self, coroutine: Any) -> Any:
+        """The result of an async function, for a view that is not async."""
+        raise NotImplementedError
+
+    def _declared_middleware(self) -> Guard | None:
+        """The guard that this limit will run under, where a framework's settings say so."""
+        return None
 
     def _find_routes(self) -> None:
         """Call `bind_all`, where a framework can find its app without a request."""
 
-    def _limiters(self) -> list[Limiter]:
+    # Applying the limit to a request.
+
+    def _charge(
+        self, route: str, context: Context, request: Any, values: Values
+    ) -> Decision | None:
+        """Charge a request, or raise a `HandledError`. Gives its strictest decision so far."""
+        guard, values = self._meet(route, context, values)
+        try:
+            return guard.check(self._view_of(request), context, values)
+        except RateLimited as raised:
+            if self._on_limited is not None:
+                given = self._on_limited(request, raised.decision)
+                raised.response = self._wait(given) if inspect.iscoroutine(given) else given
+            raise
+
+    async def _acharge(
+        self, route: str, context: Context, request: Any, values: Values, exchange: object = None
+    ) -> Decision | None:
+        """`_charge`, without blocking the event loop."""
+        guard, values = self._meet(route, context, values)
+        if (
+            deciding := guard.start_check(self._view_of(request), context, values, exchange)
+        ) is not None:
+            await deciding
+        try:
+            return guard.conclude(context)
+        except RateLimited as raised:
+            if self._on_limited is not None:
+                given = self._on_limited(request, raised.decision)
+                raised.response = await given if inspect.iscoroutine(given) else given
+            raise
+
+    def _meet(self, route: str, context: Context, values: Values) -> tuple[RouteGuard, Values]:
+        """A request's guard, and its values, in which a function's rate has become numbers."""
+        guard = self._guard_on(route, (), context.routes, context.guard)
+        if self._has_rate_function and values is not None:
+            windows, numbers = shorthand.windows_and_numbers(values[3])
+            guard = self._guard_on(route, windows, context.routes, context.guard)
+            values = (*values[:3], dict(zip(guard.names, numbers, strict=True)))
+        while self._postponed:
+            self._postponed.pop(0)()
+        context.routes += (guard,)
+        return guard, values
+
+    def _counts(self, method: str) -> bool:
+        """Whether it counts requests of a method. A default goes on covering the others."""
+        if self._methods:
+            return method in self._methods or (method == "HEAD" and "GET" in self._methods)
+        return method not in self._reads
+
+    # Its guards.
+
+    def _guard_on(
+        self, route: str, windows: Windows, earlier: Sequence[RouteGuard], outer: Guard | None
+    ) -> RouteGuard:
+        """`earlier` are the guards that a request meets before it."""
+        guards = self._guards.get(outer or self)
+        if guards is None or (route, windows) not in guards:
+            with self._binding:
+                guards = self._guards.setdefault(outer or self, {})
+                if (route, windows) not in guards:
+                    guards[route, windows] = self._new_guard(route, windows, earlier, outer)
+        return guards[route, windows]
+
+    def _new_guard(
+        self, route: str, windows: Windows, earlier: Sequence[RouteGuard], outer: Guard | None
+    ) -> RouteGuard:
+        siblings = self._guards[outer or self]
+        if (first := siblings.get((route, ()))) is not None:
+            name = first.name
+        else:  # Equal rates on one route, as by address and by user, are told apart by their order.
+            equals = sum(each.route == route and bool(each.rates & self._rates) for each in earlier)
+            name = f"{route} #{equals + 1}" if equals else route
+        if (limiter := self._limiter) is None:
+            policies = self._policies(name, windows)
+            sibling = next((each.engine for each in siblings.values()), None)
+            try:
+                engine = making.engine_on_route(
+                    policies, self._settings, outer.engine if outer else None, sibling
+                )
+            except StoreUnavailable as error:
+                _log_no_store(name, error)  # The request is answered without the cause.
+                raise
+            limiter = Limiter._around(engine)
+        return RouteGuard(limiter, self._policy, self._terms, route, name, self._rates)
+
+    def _policies(self, route: str, windows: Windows) -> list[Policy]:
+        if isinstance(self._rate, str):
+            return shorthand.from_rates(self._rate, self._fields, route)
+        return shorthand.from_windows(windows, self._fields, route)
+
+    def _guards_met_by(self, raw: Raw) -> list[RouteGuard]:
+        context: Context | None = raw.get(CONTEXT)
+        return [each for each in (context.routes if context else ()) if each.terms is self._terms]
+
+    def _limiters(self, call: Callable[..., None], *arguments: object) -> list[Limiter]:
+        """Those that hold its counters. In a test that has none yet, `call` is made later."""
         if self._limiter is not None:
             return [self._limiter]
         self._find_routes()
-        if not self._guards:
-            raise RuntimeError("this limit is on no route of a running app; reset it from the app")
-        return [guard.limiter for guard in list(self._guards.values())]
-
-    def _guard_on(self, route: str, context: Context) -> RouteGuard:
-        if (guard := self._guards.get(route)) is None:
-            earlier = [each for each in context.routes if each.route == route]
-            guard = self._bind(route, earlier, context.guard)
-        context.routes += (guard,)
-        return guard
-
-    def _bind(self, route: str, earlier: Iterable[RouteGuard], outer: Guard | None) -> RouteGuard:
-        """Make the guard for a route, now that its middleware is known."""
         with self._binding:
-            if route not in self._guards:
-                guard = self._new_guard(route, earlier, outer)
-                parts = self._key_parts
-                guard.follow(self._terms, source_of(parts, guard.plan().clients) if parts else None)
-                guard.is_for_logins = self._is_for_logins
-                self._guards[route] = guard
-        return self._guards[route]
-
-    def _new_guard(
-        self, route: str, earlier: Iterable[RouteGuard], outer: Guard | None
-    ) -> RouteGuard:
-        if self._rate is None:
-            assert self._limiter is not None
-            return RouteGuard(self._limiter, route, self._policy, set())
-        rates = [each.rates for each in earlier]
-        limiter = self._rate.limiter_on(route, rates, outer)
-        return RouteGuard(limiter, route, None, self._rate.rates)
+            if not any(self._guards.values()):
+                if not process.in_test_run:
+                    raise RuntimeError("this limit is on no route of a running app; call it there")
+                self._postponed.append(functools.partial(call, *arguments))
+            for owner, guards in self._guards.items() if self._has_rate_function else ():
+                for route, window in [(r, each) for r, _ in guards for each in _USUAL_WINDOWS]:
+                    with contextlib.suppress(PolicyError):  # A calendar lacks some of them.
+                        self._guard_on(route, (window,), (), None if owner is self else owner)
+            bound = [guard for guards in self._guards.values() for guard in guards.values()]
+        return [guard.limiter for guard in bound if guard.names]
 
 
 def limits_on(holder: object, member: str = "") -> tuple[RouteLimit, ...]:
@@ -205,4 +317,5 @@ def bind_all(route: str, limits: Iterable[RouteLimit], outer: Guard | None) -> N
     """Give limits their route, so that a worker can reset and report those it has not served."""
     earlier: list[RouteGuard] = []
     for limit in limits:
-        earlier.append(limit._bind(route, earlier, outer))
+        with contextlib.suppress(PolicyError, StoreUnavailable):  # Its own requests raise this.
+            earlier.append(limit._guard_on(route, (), earlier, outer))

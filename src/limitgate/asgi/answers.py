@@ -5,11 +5,11 @@ import inspect
 from typing import Any
 
 from limitgate._core.decision import RateLimited
-from limitgate._core.errors import StoreUnavailable
+from limitgate._core.errors import HandledError, StoreUnavailable
 from limitgate._http.answers import Worded as Worded
 from limitgate._http.answers import choose_answer
 from limitgate._http.context import CONTEXT
-from limitgate._http.guard import HANDLED_ERRORS, Cause
+from limitgate._http.guard import Cause
 from limitgate._http.headers import LOWER_BYTES
 from limitgate._http.responses import lacking
 from limitgate.asgi.messages import (
@@ -77,11 +77,11 @@ def close_code(raised: BaseException | None, scope: Scope) -> int | None:
 def code_for(raised: BaseException | None) -> int | None:
     if isinstance(raised, RateLimited | StoreUnavailable):
         return TRY_AGAIN_LATER
-    return POLICY_VIOLATION if isinstance(raised, HANDLED_ERRORS) else None
+    return POLICY_VIOLATION if isinstance(raised, HandledError) else None
 
 
 def handled_in(error: BaseException) -> Exception | None:
     """The error if it is ours, also from inside a task group."""
     if isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         return handled_in(error.exceptions[0])
-    return error if isinstance(error, HANDLED_ERRORS) else None
+    return error if isinstance(error, HandledError) else None

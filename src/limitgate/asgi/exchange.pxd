@@ -3,7 +3,6 @@ cimport cython
 from limitgate._core.decision cimport decision_of
 from limitgate._http.context cimport Context, open_context, open_context_in
 from limitgate._http.guard cimport Guard
-from limitgate._http.route_guard cimport RouteGuard
 from limitgate.asgi.messages cimport count_down, read_scope
 
 cdef frozenset STARTS
@@ -20,8 +19,6 @@ cdef class Exchange:
 
     cpdef object show(self, scope)
     cdef inline object start(self, app, scope, send, Guard guard)
-    cpdef object check(self, RouteGuard guard, scope, values)
-    cdef inline _conclude(self, RouteGuard guard, scope)
     cdef inline object _call(self, app, scope, send)
     cpdef tuple close(self, bint has_failed)
     cpdef object pass_on(self, message)

@@ -8,12 +8,11 @@ from collections.abc import Awaitable
 from typing import Any
 
 from limitgate._core.decision import Decision, decision_of
+from limitgate._core.errors import HandledError
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
-from limitgate._http.guard import HANDLED_ERRORS, Cause, Guard
+from limitgate._http.guard import Cause, Guard
 from limitgate._http.headers import LOWER_BYTES
-from limitgate._http.overrides import Values
-from limitgate._http.route_guard import RouteGuard
 from limitgate.asgi.answers import answer, code_for, handled_in
 from limitgate.asgi.listener import Listener
 from limitgate.asgi.messages import (
@@ -77,7 +76,7 @@ class Exchange:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
             deciding = guard.start(read_scope(scope), self.context, None, self)
-        except HANDLED_ERRORS as fault:
+        except HandledError as fault:
             return self._turn_away(fault, scope, send)
         if deciding is not None:
             return self._call_after(deciding, app, scope, send)
@@ -88,27 +87,10 @@ class Exchange:
         self._offered_in = scope
         scope[EXCHANGE] = self
 
-    def check(self, guard: RouteGuard, scope: Scope, values: Values) -> Awaitable[None] | None:
-        """Apply a route limit, or raise `RateLimited`. Gives what to await first, if anything."""
-        deciding = guard.start_check(read_scope(scope), self.context, values, self)
-        if deciding is not None:
-            return self._conclude_after(deciding, guard, scope)
-        self._conclude(guard, scope)
-        return None
-
-    async def _conclude_after(self, deciding: Any, guard: RouteGuard, scope: Scope) -> None:
-        await deciding
-        self._conclude(guard, scope)
-
-    def _conclude(self, guard: RouteGuard, scope: Scope) -> None:
-        if self.context.refusal is not None:
-            guard.conclude(self.context)
-        self.show(scope)
-
     async def _call_after(self, deciding: Any, app: App, scope: Scope, send: Send) -> None:
         try:
             await deciding
-        except HANDLED_ERRORS as fault:
+        except HandledError as fault:
             await self._turn_away(fault, scope, send)
         else:
             await self._call(app, scope, send)

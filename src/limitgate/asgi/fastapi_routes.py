@@ -1,29 +1,28 @@
 """Finding a FastAPI app's routes, and the limits among their dependencies."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
 from fastapi import routing
+from starlette.routing import Match
 
+from limitgate._http.context import CONTEXT
 from limitgate._http.routes import RouteLimit, bind_all
-from limitgate.asgi.exchange import EXCHANGE
 from limitgate.asgi.messages import Scope
 
+#: The attribute of an app's router that lists its `Route`s, by the `id` of FastAPI's own.
 _ROUTES = "_limitgate_routes"
 
 
 class Route:
-    """What is worked out once about the limits of a route."""
+    """The limits of a route, with those of the routers that include it."""
 
-    __slots__ = ("dependant", "leading", "limits", "name", "rest", "spared")
-
-    def __init__(self, name: str, route: Any, dependant: Any, on_app: list[Any]) -> None:
-        self.name = name
-        #: Held, so that its `id` is not reused.
-        self.dependant = dependant
-        found = list(limits_in(dependant))
-        methods = set(getattr(route, "methods", None) or ["GET"])  # A WebSocket's is a GET.
+    def __init__(self, path: str, route: Any, router: Any) -> None:
+        listed = sorted(getattr(route, "methods", None) or ())
+        self.name = " ".join([*listed, path])
+        self.route = route
+        found, methods = list(limits_in(route.dependant)), set(listed or ["GET"])
+        on_app = [each.dependency for each in getattr(router, "dependencies", ())]
         #: The defaults that give way to a limit further in, each with the methods of that limit.
         self.spared: dict[RouteLimit, set[str]] = {}
         for position, limit in enumerate(found):
@@ -32,22 +31,11 @@ class Route:
                 if later is not limit and later not in on_app and is_further_in:
                     self.spared.setdefault(limit, set()).update(filter(later._counts, methods))
         self.limits = [each for each in dict.fromkeys(found) if self.spared.get(each) != methods]
-        #: The first dependencies, if they are limits that need nothing from FastAPI's solver.
-        self.leading = []
-        for each in dependant.dependencies:
-            if each.name or each.dependencies or found.count(each.call) != 1:
-                break
-            self.leading.append(each.call)
-        self.rest = copy.copy(dependant)
-        self.rest.dependencies = dependant.dependencies[len(self.leading) :]
 
     def spares(self, limit: RouteLimit, scope: Scope) -> bool:
-        return scope.get("method", "GET") in self.spared.get(limit, ())
-
-
-def _router_of(scope: Scope) -> Any:
-    """That of the innermost app, whose routes all lie under the same middleware."""
-    return getattr(scope.get("app"), "router", None) or scope["router"]
+        method = scope.get("method", "GET")  # A WebSocket's handshake is a GET.
+        is_as_get = method == "HEAD" and method not in self.route.methods
+        return ("GET" if is_as_get else method) in self.spared.get(limit, ())
 
 
 def prepare_app(scope: Scope) -> None:
@@ -56,32 +44,35 @@ def prepare_app(scope: Scope) -> None:
         _bind_app(scope)
 
 
-def _bind_app(scope: Scope) -> dict[int, Route]:
-    """Gives the app's routes by the `id` of their dependants."""
-    router, routes = _router_of(scope), {}
-    on_app = [each.dependency for each in getattr(router, "dependencies", ())]
+def route_of(scope: Scope) -> Route:
+    router, own = _router_of(scope), scope["route"]
+    found: list[Route] | None = vars(router)[_ROUTES].get(id(own))
+    if found is None:  # It was added after the app's first request, or no router lists it.
+        found = _bind_app(scope).setdefault(id(own), [Route(own.path, own, router)])
+    if len(found) == 1:
+        return found[0]
+    # Its router is included in several places.
+    return next((e for e in found if e.route.matches(scope)[0] is not Match.NONE), found[0])
+
+
+def _router_of(scope: Scope) -> Any:
+    """That of the innermost app, whose routes all lie under the same middleware."""
+    return getattr(scope.get("app"), "router", None) or scope["router"]
+
+
+def _bind_app(scope: Scope) -> dict[int, list[Route]]:
+    """A mounted app's routes go by their whole paths, so the search starts at the outermost."""
+    router = _router_of(scope)
     own = list(_routes_in(router.routes, "", in_other_apps=False))
     wanted = {limit for _, route in own for limit in limits_in(route.dependant)}
+    routes: dict[int, list[Route]] = {}
     for path, route in [*_routes_in(scope["router"].routes, "", in_other_apps=True), *own]:
-        if id(route.dependant) not in routes:
-            name = _name_of(path, route)
-            made = routes[id(route.dependant)] = Route(name, route, route.dependant, on_app)
-            limits = [each for each in made.limits if each in wanted]
-            bind_all(name, limits, scope[EXCHANGE].context.guard)
+        found = routes.setdefault(id(getattr(route, "original_route", route)), [])
+        if all(each.route.dependant is not route.dependant for each in found):
+            found.append(made := Route(path, route, router))
+            bind_all(made.name, filter(wanted.__contains__, made.limits), scope[CONTEXT].guard)
     vars(router)[_ROUTES] = routes
     return routes
-
-
-def _name_of(path: str, route: Any) -> str:
-    return " ".join([*sorted(getattr(route, "methods", None) or ()), path])
-
-
-def route_for(dependant: Any, scope: Scope) -> Route:
-    route: Route | None = vars(_router_of(scope))[_ROUTES].get(id(dependant))
-    if route is None:  # It was added after the app's first request, or no router lists it.
-        routes, name = _bind_app(scope), str(getattr(scope.get("route"), "path", "/"))
-        route = routes.setdefault(id(dependant), Route(name, scope.get("route"), dependant, []))
-    return route
 
 
 def _routes_in(routes: list[Any], prefix: str, in_other_apps: bool) -> Iterator[tuple[str, Any]]:

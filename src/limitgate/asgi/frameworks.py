@@ -3,11 +3,13 @@
 Each is known by its attributes and gets an exception handler, unless the app has one of its own.
 """
 
+import contextlib
 import functools
 from types import SimpleNamespace
 from typing import Any
 
-from limitgate._http.guard import HANDLED_ERRORS, Guard
+from limitgate._core.errors import HandledError
+from limitgate._http.guard import Guard
 from limitgate._http.headers import as_text
 from limitgate._http.layers import layers
 from limitgate._http.middlewares import guard_from
@@ -21,18 +23,15 @@ def hook_into(app: object) -> None:
     for layer in layers(app):
         if hasattr(layer, "exception_handlers") and hasattr(layer, "middleware_stack"):
             advise("starlette")
-            for kind in HANDLED_ERRORS:
-                layer.exception_handlers.setdefault(kind, _starlette_handler)
+            layer.exception_handlers.setdefault(HandledError, _starlette_handler)
         elif hasattr(layer, "asgi_router"):
             _hook_into_litestar(layer)
         elif hasattr(layer, "error_handler_spec"):
             _hook_into_quart(layer)
         elif is_falcon(layer):
             hook_into_falcon(layer, _falcon_handler)
-        elif hasattr(getattr(layer, "error_handler", None), "cached_handlers"):
-            advise("sanic")
-            for kind in HANDLED_ERRORS:
-                layer.error_handler.cached_handlers.setdefault((kind, None), _sanic_handler)
+        elif hasattr(layer, "error_handler") and hasattr(layer, "signal_router"):
+            _hook_into_sanic(layer)
         if isinstance(routes := getattr(layer, "routes", None), list):
             for mount in (route for route in routes if hasattr(route, "routes")):
                 hook_into(getattr(mount, "app", None))
@@ -72,10 +71,9 @@ async def _starlette_handler(connection: Any, raised: Exception) -> App:
 
 def _hook_into_litestar(app: Any) -> None:
     advise("litestar")
-    for kind in HANDLED_ERRORS:
-        app.exception_handlers.setdefault(kind, _litestar_handler)
+    app.exception_handlers.setdefault(HandledError, _litestar_handler)
     if isinstance(unlogged := getattr(app.logging_config, "disable_stack_trace", None), set):
-        unlogged.update(HANDLED_ERRORS)
+        unlogged.update(HandledError.__subclasses__())
 
 
 def _litestar_handler(request: Any, raised: Exception) -> Any:
@@ -100,7 +98,7 @@ def _hook_into_quart(app: Any) -> None:
     async def handle_user_exception(*arguments: Any) -> Any:
         error = arguments[-1]  # From 0.23 on, Quart passes the request's context before it.
         return await (
-            _quart_response(app, error) if isinstance(error, HANDLED_ERRORS) else handle(*arguments)
+            _quart_response(app, error) if isinstance(error, HandledError) else handle(*arguments)
         )
 
     app.handle_user_exception = handle_user_exception
@@ -140,6 +138,14 @@ async def _falcon_handler(
         return await ws.close(code_for(raised))  # type: ignore[no-any-return]
     resp.data, resp.status, lines = await _collected(raised, req.scope)
     resp.set_headers(lines)
+
+
+def _hook_into_sanic(app: Any) -> None:
+    from sanic.exceptions import ServerError
+
+    advise("sanic")
+    with contextlib.suppress(ServerError):  # Another middleware of ours has added it.
+        app.error_handler.add(HandledError, _sanic_handler)
 
 
 async def _sanic_handler(request: Any, raised: Exception) -> Any:

@@ -15,6 +15,7 @@ from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
 from limitgate._http.middlewares import checked_rate, guard_from
+from limitgate.django import isolation
 
 _FORMS = (
     'write {"rate": "100/minute"}, {"policies": [...]}, {"file": "policies.json"}, '
@@ -39,6 +40,7 @@ def _options() -> dict[str, Any] | None:
 @functools.cache
 def configured_guard() -> Guard | None:
     """One for the process, however often Django builds its middleware. `None` if not set."""
+    isolation.clear_before_each_test()
     if (options := _options()) is None:
         return None
     hooks = [options.pop(name, None) for name in _HOOKS]

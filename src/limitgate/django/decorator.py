@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from asgiref.sync import iscoroutinefunction
 from django.views import View
 
-from limitgate._http.guard import HANDLED_ERRORS
+from limitgate._core.errors import HandledError, PolicyError
 from limitgate._http.routes import LIMITS, limits_on
 from limitgate.django import ninja_hooks, rest_hooks
 from limitgate.django.exchange import Exchange, answer
@@ -21,12 +21,14 @@ ViewFunction = Callable[..., Any]
 class rate_limit(ViewLimit):
     """A decorator for a view function, sync or async, or a view class or one of its methods.
 
-    Give a rate string, or `limiter` and `policy`. Each of `key`, `cost`, `tier` and `skip` may be
+    Give a rate, or `limiter` and `policy`. Each of `rate`, `key`, `cost`, `tier` and `skip` may be
     a function of the request.
     """
 
     def __call__(self, target: Target) -> Target:
         decorated: Any = target
+        if not callable(target):  # `@rate_limit` alone has taken the view for a rate function.
+            raise PolicyError('give a rate, as in @rate_limit("5/minute")')
         if isinstance(target, type):
             decorated.dispatch = self._around(decorated.dispatch)
             return target
@@ -50,7 +52,7 @@ class rate_limit(ViewLimit):
                     route = route_for(request, _is_action(request))
                     await self._acheck(route, exchange.context, request)
                     exchange.response = await view(*args, **kwargs)
-                except HANDLED_ERRORS as raised:
+                except HandledError as raised:
                     exchange.response = _answer(raised, request)
             return exchange.response
 
@@ -75,7 +77,7 @@ class rate_limit(ViewLimit):
                     else:
                         self._check(route, context, request)
                         exchange.response = view(*args, **kwargs)
-                except HANDLED_ERRORS as raised:
+                except HandledError as raised:
                     exchange.response = _answer(raised, request)
             return exchange.response
 

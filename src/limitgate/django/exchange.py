@@ -57,7 +57,7 @@ def show(request: Any, decision: Decision | None) -> None:
 def refund_logins(request: Any) -> None:
     context = raw_of(request).get(CONTEXT)
     for guard in () if context is None else context.routes:
-        if guard.is_for_logins:
+        if guard.terms.is_for_logins:
             guard.refund(context)
 
 

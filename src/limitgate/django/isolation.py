@@ -7,7 +7,9 @@ from limitgate import testing
 from limitgate._core.process import process
 
 
+@functools.cache
 def clear_before_each_test() -> None:
+    """Django's test runner has no hook before a test, so this wraps `SimpleTestCase.run`."""
     if not process.in_django_tests:
         return
     from django.test import SimpleTestCase

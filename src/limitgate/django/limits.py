@@ -1,16 +1,18 @@
 """A route limit on a Django view, which the decorator and every throttle are built on."""
 
 import json
-from typing import Any
+from typing import Any, Unpack
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.signals import user_logged_in
 from django.dispatch import receiver
 
+from limitgate._core.view import RequestView
 from limitgate._http.context import Context, Raw
-from limitgate._http.overrides import awaited
-from limitgate._http.routes import RouteLimit
-from limitgate.django import site
+from limitgate._http.guard import Guard
+from limitgate._http.overrides import Values, awaited
+from limitgate._http.routes import LimitKeywords, RateOrFunction, RouteLimit
+from limitgate.django import isolation, site
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import attributes_of, raw_of, refund_logins, show, view_of
 
@@ -18,29 +20,37 @@ from limitgate.django.exchange import attributes_of, raw_of, refund_logins, show
 class ViewLimit(RouteLimit):
     _takes_default = False
 
-    def _check(self, route: str, context: Context, request: Any) -> None:
-        """Charge a request, or raise one of `HANDLED_ERRORS`."""
-        self._charge(route, context, request, self._terms.of(request, _wait))
+    def __init__(self, rate: RateOrFunction = None, **options: Unpack[LimitKeywords]) -> None:
+        isolation.clear_before_each_test()
+        super().__init__(rate, **options)
 
-    async def _acheck(self, route: str, context: Context, request: Any) -> None:
-        terms: Any = self._terms.fixed
+    def _check(self, route: str, context: Context, request: Any, values: Values = None) -> None:
+        """Charge a request, or raise a `HandledError`. `values` replace the limit's own."""
+        values = values or self._terms.of(request, self._wait)
+        context.guard = context.guard or configured_guard()
+        show(request, self._charge(route, context, request, values))
+
+    async def _acheck(
+        self, route: str, context: Context, request: Any, values: Values = None
+    ) -> None:
         if self._terms.have_functions:  # In a thread: they may use the database.
-            terms = await sync_to_async(self._terms.of)(request, _wait)
-        await self._acharge(route, context, request, terms)
-
-    def _charge(self, route: str, context: Context, request: Any, terms: Any) -> None:
+            values = await sync_to_async(self._terms.of)(request, self._wait)
+        else:
+            values = values or self._terms.fixed
         context.guard = context.guard or configured_guard()
-        show(request, self._guard_on(route, context).check(view_of(request), context, terms))
+        show(request, await self._acharge(route, context, request, values))
 
-    async def _acharge(self, route: str, context: Context, request: Any, terms: Any) -> None:
-        context.guard = context.guard or configured_guard()
-        guard = self._guard_on(route, context)
-        if (deciding := guard.start_check(view_of(request), context, terms)) is not None:
-            await deciding
-        show(request, guard.conclude(context))
+    def _declared_middleware(self) -> Guard | None:
+        return configured_guard()
 
     def _find_routes(self) -> None:
         site.bind_site(configured_guard())
+
+    def _view_of(self, request: Any) -> RequestView:
+        return view_of(request)
+
+    def _wait(self, coroutine: Any) -> Any:
+        return async_to_sync(awaited)(coroutine)
 
     def _raw_of(self, request: Any) -> Raw:
         return raw_of(request)
@@ -50,10 +60,6 @@ class ViewLimit(RouteLimit):
             return request.data
         is_form = "form" in (request.content_type or "form")
         return request.POST if is_form else json.loads(request.body)
-
-
-def _wait(pending: Any) -> Any:
-    return async_to_sync(awaited)(pending)
 
 
 @receiver(user_logged_in)

@@ -6,7 +6,8 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from limitgate._core.decision import decision_of
-from limitgate._http.guard import HANDLED_ERRORS, Cause
+from limitgate._core.errors import HandledError
+from limitgate._http.guard import Cause
 from limitgate.django.conf import required_guard
 from limitgate.django.exchange import Exchange, answer, show, view_of
 
@@ -30,7 +31,7 @@ class RateLimitMiddleware:
             try:
                 self._guard.admit(view_of(request), exchange.context)
                 cause: Cause | None = exchange.context.refusal
-            except HANDLED_ERRORS as fault:
+            except HandledError as fault:
                 cause = fault
             exchange.response = _instead(request, exchange, cause) or self.get_response(request)
         return exchange.response
@@ -41,14 +42,14 @@ class RateLimitMiddleware:
                 if (deciding := self._guard.start(view_of(request), exchange.context)) is not None:
                     await deciding
                 cause: Cause | None = exchange.context.refusal
-            except HANDLED_ERRORS as fault:
+            except HandledError as fault:
                 cause = fault
             instead = _instead(request, exchange, cause)
             exchange.response = instead or await self.get_response(request)
         return exchange.response
 
     def process_exception(self, request: Any, raised: Exception) -> Any:
-        return answer(raised, False, request) if isinstance(raised, HANDLED_ERRORS) else None
+        return answer(raised, False, request) if isinstance(raised, HandledError) else None
 
 
 def _instead(request: Any, exchange: Exchange, cause: Cause | None) -> Any:

@@ -6,13 +6,15 @@ import sys
 from typing import Any
 
 from limitgate._core.decision import RateLimited
+from limitgate._core.errors import HandledError
 from limitgate._http.context import CONTEXT
-from limitgate._http.guard import HANDLED_ERRORS
 from limitgate.django.exchange import Exchange, answer, raw_of
 from limitgate.django.rest_hooks import wait_of
 
 #: The attribute of a request that holds its operation.
 OPERATION = "_limitgate_operation"
+#: The attribute of an async request that lists the throttles which are yet to be awaited.
+QUEUED = "_limitgate_queued"
 
 
 def operations_of(view: Any) -> list[Any]:
@@ -44,10 +46,12 @@ def install() -> None:
 @functools.cache
 def _install() -> None:
     from ninja import NinjaAPI
-    from ninja.operation import PathView
+    from ninja.operation import AsyncOperation, PathView
 
     paths: Any = PathView
     api_class: Any = NinjaAPI
+    operations: Any = AsyncOperation
+    run_checks = operations._run_checks
     view, async_view, on_exception = paths._sync_view, paths._async_view, api_class.on_exception
 
     @functools.wraps(view)
@@ -56,7 +60,7 @@ def _install() -> None:
         with Exchange(request) as exchange:
             try:
                 exchange.response = view(self, request, *args, **kwargs)
-            except HANDLED_ERRORS as raised:
+            except HandledError as raised:
                 exchange.response = throttled(request, raised)
         return exchange.response
 
@@ -66,16 +70,25 @@ def _install() -> None:
         async with Exchange(request) as exchange:
             try:
                 exchange.response = await async_view(self, request, *args, **kwargs)
-            except HANDLED_ERRORS as raised:
+            except HandledError as raised:
                 exchange.response = throttled(request, raised)
         return exchange.response
+
+    @functools.wraps(run_checks)
+    async def run_checks_and_wait(operation: Any, request: Any) -> Any:
+        """Ninja calls throttles on the event loop, where ours must not block on their store."""
+        queued = vars(request).setdefault(QUEUED, [])
+        if (error := await run_checks(operation, request)) is None:
+            for throttle in queued:
+                await throttle._aapply(request, raw_of(request)[CONTEXT])
+        return error
 
     @functools.wraps(on_exception)
     def answer_or_handle(api: Any, request: Any, error: Exception) -> Any:
         """A catch-all handler knows of no refusal, and Ninja's own answers 500 under DEBUG."""
         from ninja.errors import Throttled
 
-        is_ours = isinstance(error, HANDLED_ERRORS) and CONTEXT in raw_of(request)
+        is_ours = isinstance(error, HandledError) and CONTEXT in raw_of(request)
         if not is_ours or type(error) in api._exception_handlers:
             return on_exception(api, request, error)
         if Throttled in api._exception_handlers:
@@ -83,4 +96,4 @@ def _install() -> None:
         return answer(error, False, request)
 
     paths._sync_view, paths._async_view = watched, watched_async
-    api_class.on_exception = answer_or_handle
+    operations._run_checks, api_class.on_exception = run_checks_and_wait, answer_or_handle

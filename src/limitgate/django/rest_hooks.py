@@ -11,12 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 from limitgate._core.decision import RateLimited
+from limitgate._core.errors import HandledError
 from limitgate._http.context import CONTEXT, Context
-from limitgate._http.guard import HANDLED_ERRORS
 from limitgate.django.exchange import Exchange, answer, attributes_of, raw_of, refund_logins
 
 # These are attributes of Django's request.
-_EXCHANGE, _WAITING, _REFUSAL = "_limitgate_exchange", "_limitgate_waiting", "_limitgate_refusal"
+_EXCHANGE, _WAITING, _REFUSALS = "_limitgate_exchange", "_limitgate_waiting", "_limitgate_refusals"
 
 
 def context_for(request: Any) -> Context:
@@ -39,8 +39,8 @@ def run_deferred(request: Any) -> None:
 
 
 def note_refusal(request: Any, raised: RateLimited) -> float | None:
-    """Have the view's `Throttled` answered with this refusal's headers. Gives the wait."""
-    vars(request._request)[_REFUSAL] = raised
+    """If the view goes on to throttle the request, this refusal takes effect. Gives the wait."""
+    vars(request._request).setdefault(_REFUSALS, []).append(raised)
     return wait_of(raised)
 
 
@@ -63,6 +63,7 @@ def _install(view_class: Any) -> None:
     def initial_then_limits(view: Any, request: Any, *args: Any, **kwargs: Any) -> None:
         try:
             initial(view, request, *args, **kwargs)
+            attributes_of(request).pop(_REFUSALS, None)  # They have been overruled.
         finally:
             run_deferred(request)
 
@@ -96,10 +97,14 @@ def _response_to(error: Exception, view: Any, handle: Any) -> Any:
     from rest_framework import views
 
     request = view.request._request
-    if (refusal := vars(request).pop(_REFUSAL, None)) is not None:
+    if refusals := vars(request).pop(_REFUSALS, None):
+        # REST framework reports the longest wait of those that no subclass has overruled.
+        wait = getattr(error, "wait", None)
+        refusal = next((each for each in refusals if wait_of(each) == wait), refusals[-1])
+        raw_of(request)[CONTEXT].refuse(refusal.verdict)
         error.__cause__ = refusal
         return answer(refusal, False, request, lambda: handle(view, error))
-    if not isinstance(error, HANDLED_ERRORS) or CONTEXT not in raw_of(request):
+    if not isinstance(error, HandledError) or CONTEXT not in raw_of(request):
         return handle(view, error)
     views.set_rollback()
     if view.get_exception_handler() is views.exception_handler:

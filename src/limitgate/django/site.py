@@ -36,15 +36,13 @@ def bind_site(outer: Guard | None) -> None:
     for view, route in routes.items():
         if not isinstance(view, type):
             shared = routes[view.cls] if hasattr(view, "actions") else route
-            for name, limit in _limits_of(view, route, shared, outer):
+            for name, limit in _limits_of(view, route, shared):
                 by_route[name].append(limit)
     for name, limits in by_route.items():
         bind_all(name, dict.fromkeys(limits), outer)
 
 
-def _limits_of(
-    view: Any, route: str, shared: str, outer: Guard | None
-) -> Iterator[tuple[str, RouteLimit]]:
+def _limits_of(view: Any, route: str, shared: str) -> Iterator[tuple[str, RouteLimit]]:
     """`shared` is the route of what is declared in the view's class."""
     view_class = getattr(view, "view_class", None) or getattr(view, "cls", None)
     on_class = limits_on(view_class, "dispatch")
@@ -55,12 +53,12 @@ def _limits_of(
     own = getattr(view, "initkwargs", {}).get("throttle_classes")
     for throttle in getattr(view_class, "throttle_classes", ()) if own is None else own:
         if hasattr(throttle, "_limits_at"):
-            yield from throttle._limits_at(shared if own is None else route, view, outer)
+            yield from throttle._limits_at(shared if own is None else route, view)
     for operation in ninja_hooks.operations_of(view):
         name = f"{route} {operation.view_func.__name__}"
         for throttle in operation.throttle_objects:
             if hasattr(throttle, "_limits_at"):
-                yield from throttle._limits_at(name, view, outer)
+                yield from throttle._limits_at(name)
         yield from ((name, limit) for limit in limits_on(operation.view_func))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from limitgate._config.durations import Rate
 from limitgate._core.errors import PolicyError
 from limitgate._http.context import CONTEXT
-from limitgate._http.guard import Guard, default_guard
+from limitgate._http.guard import default_guard
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import raw_of, view_of
 from limitgate.django.limits import ViewLimit
@@ -29,9 +29,9 @@ class StockThrottle:
                 "skip= or login="
             )
 
-    def _limit(self, outer: Guard | None) -> ViewLimit:
+    def _limit(self) -> ViewLimit:
         scope = self.scope or type(self).__qualname__
-        return _limit_of_scope(scope, self.num_requests, self.duration, outer)
+        return _limit_of_scope(scope, self.num_requests, self.duration)
 
     @functools.cached_property
     def history(self) -> list[float]:
@@ -42,8 +42,8 @@ class StockThrottle:
 
 
 @functools.lru_cache(1024)
-def _limit_of_scope(scope: str, count: Any, window_s: Any, outer: Guard | None) -> ViewLimit:
-    """The limit behind a framework's own kind of throttle, one for each `settings.LIMITGATE`."""
+def _limit_of_scope(scope: str, count: Any, window_s: Any) -> ViewLimit:
+    """The limit behind a framework's own kind of throttle."""
     rate = Rate(count, window_s)
     return ViewLimit(str(rate), name=f"{rate} {scope}")
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from limitgate._core.decision import decision_of
+from limitgate._core.errors import HandledError
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in
-from limitgate._http.guard import HANDLED_ERRORS, Guard
+from limitgate._http.guard import Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate.wsgi.answers import answer
 from limitgate.wsgi.bodies import Body, begun, close, is_file
@@ -50,7 +51,7 @@ class Exchange:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
             guard.admit(read_environ(self._environ), self.context)
-        except HANDLED_ERRORS as fault:
+        except HandledError as fault:
             return self._turn_away(fault)
         if self.context.refusal is not None:
             return self._turn_away(self.context.refusal)
@@ -70,7 +71,7 @@ class Exchange:
             self._send_head()
         except BaseException as error:
             close(body)
-            if may_answer and not self._started and isinstance(error, HANDLED_ERRORS):
+            if may_answer and not self._started and isinstance(error, HandledError):
                 return self.serve(functools.partial(answer, error, False), False)
             if self._completes:
                 Body(self.context).end(NO_RESPONSE if self._started else 500)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from limitgate._core.decision import RateLimited
-from limitgate._http.guard import HANDLED_ERRORS
+from limitgate._core.errors import HandledError
 from limitgate._http.layers import layers
 from limitgate._http.versions import advise
 from limitgate.wsgi.answers import answer
@@ -32,17 +32,17 @@ def hook_into_flask(app: Any) -> None:
 
     def handle_user_exception(error: Exception) -> Any:
         restx_handlers = getattr(restx_api, "_own_and_child_error_handlers", ())
-        if isinstance(error, HANDLED_ERRORS) and type(error) not in restx_handlers:
+        if isinstance(error, HandledError) and type(error) not in restx_handlers:
             return _flask_response(app, error)
         try:
             return handle(error)
-        except HANDLED_ERRORS as raised:  # An error handler may have a limit too.
+        except HandledError as raised:  # An error handler may have a limit too.
             return _flask_response(app, raised)
 
     def handle_exception(error: Exception) -> Any:
         try:
             return handle_crash(error)
-        except HANDLED_ERRORS as raised:
+        except HandledError as raised:
             return app.finalize_request(_flask_response(app, raised), from_error_handler=True)
 
     app.handle_user_exception, app.handle_exception = handle_user_exception, handle_exception
@@ -60,7 +60,7 @@ def _flask_response(app: Any, raised: Exception) -> Any:
         handler = error_handler(app, request.blueprints, 429, type(error))
         try:
             return handler and app.make_response(app.ensure_sync(handler)(error))
-        except HANDLED_ERRORS:
+        except HandledError:
             return None
 
     return functools.partial(answer, raised, False, worded=worded)
@@ -83,14 +83,12 @@ def too_many_requests(raised: Exception) -> Exception:
 
 
 def is_falcon(app: object) -> bool:
-    return hasattr(app, "add_error_handler") and hasattr(app, "_error_handlers")
+    return hasattr(app, "add_error_handler") and hasattr(app, "req_options")
 
 
 def hook_into_falcon(app: Any, handler: Any) -> None:
     advise("falcon")
-    for kind in HANDLED_ERRORS:
-        if kind not in app._error_handlers:
-            app.add_error_handler(kind, handler)
+    app.add_error_handler(HandledError, handler)
 
 
 def _falcon_handler(req: Any, resp: Any, raised: Exception, params: object) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.charges import Verdict
+from limitgate._core.errors import HandledError
 from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.offenders import refused_fingerprint
 from limitgate._engine.steps import Steps
@@ -12,7 +13,7 @@ from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.proxy.batch import Batch, monotonic_us
 from limitgate._gate.proxy.connection import Connection
 from limitgate._http.context import NO_RESPONSE, Context
-from limitgate._http.guard import HANDLED_ERRORS, Cause, Guard
+from limitgate._http.guard import Cause, Guard
 from limitgate._http.headers import TEXT, Lines
 from limitgate._http.responses import Reply
 
@@ -99,7 +100,7 @@ class Exchange:
                         self._deciding.add_done_callback(waiter.on_done)
                         return
             self._cause = self._context.refusal
-        except HANDLED_ERRORS as fault:
+        except HandledError as fault:
             self._cause = fault.with_traceback(None)  # Its frames would keep this request alive.
         self._stop_deciding()
 
