@@ -3,7 +3,9 @@
 from typing import Any
 
 from limitgate._config import shorthand
+from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
+from limitgate._engine.engine import Clock
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.making import engine_for, read_settings, store_url_for
 from limitgate._http.guard import Guard
@@ -12,12 +14,7 @@ from limitgate._http.guard import Guard
 def guard_from(door: str, limiter: object, options: dict[str, Any], *hooks: Any) -> Guard:
     """The guard of a middleware, in the policy form or the short form."""
     if limiter is None:
-        options = dict(options)
-        if (rate := options.pop("rate", None)) is not None:
-            settings, clock = read_settings(checked_rate(rate), options)
-        else:
-            fields, options = shorthand.split_options(options)
-            settings, clock = read_settings([shorthand.short_form(fields)], options)
+        settings, clock = read_short_form(options)
         engine = engine_for(settings, store_url_for(settings, clock is not None), clock)
         return Guard(Limiter._around(engine), door, *hooks, is_short_form=True)  # type: ignore[misc]
     if not isinstance(limiter, Limiter):
@@ -30,9 +27,14 @@ def guard_from(door: str, limiter: object, options: dict[str, Any], *hooks: Any)
     return Guard(limiter, door, *hooks)
 
 
-def checked_rate(rate: object) -> str:
+def read_short_form(options: dict[str, Any]) -> tuple[Settings, Clock | None]:
+    """From a `rate` or the fields of one policy, and settings."""
+    options = dict(options)
+    if (rate := options.pop("rate", None)) is None:
+        fields, options = shorthand.split_options(options)
+        return read_settings([shorthand.short_form(fields)], options)
     if isinstance(rate, Limiter):
         raise PolicyError("rate: this is a Limiter; pass it as limiter=")
     if not isinstance(rate, str):
         raise PolicyError(f'rate: this is a {type(rate).__name__}; write one such as "100/minute"')
-    return rate
+    return read_settings(rate, options)

@@ -19,8 +19,7 @@ cdef class RouteGuard(Guard):
     cdef object _policy, _fixed
     cdef list _conditions
 
-    cpdef object check(self, RequestView request, Context context, values)
-    cpdef object start_check(self, RequestView request, Context context, values, exchange=*)
+    cpdef object check(self, RequestView request, Context context, values, exchange)
     cpdef object conclude(self, Context context)
     cdef Overrides _overridden_by(self, values)
 

@@ -1,6 +1,6 @@
 """A route limit's guard on one route."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from limitgate._core.charges import Charge, Rule
@@ -11,6 +11,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Match
 from limitgate._engine.plan import Names, Overrides
 from limitgate._engine.reservation import Reservation
+from limitgate._engine.steps import Steps
 from limitgate._http.context import Context
 from limitgate._http.guard import Guard
 from limitgate._http.overrides import Terms, Values
@@ -39,23 +40,17 @@ class RouteGuard(Guard):
         self._overrides = self._overridden_by(terms.fixed)
         self._fixed = terms.fixed
 
-    def check(self, request: RequestView, context: Context, values: Values) -> Decision | None:
-        """Charge a request, or raise `RateLimited`. Gives its strictest decision so far."""
-        context.refusal = None
-        if values is not None:
-            self.admit(request, context, self._overridden_by(values))
-        return self.conclude(context)
-
-    def start_check(
-        self, request: RequestView, context: Context, values: Values, exchange: object = None
-    ) -> Awaitable[None] | None:
-        """`check` without blocking. Await what it gives, if anything, and then call `conclude`."""
+    def check(
+        self, request: RequestView, context: Context, values: Values, exchange: object
+    ) -> Steps | None:
+        """`steps` for a request with these values. Call `conclude` once they are done."""
         context.refusal = None
         if values is None:
             return None
-        return self.start(request, context, self._overridden_by(values), exchange)
+        return self.steps(request, context, self._overridden_by(values), exchange)
 
     def conclude(self, context: Context) -> Decision | None:
+        """Raises `RateLimited`, or gives the request's strictest decision so far."""
         if context.refusal is not None:
             raise RateLimited(decision_of(context.refusal), context.refusal)
         return None if context.verdict is None else decision_of(context.verdict)

@@ -25,6 +25,7 @@ from limitgate._core.view import RequestView
 from limitgate._engine import making, serving
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.plan import Names
+from limitgate._engine.steps import run_async, run_blocking
 from limitgate._engine.terms import Amounts
 from limitgate._http.context import CONTEXT, Context, Raw
 from limitgate._http.guard import Guard
@@ -202,8 +203,10 @@ class RouteLimit:
     ) -> Decision | None:
         """Charge a request, or raise a `HandledError`. Gives its strictest decision so far."""
         guard, values = self._meet(route, context, values)
+        if (steps := guard.check(self._view_of(request), context, values, None)) is not None:
+            run_blocking(steps)
         try:
-            return guard.check(self._view_of(request), context, values)
+            return guard.conclude(context)
         except RateLimited as raised:
             if self._on_limited is not None:
                 given = self._on_limited(request, raised.decision)
@@ -215,10 +218,8 @@ class RouteLimit:
     ) -> Decision | None:
         """`_charge`, without blocking the event loop."""
         guard, values = self._meet(route, context, values)
-        if (
-            deciding := guard.start_check(self._view_of(request), context, values, exchange)
-        ) is not None:
-            await deciding
+        if (steps := guard.check(self._view_of(request), context, values, exchange)) is not None:
+            await run_async(steps)
         try:
             return guard.conclude(context)
         except RateLimited as raised:

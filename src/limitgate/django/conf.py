@@ -9,12 +9,12 @@ from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from limitgate._config import files, shorthand
+from limitgate._config import files
 from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
-from limitgate._http.middlewares import checked_rate, guard_from
+from limitgate._http.middlewares import guard_from, read_short_form
 from limitgate.django import isolation
 
 _FORMS = (
@@ -72,14 +72,7 @@ def checked_settings() -> Settings | None:
         return limiter._engine.plan().settings
     if "file" in options:
         return files.load(os.fspath(options.pop("file")), options)
-    if "rate" in options:
-        rate = checked_rate(options.pop("rate"))
-        fields, options = shorthand.split_options(options)
-        options["policies"] = shorthand.from_rates(rate, fields)
-    elif "policies" not in options:
-        fields, options = shorthand.split_options(options)
-        options["policies"] = [shorthand.short_form(fields)]
-    return Settings.read(options)
+    return Settings.read(options) if "policies" in options else read_short_form(options)[0]
 
 
 @receiver(setting_changed)
