@@ -11,10 +11,10 @@ def test_an_alias_is_listed_and_leads_to_its_counter(make):
     for number in range(40):
         limiter.hit(f"key {number}", "a[*]", cost=2)
     limiter.hit("stranger", "other")
-    aliases = [store.alias(Charge(rule, b"key %d" % number, 1)) for number in range(40)]
-    listed = {alias for _, alias in store.aliases([rule])}
+    aliases = [store.keys.alias(Charge(rule, b"key %d" % number, 1)) for number in range(40)]
+    listed = {alias for _, alias in store.keys.aliases([rule])}
     assert listed >= set(aliases)
-    assert store.alias(Charge(rule, b"stranger", 1)) not in listed
+    assert store.keys.alias(Charge(rule, b"stranger", 1)) not in listed
     assert is_fingerprint(fingerprint(aliases[0]))
     assert [each.remaining for each in store.peek([Charge(rule, aliases[0], 1)])] == [3]
     store.reset([Charge(rule, aliases[0], 0)])
@@ -24,7 +24,7 @@ def test_an_alias_is_listed_and_leads_to_its_counter(make):
 def test_a_client_that_sends_an_alias_gets_a_counter_of_its_own(make):
     limiter = make("1/hour")
     limiter.hit("victim")
-    alias = limiter._engine.store.alias(Charge(*limiter._engine.rules(), b"victim", 1))
+    alias = limiter._engine.store.keys.alias(Charge(*limiter._engine.rules(), b"victim", 1))
     assert limiter.hit(alias).allowed
 
 
@@ -33,4 +33,4 @@ def test_a_ban_is_listed_after_its_counter_has_expired(make, clock):
     store, [rule] = limiter._engine.store, limiter._engine.rules()
     assert [limiter.hit("k").allowed for _ in range(2)] == [True, False]
     clock.advance(600)
-    assert (rule, store.alias(Charge(rule, b"k", 1))) in store.aliases([rule])
+    assert (rule, store.keys.alias(Charge(rule, b"k", 1))) in store.keys.aliases([rule])

@@ -31,7 +31,7 @@ def _under_any_policy(engine: Engine, wanted: str) -> set[Counter]:
     """Recent refusals are searched first, which usually saves a scan of Redis."""
     limits = {limit.rule.label: limit for limit in engine.plan().limits}
     recent = ((entry.label, entry.alias) for entry in recent_entries(engine))
-    stored = ((rule.label, alias) for rule, alias in engine._opened.aliases(engine.rules()))
+    stored = ((rule.label, alias) for rule, alias in engine._opened.keys.aliases(engine.rules()))
     for known in (recent, stored):
         found = {(limits[label], alias) for label, alias in known if fingerprint(alias) == wanted}
         if found:

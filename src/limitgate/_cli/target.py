@@ -17,7 +17,7 @@ from limitgate._engine.engine import Engine
 from limitgate._engine.homes import Home
 from limitgate._engine.making import engine_following
 from limitgate._engine.reloading import PolicyFile
-from limitgate._stores import choice, watcher
+from limitgate._stores import choice
 
 # Code can override these, and the command line cannot learn with what.
 _HIDDEN_OVERRIDES = ("allow", "deny", "exempt", "jwt", "refusal", "tiers", "trusted_proxies")
@@ -92,7 +92,6 @@ def _engine(file: PolicyFile, settings: Settings, is_store_known: bool) -> Engin
         running.check_release(file.path)
     # An answer from this host's fallback would be mistaken for Redis's own.
     settings = settings.changed(on_store_error="deny", store_timeout=max(settings.store_timeout, 5))
-    watcher.leave_debts_to_others()
     engine = engine_following(file, settings, is_store_known)
     # A failure of the store ends the command with its cause. What is logged is meant for servers.
     log.setLevel(logging.CRITICAL)

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.integers cimport i64, i128, u64
+from limitgate._core.integers cimport i64, i128
 
 cdef i64 _NEVER
 
@@ -45,13 +45,18 @@ cdef class Ban:
     cdef readonly bint is_imposed
 
 
-@cython.final
-cdef class Verdict:
+cdef class Counter:
+    cdef public i64 stamp, count, extra, drain
+
+    @cython.locals(verdict=Verdict)
+    cpdef Verdict at(self, Rule rule, i64 now_us)
+
+
+@cython.no_gc
+cdef class Verdict(Counter):
     cdef public Rule rule
-    cdef public i64 now_us, stamp, count, extra, drain, resets, remaining, reset_us, wait_us
-    cdef public bint allowed, from_fallback
-    cdef public i64 account, entry
-    cdef public u64 tag
+    cdef public i64 now_us, resets, remaining, reset_us, wait_us
+    cdef public bint allowed
 
     cpdef void admit(self, i64 remaining, i128 reset_us) noexcept
     cpdef refuse(self, i128 wait_us, i64 remaining, i128 reset_us)

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 #: The wait for a cost that can never pass, and the end of time: the largest exact Lua number.
 NEVER: Final = 2**53
-#: No limit tells apart two counts past this one.
+#: Counts stop growing here, far above the highest limit.
 MAX_COUNT: Final = 10**15
 _NEVER: Final = NEVER
 
@@ -69,7 +69,7 @@ class Rule:
         self.max_wait_us = 0
         #: The response that its policy asks for, if any. No store reads it.
         self.refusal: Any = None
-        #: The header line that states its size, once a door has spelled it.
+        #: The header line that states its size, cached by the adapter that first sends it.
         self.limit_line: tuple[Any, Any] | None = None
 
     def resized(self, limit: int, size: int) -> "Rule":
@@ -108,56 +108,49 @@ class Ban:
 
     def __init__(self, end_us: int, is_imposed: bool) -> None:
         self.end_us = end_us
-        #: Whether it was asked for by name, and not begun by a refusal. It then holds under any
-        #: rule, and only a reset lifts it.
+        #: Whether a call of `ban` made it, rather than a refusal. It then holds whatever the
+        #: policy's `ban` is, and no refund lifts it.
         self.is_imposed = is_imposed
 
 
 NO_BAN: Final = Ban(0, False)
 
 
-class Verdict:
-    """A counter at one moment, and what a rule says of a cost there. A new one is empty."""
+class Counter:
+    """What a store keeps for one key under one rule."""
 
-    __slots__ = (
-        "account",
-        "allowed",
-        "count",
-        "drain",
-        "entry",
-        "extra",
-        "from_fallback",
-        "now_us",
-        "remaining",
-        "reset_us",
-        "resets",
-        "rule",
-        "stamp",
-        "tag",
-        "wait_us",
-    )
+    __slots__ = ("count", "drain", "extra", "stamp")
 
-    #: With `entry`, where a table keeps the counter.
-    account: int
-    tag: int
+    def __init__(self, stamp: int = 0, count: int = 0, extra: int = 0, drain: int = 0) -> None:
+        #: When the fixed window began; for the other algorithms, when the counter was written.
+        self.stamp = stamp
+        #: What is spent: in this window, or missing from the bucket.
+        self.count = count
+        #: The previous window's count; for the bucket, the refill short of a whole token.
+        self.extra = extra
+        #: The limit under which `count` was charged. What was spent under a higher limit drains at
+        #: that limit, so a lowered one neither forgives it nor turns it into many windows of debt.
+        self.drain = drain
+
+    def at(self, rule: Rule, now_us: int) -> "Verdict":
+        """A copy for an algorithm to judge."""
+        verdict = Verdict(rule, now_us)
+        verdict.stamp, verdict.count = self.stamp, self.count
+        verdict.extra, verdict.drain = self.extra, self.drain
+        return verdict
+
+
+class Verdict(Counter):
+    """What a rule says of a cost, and the counter that results. A new one has an empty counter."""
+
+    __slots__ = ("allowed", "now_us", "remaining", "reset_us", "resets", "rule", "wait_us")
 
     def __init__(self, rule: Rule, now_us: int) -> None:
         self.rule = rule
-        self.now_us = now_us
-        #: When the fixed window began; for the other algorithms, when the counter was written.
-        self.stamp = now_us
-        #: What is spent: in this window, or missing from the bucket.
-        self.count = 0
-        #: The previous window's count; for the bucket, the refill short of a whole token.
-        self.extra = 0
-        #: The limit under which `count` was charged. What was spent under a higher limit drains at
-        #: that limit, so a lowered one neither forgives it nor turns it into many windows of debt.
-        self.drain = 0
+        self.stamp = self.now_us = now_us
+        self.count = self.extra = self.drain = 0
         #: A number that a reset of this counter raises, so that no earlier charge is refunded.
         self.resets = 0
-        #: Whether the store could not answer, and its fallback did.
-        self.from_fallback = False
-        self.entry = 0
 
     def admit(self, remaining: int, reset_us: int) -> None:
         self.allowed = True
@@ -177,15 +170,12 @@ class Verdict:
         return not self.allowed and not self.rule.shadow
 
     def counter(self) -> "Verdict":
-        """A copy of the counter, yet to be judged."""
-        copy = Verdict(self.rule, self.now_us)
-        copy.stamp, copy.count = self.stamp, self.count
-        copy.extra, copy.drain = self.extra, self.drain
-        return copy
+        """A copy to judge again, by the same rule and at the same time."""
+        return self.at(self.rule, self.now_us)
 
 
 def strictest(verdicts: list[Verdict]) -> Verdict:
-    """The verdict that speaks for all. Of equals, the first does."""
+    """The verdict that a response describes. Of equal ones, it is the first."""
     best = verdicts[0]
     if len(verdicts) > 1:
         for each in verdicts:

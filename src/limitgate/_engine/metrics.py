@@ -54,18 +54,18 @@ class Snapshot(msgspec.Struct):
 
 def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
     """What `metrics` gives, as numbers. A table or a counter that limiters share is added once."""
-    total, stores, files = Snapshot(), {}, {}
+    total, stats, files = Snapshot(), {}, {}
     rules_by_place: dict[object, dict[str, Rule]] = {}
     for engine in members(engines) if of is None else of:
         plan, place = engine.plan(), engine.store.place
-        stores[place] = engine.store
+        stats[place] = engine.store.stats
         rules_by_place.setdefault(place, {}).update({e.rule.label: e.rule for e in plan.limits})
         total.policy_version = max(total.policy_version, plan.version)
         total.policy_hashes.add(_policy_hash(engine))
         if engine.file is not None:
             files[engine.file.path] = engine.file.failed_reloads
     for place, rules in rules_by_place.items():
-        found, counts = stores[place].statistics(), stores[place].outcomes(list(rules.values()))
+        found, counts = stats[place].totals(), stats[place].outcomes(list(rules.values()))
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)
         total.denials += found.denials

@@ -65,7 +65,7 @@ def refused_fingerprint(reservation: Reservation, client: Client) -> str | None:
     charge = reservation.charges[reservation.verdicts.index(reservation.verdict)]
     if not charge.key or is_address(charge.key, client):  # A global key is empty.
         return None
-    return fingerprint(reservation.store.alias(charge))
+    return fingerprint(reservation.store.keys.alias(charge))
 
 
 def _address_text(key: bytes) -> str:

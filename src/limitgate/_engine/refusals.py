@@ -80,7 +80,7 @@ class Refusals:
         if least:
             self._words[lightest + _COUNT] = least - 1
         else:
-            alias = b"" if is_address(charge.key, client) else store.alias(charge)
+            alias = b"" if is_address(charge.key, client) else store.keys.alias(charge)
             record = _RECORD_FORMAT.pack(seed, alias, client.key, is_keyless(charge.key))
             self._enter(lightest, tag, record, now_us)
 

@@ -177,7 +177,7 @@ class Guard:
         responder = self._own_responder if is_own else self.responder
         if not isinstance(cause, Verdict):
             if isinstance(cause, Denied):
-                self.engine.store.count_denial()
+                self.engine.store.stats.count_denial()
                 log_denial()
             return responder.fault(request, cause, style)
         self._plan.clients.explain_refusal(request)

@@ -155,7 +155,7 @@ class Replay:
         return [(each["allowed"], each["limited"] + each["shadow_limited"]) for each in counts]
 
     def _outcomes(self) -> list[dict[str, int]]:
-        return self._engine.store.outcomes([limit.rule for limit in self._plan.limits])
+        return self._engine.store.stats.outcomes([limit.rule for limit in self._plan.limits])
 
     def _summary(self, index: int, limit: Limit, outcomes: dict[str, int]) -> PolicyReport:
         demand = self._demands[limit]

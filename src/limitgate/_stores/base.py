@@ -1,4 +1,4 @@
-"""What every store does. Each method is one atomic step over several counters."""
+"""What every store does: it counts, and has `stats` and `keys` for those who only look."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -16,15 +16,35 @@ if TYPE_CHECKING:
 Clock = Callable[[], int]
 
 
-class Statistics(NamedTuple):
-    """What this host's users of a store have met."""
-
+class Totals(NamedTuple):
     evictions: int
     counters: int
     capacity: int
     errors: int
     is_up: bool
     denials: int
+
+
+class Stats(Protocol):
+    """What this host's users of a store have met."""
+
+    def totals(self) -> Totals: ...
+
+    def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
+        """How often each rule has had each outcome."""
+
+    def count_denial(self) -> None:
+        """Note that the deny list has turned a request away."""
+
+
+class Keys(Protocol):
+    """Finding counters without their keys, which may be secrets."""
+
+    def alias(self, charge: Charge) -> bytes:
+        """A key that leads to this charge's counter, and does not hold the plain one."""
+
+    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
+        """Among these is the alias of each live counter and ban. This walks the whole store."""
 
 
 class Batcher(Protocol):
@@ -38,10 +58,20 @@ class Batcher(Protocol):
 
 
 class Store:
+    """Each way of counting is one atomic step over several counters."""
+
     #: `None` for a store that never waits for a network.
     batcher: Batcher | None
-    #: Equal for stores that have the same statistics.
+    #: The same object for stores that have the same counters and statistics.
     place: object
+
+    @property
+    def stats(self) -> Stats:
+        raise NotImplementedError
+
+    @property
+    def keys(self) -> Keys:
+        raise NotImplementedError
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         """Charge every counter, or none if an enforced rule refuses. Gives a verdict for each."""
@@ -60,40 +90,17 @@ class Store:
         raise NotImplementedError
 
     def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
-        """Lock each key out for at least this long. Costs are ignored.
-
-        A verdict is `from_fallback` if so far only this host knows of the ban.
-        """
-        raise NotImplementedError
-
-    def alias(self, charge: Charge) -> bytes:
-        """A key that leads to this charge's counter, and does not hold the plain one."""
-        raise NotImplementedError
-
-    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        """Among these is the alias of each live counter and ban. This walks the whole store."""
-        raise NotImplementedError
-
-    def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
-        """How often each rule has had each outcome on this host."""
-        raise NotImplementedError
-
-    def count_denial(self) -> None:
-        """Note, on this host alone, that the deny list has turned a request away."""
-        raise NotImplementedError
-
-    def statistics(self) -> Statistics:
+        """Lock each key out for at least this long. Costs are ignored."""
         raise NotImplementedError
 
     def configure(self, settings: Settings) -> None:
         """Take up the settings that a reload may change."""
-        raise NotImplementedError
 
     def check(self, rules: list[Rule]) -> None:
-        """Raise `StoreUnavailable` for a fault that no waiting cures, such as a wrong password."""
+        """Raise `StoreUnavailable` for a lasting fault, such as a wrong password."""
 
     def resume(self, rules: list[Rule]) -> None:
-        """Go on with what processes that have ended left undone for these rules."""
+        """Send what other processes counted under these rules in an outage."""
 
     def monitor(self, rules: list[Rule]) -> None:
-        """From now on, keep `Statistics.is_up` true even while no request comes."""
+        """From now on, keep `Totals.is_up` accurate even while no request comes."""

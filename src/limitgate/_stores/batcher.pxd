@@ -3,6 +3,7 @@ cimport cython
 from limitgate._core.charges cimport Charge
 from limitgate._stores.blocking cimport run_blocking
 from limitgate._stores.on_loops cimport LoopLane
+from limitgate._stores.redis.script cimport digest
 from limitgate._stores.remote cimport Item, Job
 
 cdef Py_ssize_t _DIRECT_CALLERS
@@ -11,7 +12,7 @@ cdef object get_running_loop
 
 @cython.final
 cdef class Batcher:
-    cdef object _perform, _digest, _this_thread
+    cdef object _perform, _this_thread
     cdef _ThreadLane _threads
 
     cpdef list run(self, int operation, charges)

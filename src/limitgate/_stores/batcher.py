@@ -1,4 +1,4 @@
-"""Runs a remote store's steps for threads, greenlets and event loops, many jobs to a round trip.
+"""Runs the Redis client's steps for threads, greenlets and event loops, many jobs to a round trip.
 
 A few threads at a time wait for their own jobs. An asyncio loop waits for its jobs without
 blocking. All other jobs go to a background thread. Whatever gathers while a loop or that thread is
@@ -16,6 +16,7 @@ from limitgate._core import loops
 from limitgate._core.charges import Charge, Correction, Verdict
 from limitgate._stores.blocking import in_background, run_blocking
 from limitgate._stores.on_loops import LoopLane, TrioLater
+from limitgate._stores.redis.script import digest
 from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, Item, Job, Perform, bans_of
 
 if TYPE_CHECKING:
@@ -27,9 +28,8 @@ _DIRECT_CALLERS: Final = 3
 class Batcher:
     """`run` is for threads and greenlets, and the store's methods are for event loops."""
 
-    def __init__(self, perform: Perform, digest: Callable[[bytes], bytes]) -> None:
+    def __init__(self, perform: Perform) -> None:
         self._perform = perform
-        self._digest = digest
         self._threads = _ThreadLane(perform)
         self._this_thread = threading.local()
 
@@ -57,7 +57,7 @@ class Batcher:
     def _job(self, operation: int, charges: Sequence[Charge]) -> Job:
         items = []
         for charge in charges:
-            items.append(Item(charge, self._digest(charge.key)))
+            items.append(Item(charge, digest(charge.key)))
         return Job(operation, items)
 
     def _start(self, job: Job) -> "Later":

@@ -108,21 +108,14 @@ def _on_this_host(url: str | None, settings: Settings, path: str | None, clock: 
 
 
 def _on_redis(url: str, settings: Settings, users: str | None, clock: Clock | None) -> Store:
-    """Without `users`, what this host keeps beside Redis is this store's alone."""
     try:
-        from limitgate._stores.redis.store import RedisStore
+        from limitgate._stores.failover import open_redis
     except ModuleNotFoundError as error:
         raise StoreUnavailable(
             f"a Redis store needs the redis extra ({error.name} is missing). "
             'In a clone of limitgate, run: pip install ".[redis]"'
         ) from None
-    copies = tallies = None
-    if users is not None:
-        copies = Sharing(f"copies {url}", lasting=True)
-        tallies = Sharing(f"tallies {users} {url}", lasting=False)
-    local = partial(LocalStore, timeout_s=settings.store_timeout, clock=clock or time.time_ns)
-    capacity = settings.capacity or DEFAULT_CAPACITY
-    return RedisStore(url, settings, local(copies, capacity), local(tallies, 1), clock)
+    return open_redis(url, settings, users, clock)
 
 
 def _users(path: str | None) -> str:

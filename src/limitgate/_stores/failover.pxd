@@ -3,7 +3,7 @@ cimport cython
 from limitgate._core.integers cimport i64
 from limitgate._stores.base cimport Store
 from limitgate._stores.batcher cimport Batcher
-from limitgate._stores.ledger cimport Ledger
+from limitgate._stores.fallback cimport Fallback
 from limitgate._stores.remote cimport Job
 from limitgate._stores.shm.operations cimport record
 from limitgate._stores.shm.store cimport LocalStore
@@ -12,16 +12,16 @@ from limitgate._stores.shm.table cimport Table
 cdef int DECIDE, SETTLE
 
 
-cdef class Failover(Store):
-    cdef readonly object remote
-    cdef readonly Ledger _ledger
+cdef class RedisStore(Store):
+    cdef readonly object remote, pipeline
+    cdef readonly Fallback _fallback
     cdef Batcher _batcher
     cdef readonly object _copies, _tallies, _health, _watcher
 
 
 @cython.final
 cdef class _Pipeline:
-    cdef Ledger _ledger
+    cdef Fallback _fallback
     cdef LocalStore _tallies
     cdef object _perform, _health, _watcher
     cdef bint _needs_watching

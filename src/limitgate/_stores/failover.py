@@ -1,52 +1,60 @@
-"""A remote store, with this host to answer while it cannot.
+"""The Redis store, with this host to answer while Redis cannot.
 
-Every batch passes through the host's ledger once, on its way back. The ledger remembers the
-store's figures, judges what the store could not, and notes what the store is then owed. A thread
-that runs only during trouble finds out when the store is back, and pays.
+Every batch passes through the host's ledger, which remembers Redis's figures, judges what Redis
+could not, and notes what Redis is then owed. A thread that runs only during trouble finds out when
+Redis is back, and pays.
 """
 
+import time
 from collections.abc import Iterator
+from functools import partial
 
-from limitgate._config.schema import Settings
+from limitgate._config.schema import DEFAULT_CAPACITY, Settings
+from limitgate._config.store_urls import RedisUrl
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
 from limitgate._core.errors import StoreUnavailable
 from limitgate._stores.aliases import ALIAS
-from limitgate._stores.base import Statistics, Store
+from limitgate._stores.base import Clock, Keys, Stats, Store
 from limitgate._stores.batcher import Batcher
+from limitgate._stores.fallback import Fallback
 from limitgate._stores.health import Health
-from limitgate._stores.ledger import Ledger
-from limitgate._stores.remote import (
-    BAN,
-    DECIDE,
-    PEEK,
-    RESET,
-    SETTLE,
-    Failure,
-    Job,
-    Remote,
-    Steps,
-    bans_of,
-)
+from limitgate._stores.redis.client import RedisClient
+from limitgate._stores.redis.dialer import Dialer
+from limitgate._stores.redis.script import digest
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, Failure, Job, Steps, bans_of
+from limitgate._stores.shm.copies import FORMAT_VERSION, NOTE_WORDS
+from limitgate._stores.shm.migrate_copies import migrate
 from limitgate._stores.shm.operations import record
-from limitgate._stores.shm.store import LocalStore
+from limitgate._stores.shm.store import LocalStore, Sharing
 from limitgate._stores.shm.table import Table
+from limitgate._stores.shm.views import TableStats
 from limitgate._stores.watcher import Watcher
 
 
-class Failover(Store):
+class RedisStore(Store):
     def __init__(
-        self, remote: Remote, settings: Settings, copies: LocalStore, tallies: LocalStore
+        self, remote: RedisClient, settings: Settings, copies: LocalStore, tallies: LocalStore
     ) -> None:
         """All of this host's users of `remote` share `copies`. `tallies` holds the metrics."""
         self.remote = remote
         self.place = tallies.place
-        self._ledger = Ledger(copies, settings.on_store_error)
+        self._fallback = Fallback(copies, settings.on_store_error)
         self._copies = copies
         self._tallies = tallies
-        self._health = Health(tallies, self._ledger)
-        self._watcher = Watcher(remote, self._ledger, self._health)
+        self._health = Health(TableStats(tallies), self._fallback)
+        self._watcher = Watcher(remote, self._fallback, self._health)
         # Nothing refers back to this store, so its connections and watcher end when it is dropped.
-        self.batcher = self._batcher = Batcher(_Pipeline(self).perform, remote.digest)
+        self.pipeline = _Pipeline(self)
+        self.batcher = self._batcher = Batcher(self.pipeline.perform)
+
+    @property
+    def stats(self) -> Stats:
+        self._watcher.note_use()
+        return TableStats(self._tallies, self._copies)
+
+    @property
+    def keys(self) -> Keys:
+        return _Keys(self.remote)
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         return self._batcher.run(DECIDE, charges)
@@ -63,32 +71,9 @@ class Failover(Store):
     def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
         return self._batcher.run(BAN, bans_of(charges, length_us))
 
-    def alias(self, charge: Charge) -> bytes:
-        return ALIAS + self.remote.digest(charge.key)
-
-    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        try:
-            for rule, digest in self.remote.digests(rules):
-                yield rule, ALIAS + digest
-        except Failure as failure:
-            raise StoreUnavailable(str(failure)) from None
-
-    def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
-        return self._tallies.outcomes(rules)
-
-    def count_denial(self) -> None:
-        self._tallies.count_denial()
-
-    def statistics(self) -> Statistics:
-        self._watcher.note_use()
-        health = self._tallies.statistics()
-        return self._copies.statistics()._replace(
-            errors=health.errors, is_up=health.is_up, denials=health.denials
-        )
-
     def configure(self, settings: Settings) -> None:
         self.remote.set_timeout(settings.store_timeout)
-        self._ledger.on_store_error = settings.on_store_error
+        self._fallback.on_store_error = settings.on_store_error
         self._copies.configure(settings)
 
     def check(self, rules: list[Rule]) -> None:
@@ -98,35 +83,69 @@ class Failover(Store):
             self._health.report(failure, 0)
 
     def resume(self, rules: list[Rule]) -> None:
-        self._ledger.learn(rules)
-        if self._ledger.has_debts():
+        self._fallback.rules.update({rule.label: rule for rule in rules})
+        if self._fallback.has_debts():
             self._watcher.wake()
 
     def monitor(self, rules: list[Rule]) -> None:
-        self._ledger.learn(rules)
         self._watcher.is_monitored = True
+        self.resume(rules)
         self._watcher.wake()
 
 
-class _Pipeline:
-    """The way of a batch: to the remote store, and back through the ledger and the metrics."""
+def open_redis(url: str, settings: Settings, users: str | None, clock: Clock | None) -> Store:
+    """Without `users`, its tables are this store's alone. Without a `clock`, Redis's is used."""
+    ledger = tallies = None
+    if users is not None:
+        ledger = Sharing(f"ledger {FORMAT_VERSION} {url}", lasting=True)
+        tallies = Sharing(f"tallies {users} {url}", lasting=False)
+    capacity, timeout_s = settings.capacity or DEFAULT_CAPACITY, settings.store_timeout
+    local = partial(LocalStore, timeout_s=timeout_s, clock=clock or time.time_ns)
+    copies = local(ledger, capacity, note_words=NOTE_WORDS)
+    if ledger is not None:
+        migrate(url, copies, capacity, timeout_s)
+    client = RedisClient(Dialer(RedisUrl.read(url), timeout_s), clock)
+    return RedisStore(client, settings, copies, local(tallies, 1))
 
-    def __init__(self, store: Failover) -> None:
+
+class _Keys:
+    def __init__(self, remote: RedisClient) -> None:
+        self._remote = remote
+
+    def alias(self, charge: Charge) -> bytes:
+        return ALIAS + digest(charge.key)
+
+    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
+        try:
+            for rule, found in self._remote.digests(rules):
+                yield rule, ALIAS + found
+        except Failure as failure:
+            raise StoreUnavailable(str(failure)) from None
+
+
+class _Pipeline:
+    """The way of a batch: to Redis, and back through the ledger and the metrics."""
+
+    def __init__(self, store: RedisStore) -> None:
         self._perform = store.remote.perform
         self._needs_watching = store.remote.needs_watching
-        self._ledger = store._ledger
+        self._fallback = store._fallback
         self._tallies = store._tallies
         self._health = store._health
         self._watcher = store._watcher
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
         while jobs:
-            yield from self._perform(self._ledger.sendable(jobs))
+            payments = self._fallback.payments_for(jobs) if self._fallback.has_debts() else []
+            if payments:
+                yield from self._perform(payments)
+                self._fallback.take_receipts(payments)
+            yield from self._perform(self._fallback.sendable(jobs, payments))
             jobs = self._conclude(jobs)
 
     def _conclude(self, jobs: list[Job]) -> list[Job]:
-        """Gives the jobs that take back what the store charged for refused requests."""
-        undoing = self._ledger.conclude(jobs)
+        """Gives the jobs that take back what Redis charged for refused requests."""
+        undoing = self._fallback.conclude(jobs)
         self._tallies.transact(_tally, jobs)
         failure, failed = None, 0
         for job in jobs:
@@ -136,7 +155,7 @@ class _Pipeline:
             self._health.report(failure, failed)
         elif self._health.is_reported_out:
             self._health.report_if_back(jobs)
-        if failure is not None or self._ledger.has_debts() or self._needs_watching:
+        if failure is not None or self._fallback.has_debts() or self._needs_watching:
             self._watcher.wake()
         return undoing
 

@@ -4,7 +4,7 @@ import time
 
 from limitgate._config.schema import Settings
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
-from limitgate._stores.base import Statistics, Store
+from limitgate._stores.base import Stats, Store
 
 
 class IdleStore(Store):
@@ -14,6 +14,10 @@ class IdleStore(Store):
         self.batcher = None
         self.place = store.place
         self._store = store
+
+    @property
+    def stats(self) -> Stats:
+        return self._store.stats
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         verdicts = [Verdict(charge.rule, time.time_ns() // 1000) for charge in charges]
@@ -32,15 +36,6 @@ class IdleStore(Store):
 
     def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
         return self._store.ban(charges, length_us)
-
-    def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
-        return self._store.outcomes(rules)
-
-    def count_denial(self) -> None:
-        self._store.count_denial()
-
-    def statistics(self) -> Statistics:
-        return self._store.statistics()
 
     def configure(self, settings: Settings) -> None:
         self._store.configure(settings)

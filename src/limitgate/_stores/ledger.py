@@ -1,238 +1,308 @@
-"""Reconciling this host's counts with a remote store's, through outages and lost replies.
+"""This host's copy of one counter in Redis, and what the host owes to it. There is no I/O here.
 
-The host keeps a copy of each counter that it uses, in a table that its workers share.
+| State | Means | Entered when | Who decides |
+|---|---|---|---|
+| `IN_SYNC` | Redis lacks nothing | a payment of all that is owed is confirmed | Redis |
+| `OWING` | Redis lacks charges, refunds or a ban | the host answers in Redis's place | both |
+| `IN_DOUBT` | it may lack more | a reply is lost | the host |
 
-- While it owes a counter nothing, the store's verdict stands, and the newest figures are copied.
-- What the store could not judge is judged on the copy, and owed.
-- Until that is paid the store's figures are behind, so a request must also fit the copy.
-- What may or may not have run is owed as a range, which a payment settles by comparing counts.
-  That needs a counter on which nothing else is under way, so meanwhile the host answers for it.
+A payment settles a doubt by comparing Redis's count with the copy's. That needs a counter on which
+nothing else is under way, which is why the host decides alone until then.
+
+Each change of what is owed gets a version. A reply is complete if its call was sent in sync, and
+the version is still the same. Only a complete reply replaces the copy: any other can only raise it,
+and its request must fit both. So one host never admits more than the limit.
+
+Times are on Redis's clock.
 """
 
-from collections.abc import Iterator
-from functools import partial
+from hashlib import blake2s
 from typing import Final
 
 from limitgate._core import algorithms
-from limitgate._core.charges import NEVER, NO_BAN, Correction, Rule, Verdict, is_stricter
-from limitgate._core.errors import StoreUnavailable
-from limitgate._core.native import monotonic
-from limitgate._stores import fallback, payments
-from limitgate._stores.payments import Claim
-from limitgate._stores.remote import (
-    BAN,
-    DECIDE,
-    IN_DOUBT,
-    RAN,
-    RESET,
-    SETTLE,
-    Failure,
-    Item,
-    Job,
+from limitgate._core.algorithms import FixedWindow, TokenBucket, TwoWindows
+from limitgate._core.charges import (
+    MAX_COUNT,
+    NEVER,
+    NO_BAN,
+    Ban,
+    Charge,
+    Correction,
+    Counter,
+    Rule,
+    Verdict,
+    is_stricter,
 )
-from limitgate._stores.shm.copies import Copy
-from limitgate._stores.shm.layout import CLOCK_OFFSET, DEBTORS_END, DEBTORS_START
-from limitgate._stores.shm.store import LocalStore
-from limitgate._stores.shm.table import Table
+from limitgate._stores.remote import BAN, DECIDE, MAYBE_RAN, RAN, RESET, SETTLE, Item, Payment
 
-# Other workers wait for the table's lock meanwhile.
-_MOST_JOBS_A_LOCK: Final = 200
-_UNSETTLED: Final = "Redis failed during an operation on a key, which is yet to be settled."
+IN_SYNC: Final = 0
+OWING: Final = 1
+IN_DOUBT: Final = 2
+
+_EMPTY: Final = Counter()
 
 
-class Ledger:
-    def __init__(self, copies: LocalStore, on_store_error: str) -> None:
-        self.on_store_error = on_store_error
-        self._copies = copies
-        #: By label. The table holds no names, so a process can pay only for policies that it knows.
-        self._rules: dict[str, Rule] = {}
+class Debt:
+    """What one window of Redis's counter lacks: `certain`, with up to `more` or `less`."""
 
-    def learn(self, rules: list[Rule]) -> None:
-        for rule in rules:
-            self._rules[rule.label] = rule
+    def __init__(self, until: int, certain: int = 0, more: int = 0, less: int = 0) -> None:
+        #: When it no longer matters.
+        self.until = until
+        self.certain, self.more, self.less = certain, more, less
 
-    def has_debts(self) -> bool:
-        table = self._copies.table
-        return table.words[DEBTORS_START] < table.words[DEBTORS_END]
 
-    def sendable(self, jobs: list[Job]) -> list[Job]:
-        """The jobs, less the items that must not reach the store now."""
-        in_doubt = set(self._copies.transact(_in_doubt, jobs)) if self.has_debts() else None
-        sendable, now_s = [], monotonic()
-        for job in jobs:
-            job.began_s = now_s
-            if job.operation == SETTLE or in_doubt:
-                items = []
-                for item in job.items:
-                    if _corrects_fallback(item):
-                        continue
-                    if in_doubt and item in in_doubt:
-                        item.failure = Failure(_UNSETTLED)
-                    else:
-                        items.append(item)
-                job = Job(job.operation, items)
-            if job.items:
-                sendable.append(job)
-        return sendable
+class Copy:
+    def __init__(self, rule: Rule, digest: bytes, now: int, next_version: int) -> None:
+        """An empty one. The arguments hold for one step, and the other fields are stored."""
+        self.rule, self.digest, self.now, self.next_version = rule, digest, now, next_version
+        self.counter = _EMPTY
+        #: The time of the counter's figures, or 0 if there are none.
+        self.seen_at = 0
+        #: Whether more than half the limit is used.
+        self.is_heavy = False
+        self.ban = NO_BAN
+        #: The time of the last reset.
+        self.resets = 0
+        #: The concurrency slots that this host holds.
+        self.slots = _EMPTY
+        #: How long all this matters.
+        self.until = 0
 
-    def conclude(self, jobs: list[Job]) -> list[Job]:
-        """End each job. Gives jobs that take back what the store charged for refused requests."""
-        if len(jobs) <= _MOST_JOBS_A_LOCK:
-            return self._copies.transact(self._conclude, jobs)
-        half = len(jobs) // 2
-        return self.conclude(jobs[:half]) + self.conclude(jobs[half:])
+        self.state = IN_SYNC
+        #: One for each window that still counts, so two at most.
+        self.debts: list[Debt] = []
+        self.owes_ban = False
+        #: The versions of the last change, of the last doubt, and at which the debts began.
+        self.version = self.doubted_at = self.owing_since = 0
 
-    def claims(self, lease_s: float) -> Iterator[Claim]:
-        """Go once through the queue of debtors. Each claim must be closed before the next."""
-        end, rules = self._copies.table.words[DEBTORS_END], list(self._rules.values())
-        take = partial(payments.claim, rules, round(lease_s * 1e6))
-        while claims := self._copies.transact(take, end):
-            yield claims[0]
+    # Redis has answered.
 
-    def close(self, claim: Claim) -> None:
-        self._copies.transact(payments.close, claim)
+    def take_reply(self, operation: int, item: Item, sent_at: int, age_us: int) -> Verdict:
+        """For a call sent `age_us` ago, at the version `sent_at`. Gives the verdict that stands."""
+        assert item.verdict is not None
+        figures = theirs = item.verdict
+        refusal = None
+        if theirs.resets:
+            self.until = max(self.until, self.now + 2 * self.rule.window_us)
+            if theirs.resets > self.resets:
+                self.resets, self.slots = theirs.resets, _EMPTY
+        if item.is_applied and self.rule.algorithm.holds_slot:
+            if operation == DECIDE and self.version:
+                refusal = self._refusal_by_own_slots(item.charge.cost)
+            self._count_slots(item.charge)
+        if operation == DECIDE and item.fate == RAN and theirs.allowed and not item.is_applied:
+            figures = theirs.counter()  # Another policy refused, so this cost was not added.
+            figures.count -= item.charge.cost
+            self.rule.algorithm.step(figures, 0)
+        if operation == RESET and item.fate == RAN:
+            self.take_receipt(self.version)
+        elif item.fate != RAN or self.state != IN_SYNC or self.version > sent_at:
+            overlaps_doubt = self.doubted_at >= max(sent_at, 1)
+            verdict = self._take_incomplete(operation, item, theirs, overlaps_doubt)
+            self._raise_to(figures, item.ban)
+            return refusal or verdict
+        # Workers take replies out of order. Figures from further ahead mean that a clock was set.
+        if not 0 < self.seen_at - self.now <= age_us:
+            self._keep(figures)
+            self.ban = item.ban
+        return refusal or theirs
 
-    def _conclude(self, table: Table, jobs: list[Job], now: int) -> list[Job]:
-        undoing: list[Job] = []
-        for job in jobs:
-            verdicts, is_complete = [], True
-            for item in job.items:
-                rule = item.charge.rule
-                self._rules[rule.label] = rule
-                if item.verdict is not None:
-                    table.words[CLOCK_OFFSET] = item.verdict.now_us - now
-                    copy, refusal = Copy(table, rule, item.digest, now), None
-                    if copy.behind_until and job.operation == DECIDE and item.is_applied:
-                        refusal = fallback.refusal_by_own_slots(copy, item.charge.cost, copy.now)
-                    verdict = _take_in(copy, job, item, item.verdict)
-                    verdicts.append(refusal or verdict)
-                else:
-                    verdicts.append(Verdict(rule, now))
-                is_complete &= item.fate == RAN
-            job.verdicts = verdicts
-            if not is_complete:
-                self._fall_back(table, job, now)
-            if job.operation == DECIDE:
-                _undo_refused(job, undoing)
-        return undoing
+    def _take_incomplete(
+        self, operation: int, item: Item, theirs: Verdict, overlaps_doubt: bool
+    ) -> Verdict:
+        ours = self.peek(item.charge.cost if operation not in (BAN, SETTLE) else 0)
+        if item.is_applied:
+            # The payment that settles a doubt may mistake this call for the one that was lost.
+            ours.remaining = self._apply(item.charge, self.now, overlaps_doubt).remaining
+        if operation == SETTLE or not is_stricter(ours, theirs):
+            return theirs
+        if not ours.allowed:
+            return ours
+        theirs.remaining, theirs.wait_us = min(theirs.remaining, ours.remaining), ours.wait_us
+        return theirs
 
-    def _fall_back(self, table: Table, job: Job, now: int) -> None:
-        """Answer for the items that the store did not run, or may not have."""
-        copies: dict[int, Copy] = {}
-        is_refused, age_us = False, _age_us(job)
-        for index, item in enumerate(job.items):
-            if item.fate != RAN:
-                copies[index] = Copy(table, item.charge.rule, item.digest, now)
-                job.failure = item.failure or job.failure
-            is_refused |= item.verdict is not None and job.verdicts[index].refuses()
+    def _raise_to(self, figures: Verdict, ban: Ban) -> None:
+        ours = self.peek(0, heeds_ban=False)
+        theirs = figures.at(self.rule, ours.now_us)
+        self.rule.algorithm.step(theirs, 0)
+        if theirs.remaining < ours.remaining:
+            self._keep(theirs)
+        self.ban = algorithms.joined(self.ban, ban, self.rule, ours.now_us)
 
-        if job.operation == SETTLE:
-            for index, copy in copies.items():
-                job.verdicts[index] = fallback.settle(copy, job.items[index], age_us)
+    # The host answers in Redis's place.
+
+    def peek(self, cost: int, heeds_ban: bool = True) -> Verdict:
+        verdict = self._current()
+        algorithms.peek(verdict, cost, self.ban if heeds_ban else NO_BAN)
+        return verdict
+
+    def judge(self, cost: int) -> Verdict:
+        """This may start a ban. It charges nothing, as another policy may yet refuse."""
+        verdict = self._current()
+        verdict.resets = verdict.now_us
+        ban = algorithms.step_with_ban(verdict, cost, self.ban)
+        if ban.end_us > self.ban.end_us:
+            self._owe_ban(ban)
+        if verdict.allowed:
+            return self._refusal_by_own_slots(cost) or verdict
+        self.is_heavy = True
+        return verdict
+
+    def impose_ban(self, length_us: int) -> Verdict:
+        self._owe_ban(
+            algorithms.joined(self.ban, Ban(self.now + length_us, True), self.rule, self.now)
+        )
+        return self.peek(0)
+
+    def count(self, item: Item, age_us: int) -> Verdict:
+        """Owe a charge or a correction that Redis did not run, or may not have."""
+        if self.rule.algorithm.holds_slot:
+            self._count_slots(item.charge)
+        return self._apply(item.charge, self.now - age_us if item.fate == MAYBE_RAN else NEVER)
+
+    def disown_slots(self, count: int) -> None:
+        """Redis may have given these to a request that will never release them."""
+        self._owe(-count, False, self._end_of_next_window(self.now))
+
+    # The host pays.
+
+    def payments(self, host: int) -> list[Payment]:
+        """All that is owed and still matters. `host` keeps its receipts apart from others'."""
+        rule, payments = self.rule, []
+        # Others' slots come and go, so Redis's count is compared with this host's own.
+        counter = self._own_slots() if rule.algorithm.holds_slot else self._current()
+        rule.algorithm.step(counter, 0)
+        for debt in self._live_debts():
+            stamp, expected, window = counter.stamp, counter.count, 0
+            if isinstance(rule.algorithm, TwoWindows):
+                stamp = (round(debt.until / rule.window_us) - 2) * rule.window_us
+                window = debt.until
+                expected = expected if counter.now_us < stamp + rule.window_us else counter.extra
+            payment = self._payment(debt.certain, f"{host} {window}", debt.until)
+            payment.stamp, payment.expected = stamp, expected
+            payment.more, payment.less = debt.more, debt.less
+            payments.append(payment)
+        if self.owes_ban and self.ban.end_us > self.now:
+            payments.append(self._payment(0, f"{host} ban", self.ban.end_us))
+            payments[-1].ban = self.ban
+        return payments
+
+    def _payment(self, cost: int, name: str, until: int) -> Payment:
+        receipt = blake2s(f"{name} {self.owing_since}".encode(), digest_size=8).hexdigest()
+        payment = Payment(self.rule, cost, receipt.encode(), self.version, until)
+        payment.resets = self.resets
+        return payment
+
+    def take_receipt(self, version: int) -> None:
+        """Redis has all that was owed at this version. Debts stay whole until all is paid."""
+        if self.state != IN_SYNC and version >= self.version:
+            self.state, self.version = IN_SYNC, self.next_version
+            self.debts, self.owes_ban = [], False
+        elif self.state == IN_DOUBT and version >= self.doubted_at:
+            self.state = OWING
+
+    # The counter.
+
+    def _current(self) -> Verdict:
+        """Yet to be judged. Its time never runs backwards, though `now` is an estimate."""
+        verdict = self.counter.at(self.rule, max(self.now, self.seen_at))
+        is_unopened = isinstance(self.rule.algorithm, FixedWindow) and not verdict.count
+        if not self.seen_at or (is_unopened and self.state == IN_SYNC):
+            verdict.stamp = verdict.now_us  # A fixed window opens with its first request.
+        return verdict
+
+    def _keep(self, verdict: Verdict) -> None:
+        self.counter, self.seen_at = verdict, verdict.now_us
+        self.is_heavy = not verdict.allowed or 2 * verdict.remaining < self.rule.size
+        self.until = max(self.until, verdict.reset_us)
+
+    def _apply(self, charge: Charge, ran_after: int, is_owed: bool = True) -> Verdict:
+        """Put a charge or a correction on the copy, whether or not it fits.
+
+        Redis may have run it after `ran_after`, which is `NEVER` if it surely has not.
+        """
+        algorithm, counter = self.rule.algorithm, self.peek(0, heeds_ban=False)
+        amount, count_before, until = self._amount_of(charge), counter.count, counter.reset_us
+        charged = charge.charged if isinstance(charge, Correction) else counter
+        # Later figures may show a refund already, and to take it off again would admit too much.
+        is_shown = amount < 0 and not algorithm.holds_slot and self.seen_at > ran_after
+        has_made_room = algorithms.settle(counter, 0 if is_shown else amount, charged)
+        if has_made_room and self.rule.ban_us and not self.ban.is_imposed:
+            self.ban = NO_BAN
+        self._keep(counter)
+        if isinstance(algorithm, TwoWindows):
+            until = self._end_of_next_window(charged.stamp if amount < 0 else counter.stamp)
+        else:
+            amount, until = counter.count - count_before, max(until, counter.reset_us)
+        if is_owed:
+            self._owe(amount, ran_after == NEVER, until)
+        return counter
+
+    def _amount_of(self, charge: Charge) -> int:
+        """The refund of a charge from before a reset is void."""
+        is_void = isinstance(charge, Correction) and self.resets > charge.charged.resets
+        return 0 if is_void and charge.cost < 0 else charge.cost
+
+    # This host's slots. Around an outage a release may come off the copy twice, but not off these.
+
+    def _own_slots(self) -> Verdict:
+        return self.slots.at(self.rule, max(self.now, self.slots.stamp))
+
+    def _refusal_by_own_slots(self, cost: int) -> Verdict | None:
+        if not self.rule.algorithm.holds_slot:
+            return None
+        slots = self._own_slots()
+        self.rule.algorithm.step(slots, cost)
+        return None if slots.allowed else slots
+
+    def _count_slots(self, charge: Charge) -> None:
+        self.slots = slots = self._own_slots()
+        charged = charge.charged if isinstance(charge, Correction) else slots
+        algorithms.settle(slots, self._amount_of(charge), charged)
+        self.until = max(self.until, slots.reset_us)
+
+    # The debts.
+
+    def _end_of_next_window(self, stamp: int) -> int:
+        return stamp - stamp % self.rule.window_us + 2 * self.rule.window_us
+
+    def _live_debts(self) -> list[Debt]:
+        return [debt for debt in self.debts if debt.until > self.now]
+
+    def _enter(self, state: int, until: int) -> None:
+        if self.state == IN_SYNC:
+            self.owing_since = self.next_version
+        if state == IN_DOUBT:
+            self.doubted_at = self.next_version
+        self.state, self.version = max(self.state, state), self.next_version
+        self.until = max(self.until, until)
+
+    def _owe_ban(self, ban: Ban) -> None:
+        self.ban, self.owes_ban = ban, True
+        self._enter(OWING, ban.end_us)
+
+    def _owe(self, amount: int, is_certain: bool, until: int) -> None:
+        if not amount or until <= self.now:
             return
-        counts_here = self.on_store_error == "local"
-        is_lost = job.operation == RESET or (job.operation == BAN and not counts_here)
-        if is_lost or (self.on_store_error == "deny" and not is_refused):
-            job.error = StoreUnavailable(str(job.failure))
-        for index, copy in copies.items():
-            item = job.items[index]
-            if counts_here and job.error is None:
-                job.verdicts[index] = fallback.judge(copy, job.operation, item.charge.cost)
-            elif item.verdict is None or job.verdicts[index].allowed:
-                job.verdicts[index] = uncounted = Verdict(copy.rule, copy.now)
-                copy.rule.algorithm.step(uncounted, 0)
-            job.verdicts[index].from_fallback = True
-        if job.operation == DECIDE:
-            is_counted = counts_here and not _is_refused(job)
-            for index, copy in copies.items():
-                item, verdict = job.items[index], job.verdicts[index]
-                if is_counted and verdict.allowed:
-                    verdict.resets = verdict.now_us
-                    fallback.count(copy, item, age_us)
-                elif item.fate == IN_DOUBT and copy.rule.algorithm.holds_slot:
-                    fallback.owe(copy, copy.counter(copy.now), copy.now, -item.charge.cost, False)
+        self._enter(OWING if is_certain else IN_DOUBT, until)
+        debt = self._debt_until(until)
+        if is_certain:
+            debt.certain = max(-MAX_COUNT, min(debt.certain + amount, MAX_COUNT))
+            if amount < 0 and isinstance(self.rule.algorithm, TokenBucket):
+                # By the time of payment, the bucket may have refilled as much.
+                debt.more = min(debt.more - amount, MAX_COUNT)
+        elif amount > 0:
+            debt.more = min(debt.more + amount, MAX_COUNT)
+        else:
+            debt.less = min(debt.less - amount, MAX_COUNT)
 
-
-def _corrects_fallback(item: Item) -> bool:
-    """Such a correction goes the way of its charge, or a release could overtake its slot."""
-    return isinstance(item.charge, Correction) and item.charge.charged.from_fallback
-
-
-def _in_doubt(table: Table, jobs: list[Job], now: int) -> list[Item]:
-    found = []
-    for job in jobs:
-        if job.operation in (DECIDE, SETTLE):
-            for item in job.items:
-                if Copy(table, item.charge.rule, item.digest, now).doubt_until == NEVER:
-                    found.append(item)
-    return found
-
-
-def _is_refused(job: Job) -> bool:
-    for verdict in job.verdicts:
-        if verdict.refuses():
-            return True
-    return False
-
-
-def _undo_refused(job: Job, undoing: list[Job]) -> None:
-    """The store may have charged what another shard, or this host's copy, then refused."""
-    is_refused = job.error is not None or _is_refused(job)
-    for index, item in enumerate(job.items):
-        verdict = job.verdicts[index]
-        if item.is_applied and (is_refused or not verdict.allowed):
-            charge = item.charge
-            assert item.verdict is not None
-            refund = Correction(charge.rule, charge.key, -charge.cost, item.verdict)
-            undoing.append(Job(SETTLE, [Item(refund, item.digest)]))
-
-
-def _take_in(copy: Copy, job: Job, item: Item, theirs: Verdict) -> Verdict:
-    """Bring a copy up to date with the store's verdict. Gives the verdict that stands."""
-    operation, rule, now = job.operation, copy.rule, theirs.now_us
-    if theirs.resets:
-        copy.keep_reset(theirs.resets, max(theirs.reset_us, now + 2 * rule.window_us))
-    if item.is_applied and rule.algorithm.holds_slot:
-        fallback.count_own_slots(copy, item.charge, now)
-    if operation == RESET and item.fate == RAN:
-        copy.forget_debts()
-        copy.behind_until = copy.doubt_until = 0
-        copy.keep_note()
-    figures = theirs
-    if operation == DECIDE and item.fate == RAN and theirs.allowed and not item.is_applied:
-        figures = theirs.counter()  # Another policy refused, so this cost was not added.
-        figures.count -= item.charge.cost
-        rule.algorithm.step(figures, 0)
-
-    if item.fate == RAN and not _is_before(now, copy.behind_until, job):
-        if not _is_before(now, copy.seen_at(), job):
-            copy.keep(figures)
-            if item.ban is not NO_BAN or copy.may_be_banned():
-                copy.keep_ban(item.ban)
-        return theirs
-
-    ours, cost = copy.counter(now), 0 if operation == BAN else item.charge.cost
-    if operation != SETTLE:
-        algorithms.peek(ours, cost, copy.ban())
-    if item.is_applied:
-        is_in_doubt = _is_before(now, copy.doubt_until, job)
-        # The payment that settles a doubt may take this operation for the one in doubt.
-        after = fallback.apply(copy, item.charge, now, now, is_owed=is_in_doubt)
-        ours.remaining = after.remaining
-    payments.catch_up(copy, figures, item.ban)
-    if operation == SETTLE or not is_stricter(ours, theirs):
-        return theirs
-    if not ours.allowed:
-        return ours
-    theirs.remaining = min(theirs.remaining, ours.remaining)
-    theirs.wait_us = ours.wait_us
-    return theirs
-
-
-def _is_before(reply_us: int, mark_us: int, job: Job) -> bool:
-    """A mark cannot follow a reply by more than the reply's age, unless the clock was set back."""
-    return mark_us == NEVER or 0 < mark_us - reply_us <= _age_us(job)
-
-
-def _age_us(job: Job) -> int:
-    return int((monotonic() - job.began_s) * 1e6)
+    def _debt_until(self, until: int) -> Debt:
+        has_two_windows, live = isinstance(self.rule.algorithm, TwoWindows), self._live_debts()
+        for debt in live:
+            if debt.until == until or not has_two_windows:
+                debt.until = max(debt.until, until)
+                return debt
+        if not has_two_windows:
+            self.owing_since = self.next_version  # A new debt needs a new receipt.
+        self.debts = [*live[-1:], Debt(until)]
+        return self.debts[-1]

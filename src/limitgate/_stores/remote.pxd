@@ -30,7 +30,8 @@ cdef class Item:
 cdef class Job:
     cdef readonly int operation
     cdef readonly list items
-    cdef double began_s
+    cdef public double began_s
+    cdef public long long sent_at
     cdef public list verdicts
     cdef public object error, failure
 

@@ -1,12 +1,12 @@
-"""What failover asks of a store across a network, and what it learns of each attempt.
+"""Calls on their way to Redis and back.
 
-A remote store's work is a generator that does no waiting itself. It yields each socket that it must
-wait for, so the same steps run in a thread and on an event loop.
+The Redis client's work is a generator that does no waiting itself. It yields each socket that it
+must wait for, so the same steps run in a thread and on an event loop.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from socket import socket
-from typing import Any, Final, Protocol, TypeVar
+from typing import Any, Final, TypeVar
 
 from limitgate._core.charges import NO_BAN, Charge, Rule, Verdict
 
@@ -20,7 +20,7 @@ BAN: Final = 5
 
 #: What became of an item: it surely has not run, it may have, or it has.
 NOT_RUN: Final = 0
-IN_DOUBT: Final = 1
+MAYBE_RAN: Final = 1
 RAN: Final = 2
 
 
@@ -50,24 +50,25 @@ class Failure(Exception):
 
     def __init__(self, message: str, is_setup: bool = False) -> None:
         super().__init__(message)
-        #: Whether it lasts until someone mends the URL or the server's settings.
+        #: Whether it lasts until someone corrects the URL or the server's settings.
         self.is_setup = is_setup
 
 
 class Payment(Charge):
-    """What a host owes to one window of a counter. Its cost is the part that is certain.
+    """All that a host has come to owe to one window of a counter. Its cost is the certain part.
 
-    Operations in doubt add up to `more`, or take off up to `less`. The store applies as much of
-    those as brings the window's count to `expected`, so none takes effect twice.
+    Redis keeps a receipt of what it has applied, and applies only the rest, so a payment may be
+    sent any number of times. Calls whose replies were lost add up to `more`, or take off up to
+    `less`: Redis applies as much of those as brings the window's count to `expected`.
     """
 
-    __slots__ = ("ban", "expected", "less", "more", "resets", "stamp")
-
-    def __init__(self, rule: Rule, cost: int, more: int, less: int) -> None:
+    def __init__(self, rule: Rule, cost: int, receipt: bytes, version: int, until: int) -> None:
         super().__init__(rule, b"", cost)
-        self.more = more
-        self.less = less
-        self.expected = 0
+        #: The receipt's name, and when it may expire.
+        self.receipt, self.until = receipt, until
+        #: Of two payments with one receipt, the later has the higher version.
+        self.version = version
+        self.more = self.less = self.expected = 0
         #: The window, as a counter's stamp gives it.
         self.stamp = 0
         self.ban = NO_BAN
@@ -100,13 +101,15 @@ class Item:
 class Job:
     """One call of a store's method. It ends with `verdicts` or with an `error`."""
 
-    __slots__ = ("began_s", "error", "failure", "items", "operation", "verdicts")
+    __slots__ = ("began_s", "error", "failure", "items", "operation", "sent_at", "verdicts")
 
     def __init__(self, operation: int, items: list[Item]) -> None:
         self.operation = operation
         self.items = items
         #: A monotonic time before it was sent.
         self.began_s = 0.0
+        #: The ledger's version at that time.
+        self.sent_at = 0
         self.verdicts: list[Verdict] = []
         self.error: Exception | None = None
         #: Why the store did not do all of it, if it was asked to.
@@ -119,27 +122,3 @@ class Job:
 
 
 Perform = Callable[[list[Job]], Steps[None]]
-
-
-class Remote(Protocol):
-    #: Whether `watch` must be called even while all is well.
-    needs_watching: bool
-    #: The longest wait for a reply.
-    timeout_s: float
-
-    def digest(self, key: bytes) -> bytes:
-        """The 16 bytes that stand for a key, on every host."""
-
-    def digests(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        """Those of the rules' live counters. This blocks, and raises `Failure`."""
-
-    def perform(self, jobs: list[Job]) -> Steps[None]:
-        """Run each item at most once, and note its fate. A job is atomic on each server."""
-
-    def watch(self, probe_idle: bool) -> Failure | None:
-        """Try the servers that are down, and perhaps the idle ones. Gives one's failure."""
-
-    def check(self, rule: Rule) -> Failure | None:
-        """Try all that a decision needs, and leave no thread or connection behind."""
-
-    def set_timeout(self, timeout_s: float) -> None: ...

@@ -1,7 +1,6 @@
-"""The thread that finds out when a remote store is back, and pays what this host owes it."""
+"""The thread that finds out when Redis is back, and pays what this host owes it."""
 
 import math
-import os
 import threading
 import time
 import weakref
@@ -9,33 +8,24 @@ from functools import partial
 from typing import Final
 
 from limitgate._core.logs import log
+from limitgate._core.process import ForkLocal
 from limitgate._stores.blocking import in_background, run_blocking
+from limitgate._stores.fallback import Fallback, has_run
 from limitgate._stores.health import Health
-from limitgate._stores.ledger import Ledger
-from limitgate._stores.remote import RAN, Remote
+from limitgate._stores.redis.client import RedisClient
 
 _WATCH_EVERY_S: Final = 0.5
 _PAY_EVERY_S: Final = 0.02
 # A store that is down and owed nothing is left alone once nobody has used it for this long.
 _UNUSED_AFTER_S: Final = 60.0
-# A payment may wait for a connection and follow redirections. Only then is its payer given up.
-_TIMEOUTS_A_PAYMENT: Final = 12
-
-_may_watch = True
-
-
-def leave_debts_to_others() -> None:
-    """For a process that is about to end. Cut off in a payment, it would hold up all the others."""
-    global _may_watch
-    _may_watch = False
 
 
 class Watcher:
-    def __init__(self, remote: Remote, ledger: Ledger, health: Health) -> None:
+    def __init__(self, remote: RedisClient, fallback: Fallback, health: Health) -> None:
         self._remote = remote
-        self._ledger = ledger
+        self._fallback = fallback
         self._health = health
-        self._thread = _Thread()
+        self._thread = ForkLocal(_Thread)
         self._used_at = -math.inf
         #: Whether to watch even while all is well and no request comes.
         self.is_monitored = False
@@ -44,30 +34,25 @@ class Watcher:
         self._used_at = time.monotonic()
 
     def wake(self) -> None:
-        if not _may_watch:
-            return
         self.note_use()
-        if self._thread.pid != os.getpid():  # A forked child has none of its parent's threads.
-            self._thread = _Thread()
-        self._thread.wake(self)
+        self._thread.get().wake(self)
 
-    def _tend(self) -> bool:
+    def _probe_and_pay(self) -> bool:
         """Try the servers that are down, and pay the others. Tells whether all of that worked."""
         failure = self._remote.watch(self.is_monitored)
-        for claim in self._ledger.claims(_TIMEOUTS_A_PAYMENT * self._remote.timeout_s):
-            run_blocking(self._remote.perform(claim.jobs))
-            self._ledger.close(claim)
-            failures = [job.items[0].failure for job in claim.jobs if job.items[0].fate != RAN]
-            if failures:
+        for payments in self._fallback.all_payments() if self._fallback.has_debts() else ():
+            run_blocking(self._remote.perform(payments))
+            self._fallback.take_receipts(payments)
+            if failures := [job.items[0].failure for job in payments if not has_run(job)]:
                 failure = failures[0]
-                if len(failures) == len(claim.jobs):
+                if len(failures) == len(payments):
                     break
         if failure is not None:
             self._health.report(failure, 0)
         return failure is None
 
-    def _has_cause(self, is_well: bool) -> bool:
-        if self.is_monitored or self._ledger.has_debts():
+    def _is_needed(self, is_well: bool) -> bool:
+        if self.is_monitored or self._fallback.has_debts():
             return True
         if is_well:
             return self._remote.needs_watching
@@ -75,10 +60,9 @@ class Watcher:
 
 
 class _Thread:
-    """Runs while its watcher has cause, and does not keep it alive."""
+    """Runs while its watcher needs it, and does not keep it alive."""
 
     def __init__(self) -> None:
-        self.pid = os.getpid()
         self._running = threading.Lock()
         self._wanted = threading.Event()
 
@@ -94,11 +78,11 @@ class _Thread:
         while (watcher := reference()) is not None:
             self._wanted.clear()
             try:
-                is_well = watcher._tend()
+                is_well = watcher._probe_and_pay()
             except Exception:
                 log.exception("The store's watcher failed.")
                 is_well = False
-            goes_on, has_debts = watcher._has_cause(is_well), watcher._ledger.has_debts()
+            goes_on, has_debts = watcher._is_needed(is_well), watcher._fallback.has_debts()
             del watcher
             if is_well and (has_debts or not goes_on):
                 time.sleep(_PAY_EVERY_S)

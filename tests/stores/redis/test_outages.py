@@ -128,18 +128,17 @@ def test_a_refund_held_back_by_an_outage_is_void_after_a_reset(server, relay):
         hold.refund()
         other.reset("k")
         other.hit("k", cost=6)
-    wait_until(lambda: not limiter._engine.store._ledger.has_debts())
+    wait_until(lambda: not limiter._engine.store._fallback.has_debts())
     assert other.peek("k").remaining == 3
 
 
 def test_workers_share_the_figures_and_a_later_one_pays_for_those_that_ended(server, relay):
-    """One that ends in the midst of a payment holds it up for twelve timeouts."""
     code = """
         import sys, time
         from limitgate import Limiter
         limiter = Limiter("10/hour", name="p", store=sys.argv[1], store_timeout=1)
         print(sum(bool(limiter.hit("k")) for _ in range(int(sys.argv[2]))))
-        while sys.argv[3:] and limiter._engine.store._ledger.has_debts():
+        while sys.argv[3:] and limiter._engine.store._fallback.has_debts():
             time.sleep(0.01)
     """
     assert python(code, relay.url, 7) == "7"
@@ -156,7 +155,7 @@ def test_a_process_that_starts_pays_without_waiting_for_a_request(server, relay)
         limiter = Limiter("10/hour", name="p", store=sys.argv[1], store_timeout=1)
         if sys.argv[2:]:
             limiter.hit("k", cost=4)
-        while not sys.argv[2:] and limiter._engine.store._ledger.has_debts():
+        while not sys.argv[2:] and limiter._engine.store._fallback.has_debts():
             time.sleep(0.01)
     """
     with failing(server, relay, "unreachable"):
@@ -196,7 +195,7 @@ def test_a_request_whose_reply_is_lost_is_counted_once(server, hit):
         assert hit(limiter, "k")
         relay.loses_replies = False
         assert hit(limiter, "k").remaining == 6
-        wait_until(lambda: not limiter._engine.store._ledger.has_debts())
+        wait_until(lambda: not limiter._engine.store._fallback.has_debts())
         assert server.observer("9/hour").peek("k").remaining == 6
 
 
@@ -208,7 +207,7 @@ def test_a_refund_or_release_whose_reply_is_lost_takes_effect_once(server, relay
         relay.loses_replies = True
         hold.refund()
         relay.loses_replies = False
-        wait_until(lambda: not limiter._engine.store._ledger.has_debts())
+        wait_until(lambda: not limiter._engine.store._fallback.has_debts())
         assert server.observer(policy).peek("k").remaining == 5
 
 
@@ -312,7 +311,7 @@ def test_beside_other_hosts_only_the_charge_under_way_can_be_missing(server):
     other.hit("k", cost=5)
     with failing(server, None, "frozen"):
         assert limiter.hit("k", cost=2) and limiter.hit("k", cost=4)
-    wait_until(lambda: not limiter._engine.store._ledger.has_debts())
+    wait_until(lambda: not limiter._engine.store._fallback.has_debts())
     assert other.peek("k").remaining in (8, 10)
 
 
@@ -333,7 +332,7 @@ def test_a_call_that_a_proxy_gave_up_on_is_counted_once(server, relay):
     relay.false_reply = b"-upstream failure\r\n"
     assert limiter.hit("k").remaining == 7
     relay.false_reply = None
-    wait_until(lambda: not limiter._engine.store._ledger.has_debts())
+    wait_until(lambda: not limiter._engine.store._fallback.has_debts())
     assert server.observer("9/hour").peek("k").remaining == 7
 
 

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from limitgate._config.schema import Settings
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import UNITS, Calendar
-from limitgate._core.charges import Charge, Correction, Rule, Verdict, strictest
-from limitgate._stores.redis.store import RedisStore
+from limitgate._core.charges import Charge, Correction, Counter, Rule, Verdict, strictest
+from limitgate._stores.failover import open_redis
 from limitgate._stores.shm.store import LocalStore
 
 YEAR_US = 366 * 86_400 * 10**6
 # Keys expire by Redis's own clock, which the test's clock does not stop.
 KEEP_ALL = "for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('PERSIST', key) end"
-# Each store numbers its resets and places its counters in its own way.
-FIELDS = sorted({*Verdict.__slots__} - {"resets", "account", "entry", "tag"})
+# Each store numbers its resets in its own way.
+FIELDS = sorted({*Counter.__slots__, *Verdict.__slots__} - {"resets"})
 ZONES = ["UTC", "Europe/Berlin", "Australia/Lord_Howe"]
 labels = itertools.count()
 
@@ -48,8 +48,8 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
     now = 1_800_000_000_000_000
     shared_redis.do("FLUSHALL")
     table = LocalStore(None, 100, 1, lambda: now * 1000)
-    strict = Settings([], on_store_error="deny", store_timeout=10)
-    script = RedisStore(shared_redis.url, strict, table, LocalStore(None, 1, 1), lambda: now * 1000)
+    strict = Settings([], capacity=100, on_store_error="deny", store_timeout=10)
+    script = open_redis(shared_redis.url, strict, None, lambda: now * 1000)
     algorithms = data.draw(
         st.lists(st.sampled_from([*ALGORITHMS, "fixed-window"]), min_size=1, max_size=2)
     )
@@ -93,8 +93,8 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
 def test_a_ban_ends_no_later_than_time_does(shared_redis):
     now = 1_800_000_000_000_001
     table = LocalStore(None, 100, 1, lambda: now * 1000)
-    strict = Settings([], on_store_error="deny", store_timeout=10)
-    script = RedisStore(shared_redis.url, strict, table, LocalStore(None, 1, 1), lambda: now * 1000)
+    strict = Settings([], capacity=100, on_store_error="deny", store_timeout=10)
+    script = open_redis(shared_redis.url, strict, None, lambda: now * 1000)
     rule = Rule("p", "\n\nb\nfixed-window", ALGORITHMS["fixed-window"], 1, 1, 1000, 1000, False)
     for store in (table, script):
         [charged] = store.decide([Charge(rule, b"k", 1)])

@@ -15,7 +15,7 @@ from limitgate._stores.redis.failures import failure_of
 from limitgate._stores.redis.node import Node
 from limitgate._stores.redis.routing import Call, Routes, Trip
 from limitgate._stores.redis.setbacks import give_up, reroute
-from limitgate._stores.remote import IN_DOUBT, NOT_RUN, RESET, Failure, Item, Job, Steps, Wait
+from limitgate._stores.remote import MAYBE_RAN, NOT_RUN, RESET, Failure, Item, Job, Steps, Wait
 
 # Enough for a moved slot that is moving again, to a node that lacks the script, key by key.
 _MOST_ROUNDS: Final = 8
@@ -30,6 +30,7 @@ class RedisClient:
         self._dialer = dialer
         self._clock = clock
         self._routes = Routes(dialer, may_block)
+        #: Whether `watch` must be called even while all is well.
         self.needs_watching = dialer.url.layout == "sentinel"
         self.timeout_s = dialer.timeout_s
 
@@ -37,13 +38,12 @@ class RedisClient:
         self._dialer.set_timeout(timeout_s)
         self.timeout_s = self._dialer.timeout_s
 
-    def digest(self, key: bytes) -> bytes:
-        return script.digest(key)
-
     def digests(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
+        """Those of the rules' live counters. This blocks, and raises `Failure`."""
         return scanning.digests(Routes(self._dialer, may_block=True), rules)
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
+        """Run each item at most once, and note its fate. A job is atomic on each server."""
         routes = self._own_routes()
         if routes.is_stale and jobs:
             yield from routes.learn_slots()
@@ -65,6 +65,7 @@ class RedisClient:
             give_up([call], NOT_RUN, failure_of(name, "it keeps redirecting the call"))
 
     def watch(self, probe_idle: bool) -> Failure | None:
+        """Try the servers that are down, and perhaps the idle ones. Gives one's failure."""
         routes, failure = self._own_routes(), None
         if self.needs_watching:
             routes.follow_sentinel()
@@ -154,4 +155,4 @@ def _follow(routes: Routes, node: Node, call: Call, reply: Any, again: list[Call
 
 def _lose(trip: Trip, connection: Connection, error: Exception) -> None:
     trip.node.discard(connection)
-    give_up(trip.calls[trip.answered :], IN_DOUBT, trip.node.failed(error))
+    give_up(trip.calls[trip.answered :], MAYBE_RAN, trip.node.failed(error))

@@ -12,12 +12,13 @@ local NEVER, MAX_COUNT, CONCURRENCY_RETRY_US = 2 ^ 53, 1e15, 1e6
 local FIXED, SLIDING, BUCKET, CONCURRENCY, LEAKY, CALENDAR = 1, 2, 3, 4, 5, 6
 local DECIDE, PEEK, SETTLE, RESET, PAY, BAN = 0, 1, 2, 3, 4, 5
 local START, CHARGE, PERIODS = '<ddBBBBBBBx', '<BBBBdddddd', '<dddd'
-local CORRECTION, PAYMENT = '<dddd', '<dddddd'
+local CORRECTION, PAYMENT = '<dddd', '<dddddddd'
 local LATE, VERDICT = '<i8', '<i8i8i8i8i8i8i8i8i8i8'
 -- A stored value is a counter's stamp, count, extra and drain, and from `TIMES_AT` on, when it
 -- expires and when its ban ends. After a reset two more times follow, which older scripts ignore:
 -- when that was, and when the counter would have expired. Until then no earlier charge is refunded.
 -- The end of an imposed ban is stored with a half added, which older scripts carry along.
+-- A payment's receipt has the same shape: its version, cost, more and less, and when it expires.
 local ENTRY, TIMES_AT, ENTRY_BYTES, LAST_RESET = '<dddddd', 33, 48, '<dd'
 
 local input = ARGV[1]
@@ -212,6 +213,9 @@ if has_changes > 0 then
     elseif algorithm == SLIDING or algorithm == CONCURRENCY then
       passed = math.floor(now / window) - math.floor(owed_stamp / window)
     end
+    if algorithm ~= SLIDING and algorithm ~= CONCURRENCY then
+      certain = math.min(certain, expected) -- Time has forgiven the rest.
+    end
 
     local change = math.min(expected - (passed <= 0 and count or extra), certain + more)
     if change < certain - less then
@@ -233,8 +237,9 @@ end
 -- New values by key. Each is written once, however many requests of the batch touch it. Those
 -- that are `renewed` need a new expiry.
 local changed, renewed = {}, {}
-local output, undecided, admitted = { '' }, nil, true
+local output, undecided, admitted, next_receipt = { '' }, nil, true, #keys
 for index = 1, #keys do
+  if index > next_receipt then break end
   local key = keys[index]
   local old = changed[key] or try('GET', key)
   local expires, stored_ban, resets, resets_until = 0, 0, 0, 0
@@ -276,8 +281,21 @@ for index = 1, #keys do
     _, room_before, _, stamp, count, extra, drain =
       step(0, now, limit, size, window, stamp, count, extra, drain)
     if operation == PAY then
-      its_stamp, more, less, its_count, its_ban, known_resets, at = read(PAYMENT, input, at)
-      pay(amount, its_stamp, more, less, its_count, resets <= known_resets)
+      local receipt, version, lasts_until = keys[next_receipt]
+      its_stamp, more, less, its_count, its_ban, known_resets, version, lasts_until, at =
+        read(PAYMENT, input, at)
+      local paid = changed[receipt] or try('GET', receipt) or pack(ENTRY, 0, 0, 0, 0, 0, 0)
+      if paid.err then return redis.error_reply(paid.err .. ' (in GET)') end
+      local paid_version, paid_cost, paid_more, paid_less = read(ENTRY, paid)
+      if version > paid_version then
+        pay(amount - paid_cost, its_stamp, more - paid_more, less - paid_less, its_count,
+          resets <= known_resets)
+        changed[receipt] = pack(ENTRY, version, amount, more, less, lasts_until, 0)
+        renewed[receipt] = true
+      else
+        its_ban = nil
+      end
+      next_receipt = next_receipt - 1
     else
       its_stamp, its_count, its_extra, known_resets, at = read(CORRECTION, input, at)
       if amount >= 0 or resets <= known_resets then
@@ -324,7 +342,7 @@ for index = 1, #keys do
       renewed[key] = true
     end
     if value == old then -- There is nothing to write.
-    elseif wait > 0 or (is_last == 1 and admitted) then
+    elseif wait > 0 or operation ~= DECIDE or (is_last == 1 and admitted) then
       changed[key] = value
     elseif admitted then
       undecided = { key = key, value = value, earlier = undecided }

@@ -40,9 +40,10 @@ _pack_charge: Final = struct.Struct("<4B6d").pack
 _pack_periods: Final = struct.Struct("<4d").pack
 # A correction adds the stamp, count, extra and resets of the verdict that it corrects.
 _pack_correction: Final = struct.Struct("<4d").pack
-# A payment adds its stamp, more, less, expected, ban and resets. On the way in and out, a ban is
-# the time at which it ends, negated if it was imposed.
-_pack_payment: Final = struct.Struct("<6d").pack
+# A payment adds its stamp, more, less, expected, ban, resets, version and expiry. On the way in and
+# out, a ban is the time at which it ends, negated if it was imposed. The payments' receipts are the
+# last keys, in reverse order.
+_pack_payment: Final = struct.Struct("<8d").pack
 
 # The output is a verdict for each key, which starts with the time. An admitted cost's wait is
 # negated. A script that is late gives the time alone.
@@ -80,7 +81,7 @@ def _openings(key_count: int, input_bytes: int, with_source: bool) -> tuple[byte
 
 def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: bool) -> bytes:
     """A call of the script. `about` is the server's time as far as we know it, or 0."""
-    parts, charges, uses, size = [b""], [], 0, _START_BYTES
+    parts, charges, receipts, uses, size = [b""], [], [], 0, _START_BYTES
     for job in jobs:
         if job.operation != DECIDE:
             uses |= _USED
@@ -93,7 +94,10 @@ def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: b
             data = _encode(item.charge, job.operation, item is job.items[-1], about)
             charges.append(data)
             size += len(data)
-    parts[0], input_opening = _openings(len(charges), size, with_source)
+            if job.operation == PAY:
+                receipts.append(_receipt_key(item))
+    parts[0], input_opening = _openings(len(charges) + len(receipts), size, with_source)
+    parts += receipts[::-1]
     parts.append(input_opening)
     parts.append(_pack_start(now, deadline, uses))
     parts += charges
@@ -103,6 +107,14 @@ def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: b
 
 #: Loads the script and reads the clock, as it is late. It needs no more rights than a decision.
 PROBE: Final = command([], 0, 1, 0, True)
+
+
+def _receipt_key(item: Item) -> bytes:
+    """In Redis's protocol. It is in the counter's slot."""
+    assert isinstance(item.charge, Payment)
+    start = key_start(item.charge.rule.label).removesuffix(b"{")
+    key = b"%bpaid:%b:{%b}" % (start, item.charge.receipt, hexlify(item.digest))
+    return b"$%d\r\n%b\r\n" % (len(key), key)
 
 
 def _encode(charge: Charge, operation: int, is_last: bool, about: int) -> bytes:
@@ -127,9 +139,8 @@ def _encode(charge: Charge, operation: int, is_last: bool, about: int) -> bytes:
     elif operation == PAY:
         assert isinstance(charge, Payment)
         ban = -charge.ban.end_us if charge.ban.is_imposed else charge.ban.end_us
-        data += _pack_payment(
-            charge.stamp, charge.more, charge.less, charge.expected, ban, charge.resets
-        )
+        amounts = charge.stamp, charge.more, charge.less, charge.expected
+        data += _pack_payment(*amounts, ban, charge.resets, charge.version, charge.until)
     return data
 
 

@@ -6,7 +6,7 @@ It is sent again, or to another server, only after a reply which shows that it d
 from limitgate._stores.redis.failures import changed_nothing, failure_of
 from limitgate._stores.redis.node import Node
 from limitgate._stores.redis.routing import ANY_SLOT, Call, Routes
-from limitgate._stores.remote import DECIDE, IN_DOUBT, NOT_RUN, PEEK, Failure, Job
+from limitgate._stores.remote import DECIDE, MAYBE_RAN, NOT_RUN, PEEK, Failure, Job
 
 
 def reroute(routes: Routes, node: Node, call: Call, error: str) -> list[Call]:
@@ -39,7 +39,7 @@ def reroute(routes: Routes, node: Node, call: Call, error: str) -> list[Call]:
         node.mark_down(failure)
     elif error.endswith("(in SET)"):
         return _as_peeks(call, failure)
-    give_up([call], NOT_RUN if failure.is_setup or changed_nothing(error) else IN_DOUBT, failure)
+    give_up([call], NOT_RUN if failure.is_setup or changed_nothing(error) else MAYBE_RAN, failure)
     return []
 
 

@@ -1,35 +1,21 @@
 cimport cython
 
-from limitgate._core.algorithms cimport FixedWindow
-from limitgate._core.charges cimport Rule, Verdict
+from limitgate._core.charges cimport Ban, Counter, Rule
 from limitgate._core.integers cimport i64, u64
-from limitgate._stores.shm.operations cimport rank_of
-from limitgate._stores.shm.table cimport Table
+from limitgate._stores.ledger cimport Copy
+from limitgate._stores.shm.table cimport Account, Table
 
-cdef i64 CLOCK_OFFSET, DEBTORS_END, DRAIN_SHIFT, _COUNTER_STAYS_US
-cdef u64 _NOTE
+cdef i64 CLOCK_OFFSET, HEAVY, IN_SYNC, LIGHT, PROTECTED, VERSION, _LEAST_LIFE_US
+cdef i64 _FLAGS, _SEEN_AT, _BAN, _RESETS, _VERSION, _DOUBTED_AT, _SLOTS
+cdef i64 _STATE, _IS_HEAVY, _OWES_BAN, _IS_IMPOSED
 cdef object xxh3_64_intdigest
 
+cpdef i64 next_version(Table table, i64 now) except? -1
+cpdef bint owes(Table table, i64 entry, i64 now) except -1
 
-@cython.final
-cdef class Copy:
-    cdef Table _table
-    cdef i64 _account, _host_now, _offset
-    cdef u64 _tag
-    cdef readonly Rule rule
-    cdef readonly bytes digest
-    cdef readonly i64 now
-    cdef public i64 behind_until, doubt_until, ticket
-    cdef public bint has_news
+@cython.locals(copy=Copy, offset=i64, entry=i64, at=i64, flags=i64)
+cpdef Copy load(Table table, Rule rule, bytes digest, i64 now)
+cpdef save(Table table, Copy copy, i64 now)
 
-    cpdef i64 seen_at(self) except? -1
-    cpdef bint may_be_banned(self) except -1
-
-    @cython.locals(until=i64, extra=i64, expires=i64)
-    cpdef keep(self, Verdict counter, i64 at_least_until=*)
-
-    @cython.locals(entry=i64)
-    cdef i64 _find(self, u64 kind) except -1
-
-    @cython.locals(now=i64)
-    cdef _put(self, u64 tag, Verdict words, i64 expires, i64 rank)
+@cython.locals(flags=i64, rank=i64, expires=i64, is_heavy=bint)
+cpdef save_as(Table table, Copy copy, u64 tag, i64 account, i64 now)

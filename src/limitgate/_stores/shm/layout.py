@@ -1,6 +1,6 @@
 """Where everything lies in a table of format 2.
 
-    region header | words | accounts | entries | chain heads, links and queues
+    region header | words | accounts | entries | chain heads, links and queues | notes
 
 An account is what the table knows of one policy. An entry is a counter or a ban. Both are known by
 a number from 1, so that zeroed memory is an empty table.
@@ -28,11 +28,13 @@ WRITTEN: Final = SECRET + 13  # The entry that it is for.
 JOURNAL: Final = SECRET + 14  # Its five words.
 TAKEN_OVER: Final = SECRET + 30  # The `fingerprint` of the table of format 1, when last merged.
 DENIALS: Final = SECRET + 31
-# These are for a table of copies of a remote store's counters.
-CLOCK_OFFSET: Final = SECRET + 32  # How far that store's clock is ahead of this host's.
-DEBTORS_START: Final = SECRET + 33  # The first ticket in the queue of counters that are owed.
-DEBTORS_END: Final = SECRET + 34  # The next ticket to be given out.
-LEASE_END: Final = SECRET + 35  # Until when one process has the head of that queue to itself.
+# These are for the ledger's table.
+NOTE_WORDS: Final = SECRET + 22  # How many words of notes each entry has.
+CLOCK_OFFSET: Final = SECRET + 32  # How far Redis's clock is ahead of this host's.
+VERSION: Final = SECRET + 19  # The ledger's latest version.
+OWED_AT: Final = SECRET + 20  # The version of the latest debt.
+PAID_AT: Final = SECRET + 21  # A version up to which all debts are known to be paid.
+OLD_QUEUE: Final = SECRET + 33, SECRET + 34  # The ends of release 0.2.0's queue of debtors.
 
 MOST_ACCOUNTS: Final = 12_000
 #: An account has a seed, and a tally of each of these.
@@ -74,9 +76,9 @@ ENTRIES_AT: Final = LENGTHS_AT + 4 * QUEUES
 COUNTER_BYTES: Final = 8 * ENTRY_WORDS + 4 * 4
 
 
-def size_for(capacity: int) -> int:
-    return ENTRIES_AT + (capacity + 1) * COUNTER_BYTES + QUEUES * 8
+def size_for(capacity: int, note_words: int = 0) -> int:
+    return ENTRIES_AT + (capacity + 1) * (COUNTER_BYTES + 8 * note_words) + QUEUES * 8
 
 
-def capacity_of(size: int) -> int:
-    return (size - size_for(0)) // COUNTER_BYTES
+def capacity_of(size: int, note_words: int = 0) -> int:
+    return (size - size_for(0, note_words)) // (COUNTER_BYTES + 8 * note_words)

@@ -16,12 +16,12 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from limitgate._core.charges import Verdict
+from limitgate._core.charges import Counter
 from limitgate._core.logs import log
-from limitgate._stores.shm import moving
+from limitgate._stores.shm import resize
 from limitgate._stores.shm.directory import name_for, opened, paths_of, try_lock
 from limitgate._stores.shm.layout import HEAVY, LIGHT, PROTECTED, SECRET, TAKEN_OVER
-from limitgate._stores.shm.moving import NO_RULE, Stored, Tally
+from limitgate._stores.shm.resize import Stored, Tally
 from limitgate._stores.shm.table import Table
 
 # magic, size, whether the content outlasts its users, secret, capacity, entries ever used
@@ -56,10 +56,10 @@ class OldTable:
             return
         if self.secret == table.words[SECRET]:
             rows = _TALLY.iter_unpack(tallies)
-            transact(moving.merge_tallies, [Tally(seed, counts) for seed, *counts in rows if seed])
+            transact(resize.merge_tallies, [Tally(seed, counts) for seed, *counts in rows if seed])
             entries = self.entries(now)
             while some := list(islice(entries, _MERGED_AT_ONCE)):
-                transact(moving.merge, some)
+                transact(resize.merge, some)
         else:
             log.warning(
                 "Release 0.1.0 has counted in a table that it made after this release's. "
@@ -73,10 +73,8 @@ class OldTable:
             tag, *words, room = _ENTRY.unpack_from(self._memory, at)
             *state, expires = journal if at == torn * 8 else words
             if expires > now:
-                counter = Verdict(NO_RULE, now)
-                counter.stamp, counter.count, counter.extra, counter.drain = state
                 rank = PROTECTED if room < 0 else HEAVY if room < 0.5 else LIGHT
-                yield Stored(tag, counter, expires, _UNKNOWN_POLICY, rank)
+                yield Stored(tag, Counter(*state), expires, _UNKNOWN_POLICY, rank)
 
 
 def identities_of(policy_file: str) -> tuple[str, ...]:

@@ -1,15 +1,15 @@
 cimport cython
 
 cimport limitgate._core.algorithms as algorithms
-from limitgate._core.charges cimport Ban, Charge, Correction, Rule, Verdict, strictest
+from limitgate._core.charges cimport Ban, Charge, Correction, Counter, Rule, Verdict, strictest
 from limitgate._core.integers cimport i64, u64
-from limitgate._stores.shm.table cimport Account, Table
+from limitgate._stores.shm.table cimport Account, Row, Table
 
 cdef i64 ALLOWED, HEAVY, LIGHT, LIMITED, PROTECTED, RESETS, SHADOW_LIMITED, TALLIES_EACH
 cdef u64 BAN_MARK, RESET_MARK
 cdef Ban NO_BAN
 
-@cython.locals(charge=Charge, verdict=Verdict, is_refused=bint)
+@cython.locals(charge=Charge, verdict=Row, is_refused=bint)
 cpdef list decide(Table table, list charges, i64 now)
 
 @cython.locals(charge=Charge)
@@ -21,11 +21,13 @@ cpdef list settle(Table table, list corrections, i64 now)
 @cython.locals(verdict=Verdict)
 cpdef list record(Table table, list verdicts, i64 now)
 
-cpdef i64 rank_of(Verdict verdict) except? -1
-cdef _write(Table table, Verdict verdict)
+cdef i64 _rank_of(Verdict verdict) except? -1
+
+@cython.locals(entry=i64)
+cdef _write(Table table, Row row)
 
 @cython.locals(outcome=i64)
 cdef _tally(Table table, i64 account, Verdict verdict)
-cdef Ban _ban_of(Table table, Verdict counter)
-cdef _keep_ban(Table table, Verdict counter, Ban ban)
-cdef bint _was_reset_since(Table table, Verdict counter, Verdict charged) except -1
+cdef Ban _ban_of(Table table, Row row)
+cdef _keep_ban(Table table, Row row, Ban ban)
+cdef bint _was_reset_since(Table table, Row row, Verdict charged) except -1

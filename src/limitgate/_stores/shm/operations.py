@@ -4,29 +4,26 @@ A ban is an entry of its own beside the counter, so that policies without bans p
 So is the note of a reset, which lasts as long as the counter would have.
 """
 
-from collections.abc import Iterator
+from typing import Any
 
 from limitgate._core import algorithms
-from limitgate._core.charges import NO_BAN, Ban, Charge, Correction, Rule, Verdict, strictest
+from limitgate._core.charges import NO_BAN, Ban, Charge, Correction, Counter, Verdict, strictest
 from limitgate._stores.shm.layout import (
     ALLOWED,
     BAN_MARK,
     HEAVY,
     LIGHT,
     LIMITED,
-    OUTCOMES,
     PROTECTED,
-    QUEUE_MASK,
-    RANKS,
     RESET_MARK,
     RESETS,
     SHADOW_LIMITED,
     TALLIES_EACH,
 )
-from limitgate._stores.shm.table import Table
+from limitgate._stores.shm.table import Row, Table
 
 
-def decide(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
+def decide(table: Table, charges: list[Charge], now: int) -> list[Any]:
     verdicts, is_refused = [], False
     for charge in charges:
         verdict, rule = table.look_up(charge, now), charge.rule
@@ -46,7 +43,7 @@ def decide(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
 
 
 def peek(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
-    verdicts = []
+    verdicts: list[Verdict] = []
     for charge in charges:
         verdict = table.look_up(charge, now)
         algorithms.peek(verdict, charge.cost, _ban_of(table, verdict))
@@ -55,7 +52,7 @@ def peek(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
 
 
 def settle(table: Table, corrections: list[Correction], now: int) -> list[Verdict]:
-    verdicts = []
+    verdicts: list[Verdict] = []
     for each in corrections:
         verdict, change = table.look_up(each, now), each.cost
         if change < 0 and _was_reset_since(table, verdict, each.charged):
@@ -71,18 +68,18 @@ def settle(table: Table, corrections: list[Correction], now: int) -> list[Verdic
 def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     table.words[RESETS] += 1
     for charge in charges:
-        counter, note = table.look_up(charge, now), Verdict(charge.rule, now)
-        tag, note.count = counter.tag, counter.resets
-        expires = max(table.expiries[counter.entry], table.expiries[table.find(tag ^ RESET_MARK)])
-        table.forget(tag ^ BAN_MARK)
-        table.forget(tag)
+        row = table.look_up(charge, now)
+        expires = max(table.expiries[row.entry], table.expiries[table.find(row.tag ^ RESET_MARK)])
+        table.forget(row.tag ^ BAN_MARK)
+        table.forget(row.tag)
         if expires > now:
-            table.put(tag ^ RESET_MARK, note, expires, counter.account, LIGHT)
+            note = table.entry_for(row.tag ^ RESET_MARK, now)
+            table.write(note, Counter(now, row.resets), expires, row.account, LIGHT)
     return peek(table, charges, now)
 
 
 def impose_ban(length_us: int, table: Table, charges: list[Charge], now: int) -> list[Verdict]:
-    verdicts = []
+    verdicts: list[Verdict] = []
     for charge in charges:
         verdict = table.look_up(charge, now)
         ban = Ban(now + length_us, True)
@@ -103,34 +100,21 @@ def record(table: Table, verdicts: list[Verdict], now: int) -> list[Verdict]:
     return verdicts
 
 
-def outcomes(table: Table, label: str) -> dict[str, int]:
-    """How often each outcome has met the policy with this label. Needs no lock."""
-    first = table.account_number(table.seed_of(label)) * TALLIES_EACH
-    return {name: table.tallies[first + index] for index, name in enumerate(OUTCOMES)}
-
-
-def tags(table: Table, rules: list[Rule], now: int) -> Iterator[tuple[Rule, int]]:
-    """For each live entry, its tag and that of the counter whose ban it may be. Needs no lock."""
-    by_account = {table.account_number(table.seed_of(rule.label)): rule for rule in rules}
-    for entry in range(1, table.used_entries() + 1):
-        rule = by_account.get((table.marks[entry] & QUEUE_MASK) // RANKS)
-        if rule is not None and table.expiries[entry] > now:
-            yield rule, table.tags[entry]
-            yield rule, table.tags[entry] ^ BAN_MARK
-
-
-def rank_of(verdict: Verdict) -> int:
+def _rank_of(verdict: Verdict) -> int:
     if not verdict.allowed or verdict.rule.algorithm.holds_slot:
         return PROTECTED
     return HEAVY if 2 * verdict.remaining < verdict.rule.size else LIGHT
 
 
-def _write(table: Table, verdict: Verdict) -> None:
-    """Keep a verdict's counter until its whole allowance is back."""
-    if verdict.reset_us <= verdict.now_us:
-        table.forget(verdict.tag)
-    else:
-        table.put(verdict.tag, verdict, verdict.reset_us, verdict.account, rank_of(verdict))
+def _write(table: Table, row: Row) -> None:
+    """Keep a counter until its whole allowance is back."""
+    if row.reset_us <= row.now_us:
+        table.forget(row.tag)
+        return
+    entry = row.entry
+    if not entry or table.tags[entry] != row.tag:  # A write since the look-up may have evicted it.
+        entry = table.entry_for(row.tag, row.now_us)
+    table.write(entry, row, row.reset_us, row.account, _rank_of(row))
 
 
 def _tally(table: Table, account: int, verdict: Verdict) -> None:
@@ -138,21 +122,20 @@ def _tally(table: Table, account: int, verdict: Verdict) -> None:
     table.tallies[account * TALLIES_EACH + outcome] += 1
 
 
-def _ban_of(table: Table, counter: Verdict) -> Ban:
-    """Its entry expires when it ends, and has a count if it was imposed."""
-    entry = table.find(counter.tag ^ BAN_MARK)
+def _ban_of(table: Table, row: Row) -> Ban:
+    """A ban's entry expires when it ends, and has a count of 1 if it was imposed."""
+    entry = table.find(row.tag ^ BAN_MARK)
     return Ban(table.expiries[entry], table.counts[entry] > 0) if entry else NO_BAN
 
 
-def _keep_ban(table: Table, counter: Verdict, ban: Ban) -> None:
+def _keep_ban(table: Table, row: Row, ban: Ban) -> None:
     if ban is not NO_BAN:
-        words = Verdict(counter.rule, counter.now_us)
-        words.count = int(ban.is_imposed)
-        table.put(counter.tag ^ BAN_MARK, words, ban.end_us, counter.account, PROTECTED)
+        entry = table.entry_for(row.tag ^ BAN_MARK, row.now_us)
+        table.write(entry, Counter(row.now_us, ban.is_imposed), ban.end_us, row.account, PROTECTED)
 
 
-def _was_reset_since(table: Table, counter: Verdict, charged: Verdict) -> bool:
-    if counter.resets == charged.resets:
+def _was_reset_since(table: Table, row: Row, charged: Verdict) -> bool:
+    if row.resets == charged.resets:
         return False
-    note = table.find(counter.tag ^ RESET_MARK)
-    return table.expiries[note] > counter.now_us and table.counts[note] > charged.resets
+    note = table.find(row.tag ^ RESET_MARK)
+    return table.expiries[note] > row.now_us and table.counts[note] > charged.resets

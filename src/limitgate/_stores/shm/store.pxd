@@ -13,7 +13,7 @@ cdef i64 CHECK_AT, RETIRED, STEP
 @cython.final
 cdef class LocalStore(Store):
     cdef readonly Table table
-    cdef object _sharing, _capacity, _timeout_s, _clock
+    cdef object _sharing, _size, _note_words, _timeout_s, _clock
     cdef object _log_eviction, _log_stall, _log_damage, _log_no_move
 
     @cython.locals(table=Table, status=int, now=i64, verdicts=list)

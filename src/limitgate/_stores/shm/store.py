@@ -1,41 +1,29 @@
 """The store on this host: a table in shared memory, or in this process alone."""
 
 import os
+import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_64_digest
-
 from limitgate._config.schema import Settings
 from limitgate._core import native
-from limitgate._core.charges import Charge, Correction, Rule, Verdict
+from limitgate._core.charges import Charge, Correction, Verdict
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import Notice
 from limitgate._core.process import process
-from limitgate._stores.aliases import ALIAS
-from limitgate._stores.base import Clock, Statistics, Store
-from limitgate._stores.shm import directory, locks, migrate_v1, moving, operations, shared_file
-from limitgate._stores.shm.layout import (
-    CHECK_AT,
-    DENIALS,
-    EVICTIONS,
-    SECRET,
-    STEP,
-    STORE_ERRORS,
-    STORE_FAILED_AT,
-    size_for,
-)
+from limitgate._stores.base import Clock, Store
+from limitgate._stores.shm import directory, locks, migrate_v1, operations, resize, shared_file
+from limitgate._stores.shm.layout import CHECK_AT, EVICTIONS, NOTE_WORDS, SECRET, STEP, size_for
 from limitgate._stores.shm.lifeline import lifeline
 from limitgate._stores.shm.operations import decide
 from limitgate._stores.shm.region import RETIRED, Region
 from limitgate._stores.shm.table import Table
+from limitgate._stores.shm.views import TableKeys, TableStats
 
-Operation = Callable[[Table, Any, int], list[Verdict]]
+Operation = Callable[[Table, Any, int], list[Any]]
 
-# While Redis is down, it is tried more often than this.
-_UP_AFTER_US = 2_000_000
 _CHECK_EVERY_US = 1_000_000
 #: What a number in the table raises if it is out of range.
 _DAMAGE = (IndexError, ValueError)
@@ -54,11 +42,16 @@ class Sharing(NamedTuple):
 
 class LocalStore(Store):
     def __init__(
-        self, sharing: Sharing | None, capacity: int, timeout_s: float, clock: Clock = time.time_ns
+        self,
+        sharing: Sharing | None,
+        capacity: int,
+        timeout_s: float,
+        clock: Clock = time.time_ns,
+        note_words: int = 0,
     ) -> None:
         self.batcher = None
         self._sharing = sharing
-        self._capacity = capacity
+        self._size, self._note_words = size_for(capacity, note_words), note_words
         self._timeout_s = timeout_s
         self._clock = None if clock is time.time_ns else clock
         self._log_eviction = Notice(
@@ -80,6 +73,14 @@ class LocalStore(Store):
             former.merge_into(self.table, self.transact, self.now_us())
         process.track(self)
 
+    @property
+    def stats(self) -> TableStats:
+        return TableStats(self)
+
+    @property
+    def keys(self) -> TableKeys:
+        return TableKeys(self)
+
     def clear_if_private(self) -> None:
         if self._sharing is None and self.table.accounts:
             self._use(self._open(None))
@@ -99,43 +100,9 @@ class LocalStore(Store):
     def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
         return self._run(partial(operations.impose_ban, length_us), charges)
 
-    def transact(self, operation: Callable[[Table, Any, int], list[Any]], items: Any) -> list[Any]:
+    def transact(self, operation: Operation, items: Any) -> list[Any]:
         """Do another module's operation under the table's lock."""
         return self._run(operation, items)
-
-    def note_failure(self, errors: int) -> None:
-        """Note that another store has failed, and in how many operations."""
-        self.table.words[STORE_FAILED_AT] = self.now_us()
-        self.table.words[STORE_ERRORS] += errors
-
-    def alias(self, charge: Charge) -> bytes:
-        label = charge.rule.label
-        account = self.table.accounts.get(label)  # Only the holder of the lock may open one.
-        seed = self.table.seed_of(label) if account is None else account.seed
-        return ALIAS + xxh3_64_digest(charge.key, seed)
-
-    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        for rule, tag in operations.tags(self.table, rules, self.now_us()):
-            yield rule, ALIAS + tag.to_bytes(8)
-
-    def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
-        self._follow_file()
-        return [operations.outcomes(self.table, rule.label) for rule in rules]
-
-    def count_denial(self) -> None:
-        self._run(_count_denial, None)
-
-    def statistics(self) -> Statistics:
-        self._follow_file()
-        table, now = self.table, self.now_us()
-        return Statistics(
-            table.words[EVICTIONS],
-            table.count_live(now),
-            table.capacity,
-            table.words[STORE_ERRORS],
-            not 0 <= now - table.words[STORE_FAILED_AT] <= _UP_AFTER_US,
-            table.words[DENIALS],
-        )
 
     def configure(self, settings: Settings) -> None:
         self._timeout_s = settings.store_timeout
@@ -195,10 +162,11 @@ class LocalStore(Store):
     def _use(self, table: Table) -> None:
         self.table = self.place = table
 
-    def _follow_file(self) -> None:
+    def current_table(self) -> Table:
         """For a reader, which joins a file that has replaced ours, and puts no deleted one back."""
         if not self.table.region.is_current() and not self.table.region.is_deleted():
             self._check_file(self.table)
+        return self.table
 
     def _check_file(self, table: Table) -> None:
         """Move on if our file is retired, or gone, as after systemd's RemoveIPC or a /tmp cleaner.
@@ -222,14 +190,15 @@ class LocalStore(Store):
 
     def _open(self, previous: Table | None, former: migrate_v1.OldTable | None = None) -> Table:
         def fill(region: Region, old: Region | None) -> None:
+            struct.pack_into("q", region.memory, 8 * NOTE_WORDS, self._note_words)
             table, source = Table(region), Table(old) if old else previous
             if source and not source.region.is_wiped():
-                moving.copy(source, table, self.now_us())
+                resize.copy(source, table, self.now_us())
             else:
                 secret = int.from_bytes(os.urandom(8), signed=True)
                 table.words[SECRET] = former.secret if former else secret
 
-        size = size_for(self._capacity)
+        size = self._size
         if self._sharing is None:
             fill(region := Region.private(size), None)
             return Table(region)
@@ -248,8 +217,3 @@ class LocalStore(Store):
             process.unshare(key)
             table = process.shared(key, join)
         return table
-
-
-def _count_denial(table: Table, items: Any, now: int) -> list[Verdict]:
-    table.words[DENIALS] += 1
-    return []

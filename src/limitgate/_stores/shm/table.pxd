@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.charges cimport Charge, Rule, Verdict
+from limitgate._core.charges cimport Charge, Counter, Verdict
 from limitgate._core.integers cimport i64, u64
 from limitgate._core.native cimport Latch
 
@@ -24,13 +24,20 @@ cdef class Account:
 
 
 @cython.final
+@cython.no_gc
+cdef class Row(Verdict):
+    cdef readonly i64 account, entry
+    cdef readonly u64 tag
+
+
+@cython.final
 cdef class Table:
     cdef readonly object region
     cdef readonly Latch latch
-    cdef readonly i64 capacity
+    cdef readonly i64 capacity, note_words
     cdef readonly dict accounts
     cdef public bint evicted
-    cdef readonly word[::1] words, tallies, bans_until
+    cdef readonly word[::1] words, tallies, bans_until, notes
     cdef readonly tag_word[::1] seeds
     cdef readonly tag_word[:] tags
     cdef readonly word[:] stamps, counts, extras, marks, expiries
@@ -45,14 +52,14 @@ cdef class Table:
     @cython.locals(entry=i64, steps=i64)
     cpdef i64 find(self, u64 tag) except -1
 
-    @cython.locals(account=Account, tag=u64)
-    cpdef Verdict look_up(self, Charge charge, i64 now)
+    @cython.locals(account=Account, row=Row)
+    cpdef Row look_up(self, Charge charge, i64 now)
 
-    @cython.locals(counter=Verdict)
-    cpdef Verdict read(self, i64 entry, Rule rule, i64 now)
+    cpdef Counter read(self, i64 entry, Counter into)
+    cpdef i64 entry_for(self, u64 tag, i64 now) except -1
 
-    @cython.locals(entry=i64, place=i64, earlier_place=i64, marks=i64, is_moving=bint)
-    cpdef put(self, u64 tag, Verdict counter, i64 expires, i64 account, i64 rank)
+    @cython.locals(place=i64, earlier_place=i64, marks=i64, is_moving=bint)
+    cpdef write(self, i64 entry, Counter counter, i64 expires, i64 account, i64 rank)
 
     cpdef forget(self, u64 tag)
     cpdef recover(self)
@@ -61,6 +68,9 @@ cdef class Table:
 
     @cython.locals(entry=i64, live=i64)
     cpdef i64 count_live(self, i64 now) except -1
+
+    @cython.locals(word=i64)
+    cdef _write_notes(self, i64 entry)
 
     cdef i64 _node_of(self, i64 queue) except? -1
 

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from xxhash import xxh3_64_intdigest
 
-from limitgate._core.charges import Charge, Rule, Verdict
+from limitgate._core.charges import Charge, Counter, Verdict
 from limitgate._stores.aliases import ALIAS
 from limitgate._stores.shm import layout
 from limitgate._stores.shm.layout import (
@@ -31,6 +31,7 @@ from limitgate._stores.shm.layout import (
     LARGEST,
     LIGHT,
     MOST_ACCOUNTS,
+    NOTE_WORDS,
     PLACE_MASK,
     PROTECTED,
     QUEUE_MASK,
@@ -76,18 +77,32 @@ class Account:
         self.seed = seed
 
 
+class Row(Verdict):
+    """A verdict, and where the table keeps its counter. Only the table's operations see this."""
+
+    __slots__ = ("account", "entry", "tag")
+
+    account: int
+    entry: int
+    tag: int
+
+
 class Table:
     """A damaged table raises `IndexError`."""
 
     def __init__(self, region: Region) -> None:
         self.region = region
         self.latch = region.lock.latch
-        self.capacity = layout.capacity_of(len(region.memory))
         self.accounts: dict[str, Account] = {}
         #: Set when this process drops a live counter, for the caller to log once it has unlocked.
         self.evicted = False
-        view, entries = memoryview(region.memory), self.capacity + 1
+        view = memoryview(region.memory)
         self.words: memoryview = view[: layout.SEEDS_AT].cast(_WORD)
+        self.note_words: int = self.words[NOTE_WORDS]
+        self.capacity = layout.capacity_of(len(view), self.note_words)
+        entries, notes_at = self.capacity + 1, layout.size_for(self.capacity)
+        #: `note_words` more for each entry. Those of entry 0 are what `write` stores next.
+        self.notes: memoryview = view[notes_at:].cast(_WORD)
         self._journal: memoryview = view[JOURNAL * 8 : (JOURNAL + 5) * 8].cast(_WORD)
         self.seeds = view[layout.SEEDS_AT : layout.TALLIES_AT].cast("Q")
         self.tallies: memoryview = view[layout.TALLIES_AT : layout.BANS_AT].cast(_WORD)
@@ -105,7 +120,7 @@ class Table:
         self.marks = fields[4::ENTRY_WORDS]
         self.expiries = fields[5::ENTRY_WORDS]
 
-        numbers = view[end:].cast("I")
+        numbers = view[end:notes_at].cast("I")
         self._heads = numbers[:entries]
         self._links = numbers[entries : 2 * entries]
         # A queue is a ring of entries, closed by a node of its own that follows the last entry.
@@ -137,7 +152,7 @@ class Table:
                 node = self._node_of(number * RANKS + rank)
                 self._older[node] = self._newer[node] = node
             self.words[ACCOUNTS] = number
-        else:  # Most belong to policies that have since been renamed, so one makes way.
+        else:  # Most belong to policies that have since been renamed, so one is reused.
             number = seed % MOST_ACCOUNTS + 1
             for outcome in range(layout.TALLIES_EACH):
                 self.tallies[number * layout.TALLIES_EACH + outcome] = 0
@@ -146,7 +161,7 @@ class Table:
         return number
 
     def expect_bans(self, account: int, until: int) -> None:
-        """Once accounts make way for each other, processes may know a policy by different ones."""
+        """Once accounts are being reused, processes may know a policy by different ones."""
         is_crowded = self.words[ACCOUNTS] == MOST_ACCOUNTS
         for number in range(1, MOST_ACCOUNTS + 1) if is_crowded else (account,):
             self.bans_until[number] = max(self.bans_until[number], until)
@@ -159,49 +174,47 @@ class Table:
                 raise IndexError("a chain runs in a circle")
         return entry
 
-    def look_up(self, charge: Charge, now: int) -> Verdict:
-        """The counter that a charge is for, and where it is kept."""
-        rule = charge.rule
-        account = self.accounts.get(rule.label)
+    def look_up(self, charge: Charge, now: int) -> Row:
+        """The counter that a charge is for, which is empty if it has expired."""
+        account = self.accounts.get(charge.rule.label)
         if account is None:
-            account = self.account(rule.label)
+            account = self.account(charge.rule.label)
+        row = Row.__new__(Row)
         if charge.key and charge.key[0] == _ALIAS_MARK:
-            tag = int.from_bytes(charge.key[1:])
+            row.tag = int.from_bytes(charge.key[1:])
         else:
-            tag = xxh3_64_intdigest(charge.key, account.seed)
-        counter = self.read(self.find(tag), rule, now)
-        counter.tag = tag
-        counter.account = account.number
-        counter.resets = self.words[RESETS]
-        return counter
-
-    def read(self, entry: int, rule: Rule, now: int) -> Verdict:
-        """An entry's counter, which is empty if it has expired."""
-        counter = Verdict.__new__(Verdict)
-        counter.rule = rule
-        counter.now_us = now
-        counter.entry = entry
-        counter.resets = 0
-        counter.from_fallback = False
-        if self.expiries[entry] > now:
-            counter.stamp = self.stamps[entry]
-            counter.count = self.counts[entry]
-            counter.extra = self.extras[entry]
-            counter.drain = self.marks[entry] >> DRAIN_SHIFT
+            row.tag = xxh3_64_intdigest(charge.key, account.seed)
+        row.account = account.number
+        row.entry = self.find(row.tag)
+        row.rule = charge.rule
+        row.now_us = now
+        row.resets = self.words[RESETS]
+        if self.expiries[row.entry] > now:
+            self.read(row.entry, row)
         else:
-            counter.stamp = now
-            counter.count = counter.extra = counter.drain = 0
-        return counter
+            row.stamp = now
+            row.count = row.extra = row.drain = 0
+        return row
 
-    def put(self, tag: int, counter: Verdict, expires: int, account: int, rank: int) -> None:
-        """Store a counter, which may take the entry of another tag.
+    def read(self, entry: int, into: Counter) -> Counter:
+        into.stamp = self.stamps[entry]
+        into.count = self.counts[entry]
+        into.extra = self.extras[entry]
+        into.drain = self.marks[entry] >> DRAIN_SHIFT
+        return into
 
-        Its entry moves to the back of its queue at most once in an epoch. Epochs pass only as
-        newcomers arrive, so steady clients pay nothing for the order.
+    def account_of(self, entry: int) -> int:
+        return (self.marks[entry] & QUEUE_MASK) // RANKS
+
+    def entry_for(self, tag: int, now: int) -> int:
+        """The entry to write a tag's counter to. In a full table, this evicts another."""
+        return self.find(tag) or self._insert(tag, now)
+
+    def write(self, entry: int, counter: Counter, expires: int, account: int, rank: int) -> None:
+        """An entry moves to the back of its queue at most once in an epoch.
+
+        Epochs pass only as new keys arrive, so steady clients pay nothing for the order.
         """
-        entry = counter.entry
-        if not entry or self.tags[entry] != tag:
-            entry = self.find(tag) or self._insert(tag, counter.now_us)
         place = self.words[EPOCH] | account * RANKS + rank
         earlier_place = self.marks[entry] & PLACE_MASK
         is_moving = place != earlier_place or not self.expiries[entry]
@@ -218,6 +231,8 @@ class Table:
         self.extras[entry] = counter.extra
         self.marks[entry] = marks
         self.expiries[entry] = expires
+        if self.note_words:
+            self._write_notes(entry)
         if is_moving:
             self._count_move(earlier_place & QUEUE_MASK, place & QUEUE_MASK)
             self._leave_queue(entry)
@@ -235,6 +250,7 @@ class Table:
         if step == _WRITING:
             self.stamps[entry], self.counts[entry], self.extras[entry], *rest = self._journal
             self.marks[entry], self.expiries[entry] = rest
+            self._write_notes(entry)
         if step in (_WRITING, _LEAVING_QUEUE):
             self._leave_queue(entry)
         if step:
@@ -250,6 +266,10 @@ class Table:
         for entry in range(1, self.used_entries() + 1):
             live += self.expiries[entry] > now
         return live
+
+    def _write_notes(self, entry: int) -> None:
+        for word in range(self.note_words):
+            self.notes[entry * self.note_words + word] = self.notes[word]
 
     def _node_of(self, queue: int) -> int:
         return self.capacity + 1 + queue
@@ -311,7 +331,7 @@ class Table:
             self._links[before] = self._links[entry]
 
     def _any_expired(self, now: int) -> int:
-        """Neighbours were inserted together and tend to expire together, so the hand goes there."""
+        """Neighbours tend to expire together, so the search goes on from the last one found."""
         capacity = self.capacity
         entry = self.words[HAND] = self.words[HAND] % capacity + 1
         if self.expiries[entry] <= now:
@@ -329,7 +349,7 @@ class Table:
         return 0
 
     def _victim(self) -> int:
-        """Of the account that holds the most, the entry of the lowest rank seen longest ago."""
+        """The least recently used entry of the lowest rank, in the account that holds the most."""
         accounts = self.words[ACCOUNTS]
         for turn in range(min(accounts, _RIVALS)):
             self._challenge((self.words[INSERTS] * _RIVALS + turn) % accounts + 1)

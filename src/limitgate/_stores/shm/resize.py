@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
-from limitgate._core.algorithms import ALGORITHMS
-from limitgate._core.charges import Rule, Verdict
+from limitgate._core.charges import Counter
 from limitgate._stores.shm import layout
 from limitgate._stores.shm.region import BODY_AT
 from limitgate._stores.shm.table import Table
 
-#: A table does not know its counters' rules, and needs none to store them.
-NO_RULE: Final = Rule("", "", ALGORITHMS["fixed-window"], 1, 1, 1)
 # The words of a header that hold for its counts in any table.
 _CARRIED_WORDS: Final = (
     layout.SECRET,
@@ -20,9 +17,9 @@ _CARRIED_WORDS: Final = (
     layout.DENIALS,
     layout.TAKEN_OVER,
     layout.CLOCK_OFFSET,
-    layout.DEBTORS_START,
-    layout.DEBTORS_END,
-    layout.LEASE_END,
+    layout.VERSION,
+    layout.OWED_AT,
+    *layout.OLD_QUEUE,
 )
 
 
@@ -30,11 +27,12 @@ class Stored(NamedTuple):
     """A live entry."""
 
     tag: int
-    counter: Verdict
+    counter: Counter
     expires: int
     #: The seed of its account.
     seed: int
     rank: int
+    notes: Iterable[int] = ()
 
 
 class Tally(NamedTuple):
@@ -59,7 +57,7 @@ def copy(source: Table, target: Table, now: int) -> None:
     merge(target, _entries(source, now), now)
 
 
-def merge(table: Table, entries: Iterable[Stored], now: int) -> list[Verdict]:
+def merge(table: Table, entries: Iterable[Stored], now: int) -> list[None]:
     """Of two counters with one tag, the one that has spent more is kept."""
     numbers: dict[int, int] = {}
     for each in entries:
@@ -67,11 +65,14 @@ def merge(table: Table, entries: Iterable[Stored], now: int) -> list[Verdict]:
         if (each.expires, each.counter.count) > (table.expiries[known], table.counts[known]):
             if each.seed not in numbers:
                 numbers[each.seed] = table.open_account(each.seed)
-            table.put(each.tag, each.counter, each.expires, numbers[each.seed], each.rank)
+            for word, value in enumerate(each.notes):
+                table.notes[word] = value
+            entry = table.entry_for(each.tag, now)
+            table.write(entry, each.counter, each.expires, numbers[each.seed], each.rank)
     return []
 
 
-def merge_tallies(table: Table, tallies: Iterable[Tally], now: int) -> list[Verdict]:
+def merge_tallies(table: Table, tallies: Iterable[Tally], now: int) -> list[None]:
     for seed, outcomes in tallies:
         for at, number in enumerate(outcomes, table.open_account(seed) * layout.TALLIES_EACH):
             table.tallies[at] = max(table.tallies[at], number)
@@ -89,6 +90,6 @@ def _entries(table: Table, now: int) -> Iterator[Stored]:
         if table.expiries[entry] <= now:
             continue
         account, rank = divmod(table.marks[entry] & layout.QUEUE_MASK, layout.RANKS)
-        counter, expires = table.read(entry, NO_RULE, now), table.expiries[entry]
-        counter.entry = 0  # It has yet to be placed in the other table.
-        yield Stored(table.tags[entry], counter, expires, table.seeds[account], rank)
+        counter, expires = table.read(entry, Counter()), table.expiries[entry]
+        notes = table.notes[entry * table.note_words :][: table.note_words]
+        yield Stored(table.tags[entry], counter, expires, table.seeds[account], rank, notes)

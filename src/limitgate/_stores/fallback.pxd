@@ -1,0 +1,43 @@
+cimport cython
+
+cimport limitgate._stores.shm.copies as copies
+from limitgate._core.charges cimport Rule, Verdict
+from limitgate._core.integers cimport i64
+from limitgate._core.native cimport monotonic
+from limitgate._stores.ledger cimport Copy
+from limitgate._stores.remote cimport Item, Job
+from limitgate._stores.shm.store cimport LocalStore
+from limitgate._stores.shm.table cimport Table
+
+cdef int DECIDE, RAN, SETTLE
+cdef i64 CLOCK_OFFSET, OWED_AT, PAID_AT, VERSION, _MOST_JOBS_A_LOCK
+
+
+@cython.final
+cdef class Fallback:
+    cdef public str on_store_error
+    cdef readonly dict rules
+    cdef LocalStore _store
+
+    cpdef bint has_debts(self) except -1
+
+    @cython.locals(job=Job, version=i64, now_s=double)
+    cpdef list sendable(self, list jobs, list payments)
+
+    cpdef list conclude(self, list jobs)
+
+    @cython.locals(start=Py_ssize_t)
+    cdef list _in_steps(self, operation, list items)
+
+    @cython.locals(job=Job, item=Item, copy=Copy, rule=Rule, age_us=i64)
+    cpdef list _conclude(self, Table table, list jobs, i64 now)
+
+
+@cython.locals(item=Item)
+cpdef bint has_run(Job job) except -1
+
+@cython.locals(verdict=Verdict)
+cdef bint _is_refused(Job job) except -1
+
+@cython.locals(item=Item, index=Py_ssize_t, verdict=Verdict)
+cdef _undo_refused(Job job, list undoing)

@@ -1,0 +1,82 @@
+"""Looking at a table without counting in it: its statistics, and its keys."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final, Protocol
+
+from xxhash import xxh3_64_digest
+
+from limitgate._core.charges import Charge, Rule
+from limitgate._stores.aliases import ALIAS
+from limitgate._stores.base import Totals
+from limitgate._stores.shm import layout
+from limitgate._stores.shm.table import Table
+
+# While Redis is down, it is tried more often than this.
+_UP_AFTER_US: Final = 2_000_000
+
+
+class TableOwner(Protocol):
+    table: Table
+
+    def current_table(self) -> Table: ...
+    def now_us(self) -> int: ...
+    def transact(self, operation: Callable[..., list[Any]], items: Any) -> list[Any]: ...
+
+
+class TableStats:
+    def __init__(self, tallies: TableOwner, counters: TableOwner | None = None) -> None:
+        """With Redis, the outcomes are in one table and the counters in another."""
+        self._tallies, self._counters = tallies, counters or tallies
+
+    def totals(self) -> Totals:
+        table, words = self._counters.current_table(), self._tallies.current_table().words
+        return Totals(
+            table.words[layout.EVICTIONS],
+            table.count_live(self._counters.now_us()),
+            table.capacity,
+            words[layout.STORE_ERRORS],
+            self.is_up(),
+            words[layout.DENIALS],
+        )
+
+    def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
+        table, size = self._tallies.current_table(), layout.TALLIES_EACH
+        firsts = [table.account_number(table.seed_of(rule.label)) * size for rule in rules]
+        return [dict(zip(layout.OUTCOMES, table.tallies[at:], strict=False)) for at in firsts]
+
+    def count_denial(self) -> None:
+        self._tallies.transact(_count_denial, None)
+
+    def note_failure(self, errors: int) -> None:
+        """Note that Redis has failed, and in how many operations."""
+        self._tallies.table.words[layout.STORE_FAILED_AT] = self._tallies.now_us()
+        self._tallies.table.words[layout.STORE_ERRORS] += errors
+
+    def is_up(self) -> bool:
+        failed_at = self._tallies.table.words[layout.STORE_FAILED_AT]
+        return not 0 <= self._tallies.now_us() - failed_at <= _UP_AFTER_US
+
+
+def _count_denial(table: Table, items: None, now: int) -> list[None]:
+    table.words[layout.DENIALS] += 1
+    return []
+
+
+class TableKeys:
+    """These need no lock."""
+
+    def __init__(self, owner: TableOwner) -> None:
+        self._owner = owner
+
+    def alias(self, charge: Charge) -> bytes:
+        return ALIAS + xxh3_64_digest(charge.key, self._owner.table.seed_of(charge.rule.label))
+
+    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
+        """For each live entry, its own and that of the counter whose ban it may be."""
+        table, now = self._owner.table, self._owner.now_us()
+        by_account = {table.account_number(table.seed_of(rule.label)): rule for rule in rules}
+        for entry in range(1, table.used_entries() + 1):
+            rule = by_account.get(table.account_of(entry))
+            if rule is not None and table.expiries[entry] > now:
+                yield rule, ALIAS + table.tags[entry].to_bytes(8)
+                yield rule, ALIAS + (table.tags[entry] ^ layout.BAN_MARK).to_bytes(8)
