@@ -169,7 +169,8 @@ def _payments(table: Table, owed: list[tuple[Rule, bytes]], now: int) -> list[Jo
     copies.next_version(table, now)
     jobs = []
     for rule, digest in owed:
-        if (copy := copies.load(table, rule, digest, now)).state == IN_SYNC:
+        copy = copies.load(table, rule, digest, now)
+        if copy.state == IN_SYNC:
             continue
         if payments := copy.payments(table.words[SECRET]):
             jobs.append(Job(PAY, [Item(payment, digest) for payment in payments]))
@@ -183,7 +184,8 @@ def _take_receipts(table: Table, paid: list[Item], now: int) -> list[Item]:
     copies.next_version(table, now)
     for item in paid:
         assert isinstance(item.charge, Payment)
-        if (copy := copies.load(table, item.charge.rule, item.digest, now)).state != IN_SYNC:
+        copy = copies.load(table, item.charge.rule, item.digest, now)
+        if copy.state != IN_SYNC:
             copy.take_receipt(item.charge.version)
             copies.save(table, copy, now)
     return paid
