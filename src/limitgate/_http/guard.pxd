@@ -8,7 +8,6 @@ from limitgate._engine.limits cimport Limit, Match
 from limitgate._engine.plan cimport Overrides, Plan
 from limitgate._engine.refusals cimport Refusals
 from limitgate._engine.reservation cimport Reservation
-from limitgate._engine.steps cimport run_blocking
 from limitgate._http.context cimport Context
 from limitgate._http.headers cimport Style
 from limitgate._http.responses cimport Reply, Responder
@@ -33,9 +32,6 @@ cdef class Guard:
 
     @cython.locals(refusals=Refusals)
     cdef _note_refusal(self, RequestView request, Reservation decided, Verdict verdict)
-
-    cpdef admit(self, RequestView request, Context context, Overrides overrides=*)
-    cpdef object start(self, RequestView request, Context context, Overrides overrides=*, exchange=*)
 
     @cython.locals(reservation=Reservation, earlier=Reservation)
     cpdef object steps(self, RequestView request, Context context, Overrides overrides, exchange)

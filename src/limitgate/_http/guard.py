@@ -1,7 +1,7 @@
 """A limiter as the adapters use it: it decides on requests, and builds the refusals."""
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from logging import INFO
 from typing import Any
 
@@ -15,7 +15,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit, Match
 from limitgate._engine.plan import Overrides, Plan
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.steps import Steps, Wait, run_async, run_blocking
+from limitgate._engine.steps import Steps, Wait
 from limitgate._engine.waiting import Waiter
 from limitgate._http import departure
 from limitgate._http.context import Context
@@ -102,24 +102,6 @@ class Guard:
             refusals.count(charge, request.client, decided.store, native.now_us())
         if verdict is decided.verdict and verdict.refuses():
             self._plan.note_refusal(request, decided.charges, verdict)
-
-    def admit(
-        self, request: RequestView, context: Context, overrides: Overrides | None = None
-    ) -> None:
-        """`steps`, on a thread."""
-        if (steps := self.steps(request, context, overrides, None)) is not None:
-            run_blocking(steps)
-
-    def start(
-        self,
-        request: RequestView,
-        context: Context,
-        overrides: Overrides | None = None,
-        exchange: Any = None,
-    ) -> Awaitable[None] | None:
-        """`steps`, on an event loop. Gives what to await, if anything."""
-        steps = self.steps(request, context, overrides, exchange)
-        return None if steps is None else run_async(steps)
 
     def steps(
         self, request: RequestView, context: Context, overrides: Overrides | None, exchange: Any

@@ -9,6 +9,7 @@ from typing import Any
 
 from limitgate._core.decision import Decision, decision_of
 from limitgate._core.errors import HandledError
+from limitgate._engine.steps import Steps, run_async
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
 from limitgate._http.guard import Cause, Guard
@@ -75,11 +76,11 @@ class Exchange:
     def start(self, app: App, scope: Scope, send: Send, guard: Guard) -> Awaitable[None]:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
-            deciding = guard.start(read_scope(scope), self.context, None, self)
+            steps = guard.steps(read_scope(scope), self.context, None, self)
         except HandledError as fault:
             return self._turn_away(fault, scope, send)
-        if deciding is not None:
-            return self._call_after(deciding, app, scope, send)
+        if steps is not None:
+            return self._call_after(steps, app, scope, send)
         return self._call(app, scope, send)
 
     def offer_in(self, scope: Scope) -> None:
@@ -87,9 +88,9 @@ class Exchange:
         self._offered_in = scope
         scope[EXCHANGE] = self
 
-    async def _call_after(self, deciding: Any, app: App, scope: Scope, send: Send) -> None:
+    async def _call_after(self, steps: Steps, app: App, scope: Scope, send: Send) -> None:
         try:
-            await deciding
+            await run_async(steps)
         except HandledError as fault:
             await self._turn_away(fault, scope, send)
         else:

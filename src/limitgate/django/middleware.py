@@ -7,7 +7,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from limitgate._core.decision import decision_of
 from limitgate._core.errors import HandledError
-from limitgate._http.guard import Cause
+from limitgate._engine.steps import run_async, run_blocking
 from limitgate.django.conf import required_guard
 from limitgate.django.exchange import Exchange, answer, show, view_of
 
@@ -29,33 +29,33 @@ class RateLimitMiddleware:
             return self._call_async(request)
         with Exchange(request) as exchange:
             try:
-                self._guard.admit(view_of(request), exchange.context)
-                cause: Cause | None = exchange.context.refusal
+                if steps := self._guard.steps(view_of(request), exchange.context, None, None):
+                    run_blocking(steps)
             except HandledError as fault:
-                cause = fault
-            exchange.response = _instead(request, exchange, cause) or self.get_response(request)
+                exchange.response = answer(fault, True, request)
+            else:
+                exchange.response = _refusal(request, exchange) or self.get_response(request)
         return exchange.response
 
     async def _call_async(self, request: Any) -> Any:
         async with Exchange(request) as exchange:
             try:
-                if (deciding := self._guard.start(view_of(request), exchange.context)) is not None:
-                    await deciding
-                cause: Cause | None = exchange.context.refusal
+                if steps := self._guard.steps(view_of(request), exchange.context, None, None):
+                    await run_async(steps)
             except HandledError as fault:
-                cause = fault
-            instead = _instead(request, exchange, cause)
-            exchange.response = instead or await self.get_response(request)
+                exchange.response = answer(fault, True, request)
+            else:
+                exchange.response = _refusal(request, exchange) or await self.get_response(request)
         return exchange.response
 
     def process_exception(self, request: Any, raised: Exception) -> Any:
         return answer(raised, False, request) if isinstance(raised, HandledError) else None
 
 
-def _instead(request: Any, exchange: Exchange, cause: Cause | None) -> Any:
+def _refusal(request: Any, exchange: Exchange) -> Any:
     """The response of a request that is not to reach its view, or `None`."""
-    if cause is not None:
-        return answer(cause, True, request)
+    if exchange.context.refusal is not None:
+        return answer(exchange.context.refusal, True, request)
     if (verdict := exchange.context.verdict) is not None:
         show(request, decision_of(verdict))
     return None

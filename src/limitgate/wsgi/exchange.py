@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from limitgate._core.decision import decision_of
 from limitgate._core.errors import HandledError
+from limitgate._engine.steps import run_blocking
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in
 from limitgate._http.guard import Guard
@@ -50,7 +51,9 @@ class Exchange:
     def run(self, app: App, guard: Guard) -> Iterable[bytes]:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
-            guard.admit(read_environ(self._environ), self.context)
+            steps = guard.steps(read_environ(self._environ), self.context, None, None)
+            if steps is not None:
+                run_blocking(steps)
         except HandledError as fault:
             return self._turn_away(fault)
         if self.context.refusal is not None:
