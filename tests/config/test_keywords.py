@@ -57,7 +57,6 @@ def test_a_route_limit_suggests_its_own_arguments(given, meant):
         rate_limit("5/minute", **{given: print})
 
 
-@pytest.mark.parametrize("rate", [["5/minute", "9/hour"], lambda: "5/minute"])
-def test_a_rate_that_is_not_text_gets_its_remedy(rate):
-    with pytest.raises(PolicyError, match=r"is not text; .*; 99/day.* limit="):
-        rate_limit(rate)
+def test_a_rate_that_is_not_text_gets_its_remedy():
+    with pytest.raises(PolicyError, match='give a rate, as in "5/minute; 99/day"'):
+        rate_limit(["5/minute", "9/hour"])

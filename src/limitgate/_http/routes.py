@@ -126,7 +126,7 @@ class RouteLimit:
         """Check the rate, with the fields and settings beside it."""
         if not (self._has_rate_function or isinstance(self._rate, str)) or self._policy is not None:
             raise PolicyError(
-                'give a rate, as in "5/minute", a function that gives one, or limiter= and policy='
+                'give a rate, as in "5/minute; 99/day", a function for one, or limiter= and policy='
             )
         if options.keys() & {"path", "host"}:
             raise PolicyError("a route limit covers its route; leave path and host out")
