@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from limitgate import Limiter
+from limitgate._core.process import process
 from limitgate._stores.shm import locks
 from limitgate.testing import FakeClock
 from tests.support.redis import Redis, cluster, cluster_url
@@ -47,7 +48,7 @@ def runtime_dir(monkeypatch, runtime_dirs):
     """Shared-memory files of this test alone."""
     with tempfile.TemporaryDirectory(dir=runtime_dirs, ignore_cleanup_errors=True) as path:
         monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", path)
-        monkeypatch.setattr("limitgate._engine.making._kept", {})  # Their tables are elsewhere.
+        process.kept("first engines", dict).clear()  # Their tables are elsewhere.
         monkeypatch.delenv("LIMITGATE_STORE", raising=False)
         monkeypatch.delenv("LIMITGATE_MODE", raising=False)
         yield Path(path)

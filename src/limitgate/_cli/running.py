@@ -8,14 +8,15 @@ from limitgate._cli.output import note
 from limitgate._cli.variables import variables_in
 from limitgate._engine.homes import Home, published
 from limitgate._engine.reloading import PolicyFile
-from limitgate._stores import choice, mounts
+from limitgate._stores import mounts
 from limitgate._stores.shm import board, migrate_v1
+from limitgate._stores.shm.directory import CAN_SHARE
 
 
 def users_of(path: str) -> list[PolicyFile]:
     """The file under each path by which it is in use, with the given one first."""
     paths = [os.path.abspath(path)]
-    if choice.CAN_SHARE:
+    if CAN_SHARE:
         theirs = sorted(os.fsdecode(home.path) for home in published())
         paths += [each for each in theirs if os.path.realpath(each) == os.path.realpath(path)]
     files = [PolicyFile(each, {}) for each in dict.fromkeys(paths)]
@@ -24,7 +25,7 @@ def users_of(path: str) -> list[PolicyFile]:
 
 def other_accounts(path: str) -> list[str]:
     """The names of this host's other accounts that seem to run on the file."""
-    if not choice.CAN_SHARE:
+    if not CAN_SHARE:
         return []
     paths = {os.path.abspath(path), os.path.realpath(path)}
     return sorted({name for each in paths for name in board.owners(mounts.file_identity(each))})
@@ -39,7 +40,7 @@ def not_running(path: str) -> str:
 
 def check_release(path: str) -> None:
     """Workers of release 0.1.0 keep their policies and counters in shared files of their own."""
-    if choice.CAN_SHARE and migrate_v1.is_in_use(f"policies {os.path.abspath(path)}"):
+    if CAN_SHARE and migrate_v1.is_in_use(f"policies {os.path.abspath(path)}"):
         raise click.ClickException(
             f"workers of limitgate 0.1.0 are running on {path}, and this release cannot reach "
             "them. Restart them on this release, which keeps their counts, or use their own command"

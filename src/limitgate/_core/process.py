@@ -37,7 +37,7 @@ class Process:
         return self.is_isolated or self.in_django_tests
 
     def track(self, item: object) -> None:
-        """List an object in `tracked` while it lives, and call its `after_fork` if it has one."""
+        """List an object in `tracked` for as long as it lives."""
         self._tracked.add(item)
 
     def tracked(self, kind: type[Item]) -> list[Item]:
@@ -58,7 +58,8 @@ class Process:
         return self._kept.setdefault(key, make()) if item is None else item
 
     def after_fork(self) -> None:
-        for item in members(self._tracked):
+        """Runs in the child. Each tracked or kept object may have a method of this name."""
+        for item in [*members(self._tracked), *self._kept.values()]:
             if hasattr(item, "after_fork"):
                 item.after_fork()
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import log
+from limitgate._core.process import process
 from limitgate._engine.engine import Hitting
 
 # Handlers may make limits of ever new rates or namespaces.
@@ -49,12 +50,6 @@ class _Record:
         self.is_logged = False
 
 
-#: By label.
-_records: dict[str, _Record] = {}
-#: By module and policy names, in the order in which they first ran.
-_top_level_lines: dict[str, list[tuple[str, int]]] = {}
-
-
 def site_of(frame: FrameType) -> CallSite:
     is_top_level = frame.f_code.co_name == "<module>"
     module = _module_name(frame.f_globals) if is_top_level else None
@@ -68,7 +63,7 @@ def scope_of(site: CallSite, names: list[str]) -> str:
     # A notebook's cells are files of their own, in one module.
     line = os.path.basename(site.code.co_filename), site.line
     subject = " ".join([site.module, *sorted(names)])
-    lines = _top_level_lines.setdefault(subject, [])
+    lines: list[tuple[str, int]] = process.kept((CallSite, subject), list)
     if line not in lines:
         lines.append(line)
     return f"{subject} #{lines.index(line) + 1}"
@@ -78,10 +73,11 @@ def check_is_meant_to_share(limiter: Any, site: CallSite) -> None:
     """Raises `PolicyError` if the same thread and task has just made an equal limiter."""
     # On the limiter, as a token keeps alive all that its request has in context variables.
     limiter._made_in = _making.set(None)
+    by_label: dict[str, _Record] = process.kept(_Record, dict)
     for limit in limiter._engine._plan.limits:
-        if limit.rule.label not in _records and len(_records) >= _MOST_LIMITS:
+        if limit.rule.label not in by_label and len(by_label) >= _MOST_LIMITS:
             continue
-        record = _records.setdefault(limit.rule.label, _Record(site))
+        record = by_label.setdefault(limit.rule.label, _Record(site))
         if _is_waiting_for_use(record, site):
             raise PolicyError(
                 f"{_both(record.site, site)} would share their counters, as both go by "
@@ -112,7 +108,7 @@ def _is_waiting_for_use(record: _Record, site: CallSite) -> bool:
 
 def _is_unused_and_made_here(limiter: Any) -> bool:
     """Each thread, task, greenlet and call in a framework's pool has a context of its own."""
-    if limiter is None or limiter._engine.is_used:
+    if limiter is None or limiter._engine.is_used or limiter._engine.is_closed:
         return False
     try:
         _making.reset(limiter._made_in)

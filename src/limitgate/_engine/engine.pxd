@@ -13,7 +13,8 @@ cdef class Engine:
     cdef Publication _publication
     cdef readonly Store store
     cdef readonly object file, store_url, route_engines, _opened
-    cdef readonly bint is_used
+    cdef readonly bint is_used, is_closed
+    cdef public object key
     cdef readonly object clock
     cdef object __weakref__
 

@@ -1,12 +1,13 @@
 """What is behind a limiter: the plan in force, and the store that it counts in."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from limitgate._config import needs
 from limitgate._core.charges import Charge, Rule, strictest
 from limitgate._core.decision import Decision, decision_of
+from limitgate._core.process import process
 from limitgate._engine import modes
 from limitgate._engine.plan import Names, Plan
 from limitgate._engine.reloading import PolicyFile
@@ -20,8 +21,9 @@ Clock = Callable[[], float]
 #: One key for every policy, or a dict by policy, which also selects them.
 Keys = Key | dict[str, Any]
 
-#: Every engine of this process.
-engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+
+class _NoStore(Store):
+    batcher = place = None
 
 
 class Engine:
@@ -41,6 +43,9 @@ class Engine:
         self._publication = file.publication if file else None
         #: Whether anything has asked for its plan.
         self.is_used = False
+        self.is_closed = False
+        #: What it is known by among equal engines, of which `making` keeps the first.
+        self.key: Hashable = None
         self.store_url = store_url
         path = file.path if file else None
         self._opened = store or choice.open_store(store_url, plan.settings, path, clock)
@@ -51,16 +56,24 @@ class Engine:
             modes.log_start(plan.mode)
         #: Those of the rate strings on the routes under this one's middleware.
         self.route_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-        engines.add(self)
+        process.track(self)
         if plan.clients.tokens is not None:
             plan.clients.tokens.keys.wait()
 
     def plan(self) -> Plan:
         """The settings in force, which a reload may have just changed."""
+        if self.is_closed:
+            raise RuntimeError("this limiter is closed; make a new one")
         self.is_used = True
         if self._publication is not None and self._publication.may_differ_from(self._plan.version):
             self._catch_up()
         return self._plan
+
+    def close(self) -> None:
+        """Stores and files have no reference cycles, and free what they hold once dropped."""
+        self.is_closed = True
+        self._publication = self.file = None
+        self.store = self._opened = _NoStore()
 
     def _catch_up(self) -> None:
         assert self.file is not None

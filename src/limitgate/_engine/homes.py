@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import msgspec
 
 from limitgate._core.errors import StoreUnavailable
-from limitgate._stores import choice
 from limitgate._stores.shm import board
+from limitgate._stores.shm.keep_list import server_identity
 
 # These are plain words or numbers. Others may list keys.
 _PUBLISHED = ("capacity", "client_ip_header", "ipv6_prefix", "mode")
@@ -57,7 +57,7 @@ class Announcement:
         home = self.home
         file, terms = os.fsdecode(home.identity), (home.store, home.namespace, home.overrides)
         with contextlib.suppress(OSError, StoreUnavailable):  # Commands then find no server.
-            self._board = board.Board(f"{file} as used by {choice.server()} in {terms}")
+            self._board = board.Board(f"{file} as used by {server_identity()} in {terms}")
             self._board.write_home(msgspec.json.encode(home))
 
 

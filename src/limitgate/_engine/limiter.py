@@ -17,7 +17,7 @@ from limitgate._engine import call_sites, serving
 from limitgate._engine.engine import Engine, Hitting, Keys
 from limitgate._engine.hold import Hold
 from limitgate._engine.limits import Match
-from limitgate._engine.making import engine_on_file, set_up
+from limitgate._engine.making import close, engine_on_file, set_up
 from limitgate._engine.metrics import prometheus_text
 from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
@@ -203,12 +203,20 @@ class Limiter(Hitting):
         Gives the new version. If the file is invalid, raises `PolicyError` and changes nothing.
         """
         if self._engine.file is None:
+            self._engine.plan()  # It says so if the limiter is closed.
             raise TypeError("only a limiter made by Limiter.from_file can be reloaded")
         return self._engine.file.reload()
 
     def metrics(self) -> str:
         """Prometheus text, summed over the workers, with the route limits under this limiter."""
         return prometheus_text([self._engine, *members(self._engine.route_engines)])
+
+    def close(self) -> None:
+        """Free the table, connections and threads that no other limiter or open hold is using.
+
+        Shared counts stay. Any later call or request raises `RuntimeError`.
+        """
+        close(self._engine)
 
     def _every(self, key: Keys, policy: Names) -> Match:
         """The named policies, or all."""
@@ -222,7 +230,7 @@ class Limiter(Hitting):
         return min(filter(None, waits), default=math.inf)
 
     def __repr__(self) -> str:
-        return f"<Limiter {[limit.rule.name for limit in self._engine.plan().limits]}>"
+        return f"<Limiter {[limit.rule.name for limit in self._engine._plan.limits]}>"
 
 
 def _by_policy(verdicts: list[Verdict]) -> dict[str, Decision]:

@@ -6,10 +6,8 @@ Links stay unresolved, so a deploy that swaps one, such as `current`, leaves the
 import os
 
 from limitgate._core.logs import Notice
-from limitgate._stores import choice
-from limitgate._stores.shm.lifeline import lifeline, notes
-
-_TOPIC = "path"
+from limitgate._stores.shm.directory import CAN_SHARE
+from limitgate._stores.shm.keep_list import keep_list, server_identity
 
 _log_moved = Notice(
     "%s is still %s, as it was when this server started, and not %s. Give an absolute path.",
@@ -29,11 +27,9 @@ def absolute(path: str | os.PathLike[str]) -> str:
 def for_this_server(path: str) -> str:
     """As `absolute`, but the server's first answer stands, wherever a later worker starts."""
     here = absolute(path)
-    if os.path.isabs(path) or not choice.CAN_SHARE:
+    if os.path.isabs(path) or not CAN_SHARE:
         return here
-    subject = [choice.server(), os.path.normpath(path)]
-    lifeline().note(_TOPIC, *subject, here)
-    first = next((words[-1] for words in notes(_TOPIC) if words[:-1] == subject), here)
+    first = keep_list().agree(["path", server_identity(), os.path.normpath(path)], here)
     if first != here and _directory_of(first) == os.path.dirname(first):  # No link leads there.
         _log_moved(path, first, here)
     return first

@@ -10,6 +10,8 @@ from typing import Any
 from limitgate._config import needs, shorthand
 from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import PolicyError
+from limitgate._core.process import process
+from limitgate._core.weak import members
 from limitgate._engine import call_sites, locations
 from limitgate._engine.call_sites import CallSite
 from limitgate._engine.engine import Clock, Engine, Hitting
@@ -17,10 +19,8 @@ from limitgate._engine.homes import Home
 from limitgate._engine.plan import Plan
 from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import choice
+from limitgate._stores.shm.keep_list import follow_predecessor
 
-# The first engine of each limit. A handler may make an equal one for each request, and this one
-# keeps their store open and their policies in the metrics.
-_kept: dict[Hashable, Engine] = {}
 _MOST_KEPT = 1000
 #: A route limit with one of these opens a store of its own.
 _STORE_OPTIONS = frozenset(("store", "clock", "capacity", "on_store_error", "store_timeout"))
@@ -35,7 +35,7 @@ def set_up(limiter: Hitting, policies: object, options: dict[str, Any], site: Ca
         scope = call_sites.scope_of(site, [policy.name for policy in settings.policies])
     plan = Plan(settings, scope, applies_all=from_rates)
     limiter._engine = _engine(plan, url, clock, None, site)
-    if is_unnamed and not _is_private(settings, clock) and not choice.is_test_run():
+    if is_unnamed and not _is_private(settings, clock) and not process.in_test_run:
         call_sites.check_is_meant_to_share(limiter, site)
 
 
@@ -82,6 +82,7 @@ def check_route(
 ) -> None:
     """Raise now what `engine_on_route` would at a request. `middleware` gives a guard, if known."""
     settings, clock = read_settings(policies, options)
+    follow_predecessor()
     faults = list(needs.needing_a_store(settings))
     if faults and store_url_for(settings, clock is not None) is None:
         guard = middleware()
@@ -92,7 +93,7 @@ def check_route(
 def engine_on_file(path: str, overrides: dict[str, Any], checks_store: bool = False) -> Engine:
     """Publishes the file once it has proved usable."""
     clock, store_in_code = overrides.pop("clock", None), overrides.get("store") is not None
-    is_private = choice.is_test_run()
+    is_private = process.in_test_run
     file = PolicyFile(
         path if is_private else locations.for_this_server(path), overrides, is_private
     )
@@ -116,6 +117,13 @@ def engine_following(
     return Engine(Plan(settings, "", version=file.version), url, file, clock)
 
 
+def close(engine: Engine) -> None:
+    """Closes the route limits under its middleware too."""
+    for each in [engine, *members(engine.route_engines)]:
+        _first_engines().pop(each.key, None)
+        each.close()
+
+
 def _engine(
     plan: Plan, url: str | None, clock: Clock | None, file: str | None, site: CallSite | None
 ) -> Engine:
@@ -124,10 +132,10 @@ def _engine(
     if not _is_private(settings, clock):
         terms = url, file, settings.capacity, settings.on_store_error, settings.store_timeout
         key = (*terms, *(limit.rule.label for limit in plan.limits))
-        if choice.is_test_run():
+        if process.in_test_run:
             # A test's limiter shares with nobody, but a handler's must hold between requests.
             key = (key, str(site)) if site and not site.module and url == "memory://" else None
-    if (like := _kept.get(key)) is not None:
+    if (like := _first_engines().get(key)) is not None:
         store = like._opened
     elif file is not None:
         store = choice.open_store(None, settings, file, clock)
@@ -143,6 +151,12 @@ def _is_private(settings: Settings, clock: Clock | None) -> bool:
 
 
 def _keep(key: Hashable, engine: Engine) -> None:
-    _kept.setdefault(key, engine)
-    if len(_kept) > _MOST_KEPT:
-        _kept.pop(next(iter(_kept)), None)
+    engine.key, kept = key, _first_engines()
+    kept.setdefault(key, engine)
+    if len(kept) > _MOST_KEPT:
+        kept.pop(next(iter(kept)), None)
+
+
+def _first_engines() -> dict[Hashable, Engine]:
+    """A handler may make a limiter for each request. The first keeps its store and its metrics."""
+    return process.kept("first engines", dict)

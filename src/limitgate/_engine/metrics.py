@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from limitgate._core.charges import Rule
-from limitgate._core.weak import members
-from limitgate._engine.engine import Engine, engines
+from limitgate._core.process import process
+from limitgate._engine.engine import Engine
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _HASHED = (
@@ -56,7 +56,9 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
     """What `metrics` gives, as numbers. A table or a counter that limiters share is added once."""
     total, stats, files = Snapshot(), {}, {}
     rules_by_place: dict[object, dict[str, Rule]] = {}
-    for engine in members(engines) if of is None else of:
+    if of is None:
+        of = [engine for engine in process.tracked(Engine) if not engine.is_closed]
+    for engine in of:
         plan, place = engine.plan(), engine.store.place
         stats[place] = engine.store.stats
         rules_by_place.setdefault(place, {}).update({e.rule.label: e.rule for e in plan.limits})

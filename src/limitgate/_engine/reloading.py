@@ -12,7 +12,7 @@ from limitgate._engine import homes, locations, reload_checks
 from limitgate._engine.homes import Announcement, Home
 from limitgate._engine.published import Published, SharedPublished
 from limitgate._engine.server_start import ServerStart
-from limitgate._stores import choice
+from limitgate._stores.shm.directory import CAN_SHARE
 
 _CHECK_EVERY_S = 1.0
 
@@ -29,7 +29,7 @@ class PolicyFile:
         """A private one neither reaches the file's other users nor hears of them."""
         self.path = locations.absolute(path)
         self._overrides = overrides
-        self._shared = SharedPublished(self.path) if choice.CAN_SHARE and not is_private else None
+        self._shared = SharedPublished(self.path) if CAN_SHARE and not is_private else None
         self._published = self._shared or Published()
         self.publication = self._published.publication
         self.refusals = self._published.refusals

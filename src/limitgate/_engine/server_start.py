@@ -7,13 +7,13 @@ import contextlib
 import os
 
 from limitgate._core.process import process
-from limitgate._stores import choice
 from limitgate._stores.shm.board import Board
+from limitgate._stores.shm.keep_list import server_identity
 
 
 class ServerStart:
     def __init__(self, file_identity: str) -> None:
-        self._name = f"{file_identity} at the start of {choice.server()}"
+        self._name = f"{file_identity} at the start of {server_identity()}"
         self._board = Board(self._name)
         self._board.keep()
 

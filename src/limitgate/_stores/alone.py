@@ -7,22 +7,24 @@ import sqlite3
 import tempfile
 
 from limitgate._core.errors import StoreUnavailable
-from limitgate._stores import siblings
+from limitgate._core.process import process
+from limitgate._stores.master import is_spawned
 
 # A worker that is being replaced may not have ended yet.
 _WAIT_S = 2.0
 
-_is_alone = False
+
+def require_only_worker() -> None:
+    """Raises `StoreUnavailable` in a server's second worker."""
+    if is_spawned():
+        process.kept(_take_lock, _take_lock)
 
 
-def be_the_only_worker(waits: bool) -> None:
+def _take_lock() -> sqlite3.Connection:
     """SQLite has the standard library's one portable lock that ends with its process."""
-    global _is_alone
-    if _is_alone or not siblings.is_spawned():
-        return
     path = os.path.join(tempfile.gettempdir(), f"limitgate-worker-of-{os.getppid()}")
     try:
-        lock = sqlite3.connect(path, _WAIT_S if waits else 0, check_same_thread=False)
+        lock = sqlite3.connect(path, _WAIT_S, check_same_thread=False)
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
     except sqlite3.OperationalError as error:
         raise StoreUnavailable(
@@ -31,7 +33,7 @@ def be_the_only_worker(waits: bool) -> None:
             "to memory:// to count in each process apart"
         ) from None
     atexit.register(_release, lock, path)
-    _is_alone = True
+    return lock
 
 
 def _release(lock: sqlite3.Connection, path: str) -> None:

@@ -12,9 +12,9 @@ cdef object get_running_loop
 
 @cython.final
 cdef class Batcher:
-    cdef object _perform, _this_thread
-    cdef _ThreadLane _threads
+    cdef object _perform, _this_thread, _threads
 
+    @cython.locals(lane=_ThreadLane)
     cpdef list run(self, int operation, charges)
 
     @cython.locals(charge=Charge)
@@ -23,12 +23,10 @@ cdef class Batcher:
     @cython.locals(lane=LoopLane)
     cdef _start(self, Job job)
 
-    cdef _ThreadLane _thread_lane(self)
-
 
 @cython.final
 cdef class _ThreadLane:
-    cdef object pid, _perform, _queue, _working
+    cdef object _perform, _queue, _working
     cdef set _direct
 
     cdef bint run_directly(self, Job job) except -1

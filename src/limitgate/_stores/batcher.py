@@ -5,7 +5,6 @@ blocking. All other jobs go to a background thread. Whatever gathers while a loo
 busy travels together, so a job waits for at most one batch before its own.
 """
 
-import os
 import threading
 from asyncio import get_running_loop
 from collections import deque
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Final, cast
 
 from limitgate._core import loops
 from limitgate._core.charges import Charge, Correction, Verdict
+from limitgate._core.process import ForkLocal
 from limitgate._stores.blocking import in_background, run_blocking
 from limitgate._stores.on_loops import LoopLane, TrioLater
 from limitgate._stores.redis.script import digest
@@ -30,13 +30,13 @@ class Batcher:
 
     def __init__(self, perform: Perform) -> None:
         self._perform = perform
-        self._threads = _ThreadLane(perform)
+        self._threads = ForkLocal(lambda: _ThreadLane(perform))
         self._this_thread = threading.local()
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
-        job = self._job(operation, charges)
-        if not self._threads.run_directly(job):
-            self._thread_lane().wait_for(job)
+        job, lane = self._job(operation, charges), self._threads.get()
+        if not lane.run_directly(job):
+            lane.wait_for(job)
         return job.result()
 
     def decide(self, charges: list[Charge]) -> "Later":
@@ -68,24 +68,18 @@ class Batcher:
             if not loops.on_trio():
                 raise
             later = TrioLater(job)
-            self._thread_lane().submit(job, later.finish_soon)
+            self._threads.get().submit(job, later.finish_soon)
             return cast("Later", later)
         lane: LoopLane | None = getattr(self._this_thread, "lane", None)
         if lane is None or lane.loop is not loop:
             lane = self._this_thread.lane = LoopLane(loop, self._perform)
         return lane.submit(job)
 
-    def _thread_lane(self) -> "_ThreadLane":
-        if self._threads.pid != os.getpid():  # A forked child has none of its parent's threads.
-            self._threads = _ThreadLane(self._perform)
-        return self._threads
-
 
 class _ThreadLane:
     """No caller does another's job, since a timeout or a signal may interrupt any caller."""
 
     def __init__(self, perform: Perform) -> None:
-        self.pid = os.getpid()
         self._perform = perform
         #: The jobs that their own callers are doing.
         self._direct: set[Job] = set()

@@ -1,6 +1,5 @@
 """Which store a limiter gets, and so with whom it shares its counters."""
 
-import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -11,43 +10,17 @@ from limitgate._config.store_urls import directory_of, store_url
 from limitgate._core.errors import Fault, PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice
 from limitgate._core.process import process
-from limitgate._stores import mounts, siblings
+from limitgate._stores import mounts
 from limitgate._stores.base import Clock, Store
-from limitgate._stores.shm import directory, migrate_v1
-from limitgate._stores.shm.lifeline import lifeline
+from limitgate._stores.shm import migrate_v1
+from limitgate._stores.shm.directory import CAN_SHARE
+from limitgate._stores.shm.keep_list import server_identity
 from limitgate._stores.shm.store import LocalStore, Sharing
-
-CAN_SHARE = directory.CAN_SHARE
 
 _log_capacity = Notice(
     "capacity is %d, but running processes hold a table of %d; it changes once all have stopped.",
     every_s=60,
 )
-
-
-def is_test_run() -> bool:
-    return process.in_test_run
-
-
-def server() -> str:
-    """Text that is equal among the workers of one server, and differs between servers."""
-    if not CAN_SHARE:
-        return ""
-    return f"{lifeline().server} {siblings.application()}"
-
-
-def follow_predecessor() -> None:
-    """For a limit that opens its store late, when the master that this one replaces may be gone."""
-    if CAN_SHARE and not is_test_run() and siblings.master().predecessor is not None:
-        with contextlib.suppress(StoreUnavailable):  # The limit may count elsewhere.
-            server()
-
-
-def require_only_worker(*, waits: bool = True) -> None:
-    """Where processes cannot share, raises `StoreUnavailable` in a server's second worker."""
-    from limitgate._stores.alone import be_the_only_worker  # It imports SQLite.
-
-    be_the_only_worker(waits)
 
 
 def chosen_url(in_code: bool, settings: Settings, has_clock: bool) -> str | None:
@@ -100,6 +73,8 @@ def _on_this_host(url: str | None, settings: Settings, path: str | None, clock: 
         raise StoreUnavailable("this system has no file:// store; use a Redis")
     else:
         if not process.in_test_run:
+            from limitgate._stores.alone import require_only_worker  # It imports SQLite.
+
             require_only_worker()
         store = process.kept(sharing, private)  # The limiters of one process still share.
     if settings.capacity not in (None, store.table.capacity):
@@ -120,4 +95,4 @@ def _on_redis(url: str, settings: Settings, users: str | None, clock: Clock | No
 
 def _users(path: str | None) -> str:
     """Who shares by default: the users of a policy file, or the workers of a server."""
-    return f"server {server()}" if path is None else f"file {mounts.file_identity(path)}"
+    return f"server {server_identity()}" if path is None else f"file {mounts.file_identity(path)}"

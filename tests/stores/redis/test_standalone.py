@@ -102,6 +102,6 @@ def test_connections_that_turn_read_only_are_dropped_and_counting_resumes(server
 def test_a_server_whose_clock_jumps_ahead_loses_no_count(server):
     limiter = Limiter("9/hour", store=server.url, **STRICT)
     limiter.hit("k")
-    node = limiter._engine.store.remote._routes._seeds[0]
+    node = limiter._engine.store.remote._routes.get()._seeds[0]
     node._clock_start_us -= 3600 * 10**6
     assert [remaining(limiter), remaining(limiter)] == [7, 6]

@@ -8,14 +8,13 @@ from limitgate._stores.redis.routing cimport Call, Routes, Trip
 from limitgate._stores.remote cimport Wait
 
 cdef Py_ssize_t _MOST_ROUNDS, _SEND_AT_BYTES
-cdef object getpid
 
 
 @cython.final
 cdef class RedisClient:
     cdef readonly bint needs_watching
     cdef readonly double timeout_s
-    cdef readonly Routes _routes
+    cdef readonly object _routes
     cdef object _dialer, _clock
 
     cdef Routes _own_routes(self)

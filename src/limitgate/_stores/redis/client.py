@@ -1,11 +1,11 @@
 """Running jobs on Redis, in rounds: send to every server, then read from each."""
 
 from collections.abc import Iterator
-from os import getpid
 from typing import Any, Final
 
 from limitgate._core.charges import Charge, Rule
 from limitgate._core.native import monotonic
+from limitgate._core.process import ForkLocal
 from limitgate._stores.base import Clock
 from limitgate._stores.blocking import run_blocking
 from limitgate._stores.redis import scanning, script
@@ -29,7 +29,7 @@ class RedisClient:
         """Without a `clock`, the time is the server's. With `may_block`, no thread is started."""
         self._dialer = dialer
         self._clock = clock
-        self._routes = Routes(dialer, may_block)
+        self._routes = ForkLocal(lambda: Routes(dialer, may_block))
         #: Whether `watch` must be called even while all is well.
         self.needs_watching = dialer.url.layout == "sentinel"
         self.timeout_s = dialer.timeout_s
@@ -90,10 +90,7 @@ class RedisClient:
         return item.failure
 
     def _own_routes(self) -> Routes:
-        """A forked child must not use its parent's sockets. uWSGI forks with no hook to say so."""
-        if self._routes.pid != getpid():
-            self._routes = Routes(self._dialer)
-        return self._routes
+        return self._routes.get()
 
     def _send(self, trip: Trip, connection: Connection) -> None:
         """In pieces, so that Redis starts on a long batch before the deadline of its first call."""

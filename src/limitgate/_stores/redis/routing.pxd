@@ -26,7 +26,6 @@ cdef class Trip:
 
 @cython.final
 cdef class Routes:
-    cdef readonly long pid
     cdef public bint has_slots, is_stale
     cdef readonly list _seeds
     cdef object _dialer

@@ -2,7 +2,6 @@
 
 import binascii
 import contextlib
-import os
 import time
 from typing import Final
 
@@ -58,7 +57,6 @@ class Routes:
 
     def __init__(self, dialer: Dialer, may_block: bool = False) -> None:
         url = dialer.url
-        self.pid = os.getpid()
         self.has_slots = url.layout == "cluster"
         #: Whether the slots' owners should be asked for before the next call.
         self.is_stale = self.has_slots

@@ -18,7 +18,7 @@ from typing import Final
 
 from limitgate._config.files import MAX_FILE_BYTES
 from limitgate._stores.shm import directory, locks, shared_file
-from limitgate._stores.shm.lifeline import lifeline
+from limitgate._stores.shm.keep_list import keep_list
 from limitgate._stores.shm.region import BODY_AT, FORMAT_VERSION, Header, Region
 
 # Positions in `Board._words`.
@@ -77,7 +77,7 @@ class Board:
 
     def keep(self) -> None:
         """Have this board stay until this process's server has ended."""
-        lifeline().keep(self._identity)
+        keep_list().keep(self._identity)
 
     def _read_area(self, area: int, version: int) -> bytes | None:
         return _read_text(self.file.fd, len(self.file.memory) + area * _AREA_BYTES, version)
@@ -110,11 +110,6 @@ def homes() -> list[bytes]:
             if text and not directory.try_lock(fd, path, exclusive=True):
                 found.append(text)
     return found
-
-
-def exists(identity: str) -> bool:
-    """Whether a file is in use, or a server keeps its board for a worker that is yet to start."""
-    return any(map(os.path.exists, directory.paths_of(directory.name_for(_identity_of(identity)))))
 
 
 def owners(identity: str) -> list[str]:

@@ -1,6 +1,6 @@
-"""A program that holds a server's lifeline until its master has ended, and then cleans up.
+"""A program that holds a server's keep list until its master has ended, and then cleans up.
 
-Its arguments are the master's pid, the lifeline's descriptor, and where to find this package. It
+Its arguments are the master's pid, the list's descriptor, and where to find this package. It
 imports nothing large until the end, as it runs for as long as the server does.
 """
 
@@ -24,7 +24,7 @@ def _is_running(pid: int) -> bool:
     return True
 
 
-def main(master: str, lifeline: str, *module_path: str) -> None:
+def main(master: str, keep_list: str, *module_path: str) -> None:
     # A service manager signals all of a service's processes at once.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -32,7 +32,7 @@ def main(master: str, lifeline: str, *module_path: str) -> None:
         return  # So the worker that started this has no child to wait for.
     while _is_running(int(master)):
         time.sleep(_POLL_S)
-    os.close(int(lifeline))
+    os.close(int(keep_list))
     sys.path += module_path
 
     from limitgate._stores.shm import shared_file

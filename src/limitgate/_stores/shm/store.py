@@ -15,8 +15,8 @@ from limitgate._core.logs import Notice
 from limitgate._core.process import process
 from limitgate._stores.base import Clock, Store
 from limitgate._stores.shm import directory, locks, migrate_v1, operations, resize, shared_file
+from limitgate._stores.shm.keep_list import keep_list
 from limitgate._stores.shm.layout import CHECK_AT, EVICTIONS, NOTE_WORDS, SECRET, STEP, size_for
-from limitgate._stores.shm.lifeline import lifeline
 from limitgate._stores.shm.operations import decide
 from limitgate._stores.shm.region import RETIRED, Region
 from limitgate._stores.shm.table import Table
@@ -209,7 +209,7 @@ class LocalStore(Store):
             if is_on_disk:
                 return Table(shared_file.open_on_disk(identity, size, fill))
             if not lasting:
-                lifeline().keep(f"counters {identity}")
+                keep_list().keep(f"counters {identity}")
             return Table(shared_file.open_shared(f"counters {identity}", size, fill, lasting))
 
         key = Table, identity, *directory.directories()

@@ -5,11 +5,12 @@ A server is a process that someone started, with all that it forks, spawns throu
 """
 
 import contextlib
-import functools
 import json
 import os
 import sys
 from typing import NamedTuple
+
+from limitgate._core.process import process
 
 _FORKED_WITHOUT_EXEC = 0x40
 _MULTIPROCESSING = ("--multiprocessing-fork", "from multiprocessing.forkserver import main")
@@ -28,6 +29,10 @@ class Master(NamedTuple):
     #: The identity of the master that this one has taken over from, as after gunicorn's USR2.
     predecessor: str | None = None
 
+    def after_fork(self) -> None:
+        """A fork may become a daemon, whose children cannot trace it back to its master."""
+        os.putenv(_INHERITED, json.dumps([os.getpid(), *self]))
+
 
 class _Process(NamedTuple):
     pid: int
@@ -37,22 +42,23 @@ class _Process(NamedTuple):
     started: int
 
 
-@functools.cache
 def master() -> Master:
-    """A fork inherits the answer, and passes it on to the processes that it spawns."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_pass_on)
+    """A fork inherits the answer."""
+    return process.kept(Master, _find_master)
+
+
+def _find_master() -> Master:
     heir, *inherited = json.loads(os.environ.get(_INHERITED, "[0]"))
-    if (process := _process(os.getpid())) is None:
-        is_heirs = is_spawned() and os.getppid() == heir
-        return Master(*inherited) if is_heirs else _master_without_proc()
-    while (parent := _process(process.parent)) is not None and _works_for(process, parent):
+    if (current := _process(os.getpid())) is None:
+        is_heirs_child = is_spawned() and os.getppid() == heir
+        return Master(*inherited) if is_heirs_child else _master_without_proc()
+    while (parent := _process(current.parent)) is not None and _works_for(current, parent):
         if parent.pid == heir and parent.was_forked:
             return Master(*inherited)
-        process = parent
+        current = parent
     if parent is not None and os.environ.get("GUNICORN_PID") == str(parent.pid):
-        return Master(process.pid, _identity(process), _identity(parent))
-    return Master(process.pid, _identity(process))
+        return Master(current.pid, _identity(current), _identity(parent))
+    return Master(current.pid, _identity(current))
 
 
 def application() -> str:
@@ -66,19 +72,14 @@ def is_spawned() -> bool:
     return _is_multiprocessing(" ".join(sys.orig_argv))
 
 
-def _pass_on() -> None:
-    """A fork may become a daemon, whose children cannot trace it back to its master."""
-    os.putenv(_INHERITED, json.dumps([os.getpid(), *master()]))
-
-
-def _works_for(process: _Process, parent: _Process) -> bool:
-    if process.was_forked:
-        return process.session == parent.session  # Otherwise it has become a daemon.
-    if process.pid == os.getpid():  # `setproctitle` may have overwritten what /proc shows.
+def _works_for(current: _Process, parent: _Process) -> bool:
+    if current.was_forked:
+        return current.session == parent.session  # Otherwise it has become a daemon.
+    if current.pid == os.getpid():  # `setproctitle` may have overwritten what /proc shows.
         is_child, variables = is_spawned(), set(os.environ)
     else:
-        is_child = _is_multiprocessing(_read(process.pid, "cmdline"))
-        variables = _variables(process.pid)
+        is_child = _is_multiprocessing(_read(current.pid, "cmdline"))
+        variables = _variables(current.pid)
     return is_child or bool(variables.intersection(_RELOADED) - _variables(parent.pid))
 
 
@@ -96,11 +97,11 @@ def _master_without_proc() -> Master:
     return Master(pid, f"{pid} {sys.argv}")
 
 
-def _identity(process: _Process) -> str:
+def _identity(current: _Process) -> str:
     namespace = 0
     with contextlib.suppress(OSError):
         namespace = os.stat("/proc/self/ns/pid").st_ino
-    return f"{namespace} {process.pid} {process.started}"
+    return f"{namespace} {current.pid} {current.started}"
 
 
 def _process(pid: int) -> _Process | None:
