@@ -1,17 +1,14 @@
 """explain, show and reset, on the counters of a running limiter."""
 
-import fcntl
 import json
 import os
 import pwd
 import signal
-from pathlib import Path
 
 import pytest
 
 from limitgate import Limiter
 from limitgate._cli import running
-from limitgate._stores.shm.directory import name_for, paths_of
 from tests.support.doors import PROXY, A, B, WsgiDoor
 from tests.support.gates import Gate, cli, write_policies
 from tests.support.servers import free_port, python, wait_until
@@ -179,19 +176,6 @@ def test_what_cannot_be_shown_is_an_error(tmp_path, store, arguments, code, mess
     for command in ("show", "reset"):
         done = cli(command, file, *arguments)
         assert (done.returncode, done.stderr.count(message)) == (code, 1), done.stderr
-
-
-def test_commands_say_when_they_cannot_reach_workers_of_the_first_release(tmp_path, shared_redis):
-    file = write_policies(tmp_path / "p.json", {})
-    commands = [("reload", file), ("show", file, A), ("reset", file, A)]
-    with Path(paths_of(name_for(f"policies {file}", 1))[0]).open("wb") as their_board:
-        fcntl.flock(their_board, fcntl.LOCK_SH)
-        for command in commands:
-            done = cli(*command)
-            assert (done.returncode, "0.1.0 are running" in done.stderr) == (1, True)
-        on_redis = os.environ | {"LIMITGATE_STORE": shared_redis.url}
-        assert "0.1.0" not in cli("reset", file, A, env=on_redis).stderr
-    assert "0.1.0" not in cli("reset", file, A).stderr
 
 
 def test_show_says_that_a_key_is_denied(tmp_path, serving):

@@ -22,7 +22,6 @@ def reload(file: str, as_json: bool) -> None:
     A policy keeps its counters and bans unless its name or algorithm changes. If FILE is invalid,
     nothing changes. Run this as the servers' user, on their host.
     """
-    running.check_release(file)
     if not (users := running.users_of(file)):
         raise click.ClickException(running.not_running(file))
     versions = []

@@ -9,7 +9,7 @@ from limitgate._cli.variables import variables_in
 from limitgate._engine.homes import Home, published
 from limitgate._engine.reloading import PolicyFile
 from limitgate._stores import mounts
-from limitgate._stores.shm import board, migrate_v1
+from limitgate._stores.shm import board
 from limitgate._stores.shm.directory import CAN_SHARE
 
 
@@ -36,15 +36,6 @@ def not_running(path: str) -> str:
     if others := other_accounts(path):
         return f"{said}. It is in use by {' and '.join(others)}: run this as that user"
     return f"{said}. Run this on the server's host, as its user, with its LIMITGATE_RUNTIME_DIR"
-
-
-def check_release(path: str) -> None:
-    """Workers of release 0.1.0 keep their policies and counters in shared files of their own."""
-    if CAN_SHARE and migrate_v1.is_in_use(f"policies {os.path.abspath(path)}"):
-        raise click.ClickException(
-            f"workers of limitgate 0.1.0 are running on {path}, and this release cannot reach "
-            "them. Restart them on this release, which keeps their counts, or use their own command"
-        )
 
 
 def home_of(file: PolicyFile) -> Home | None:

@@ -88,8 +88,6 @@ def _engine(file: PolicyFile, settings: Settings, is_store_known: bool) -> Engin
     url = choice.chosen_url(is_store_known, settings, has_clock=False)
     if url == "memory://":
         raise click.ClickException("the store is memory://, which no other process can see")
-    if url is None or url.startswith("shm://"):
-        running.check_release(file.path)
     # An answer from this host's fallback would be mistaken for Redis's own.
     settings = settings.changed(on_store_error="deny", store_timeout=max(settings.store_timeout, 5))
     engine = engine_following(file, settings, is_store_known)

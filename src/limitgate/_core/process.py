@@ -8,13 +8,12 @@ Nothing here takes a lock, as a finalizer or a signal handler may call it at any
 race for a key may each make an object, and all get the first.
 """
 
+import contextlib
 import os
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, Generic, TypeVar
-
-from limitgate._core.weak import members
 
 Item = TypeVar("Item")
 
@@ -75,6 +74,13 @@ class ForkLocal(Generic[Item]):
         if self._pid != os.getpid():
             self._item, self._pid = self._make(), os.getpid()
         return self._item
+
+
+def members(collection: Collection[Item]) -> list[Item]:
+    """List a weak collection. Before Python 3.14, that raises if another thread adds to it."""
+    while True:
+        with contextlib.suppress(RuntimeError):
+            return list(collection)
 
 
 process = Process()

@@ -12,7 +12,7 @@ from limitgate._config.keywords import Duration, RateKeywords, SettingsKeywords
 from limitgate._config.schema import Policy
 from limitgate._core.charges import Verdict, strictest
 from limitgate._core.decision import Decision, decision_of
-from limitgate._core.weak import members
+from limitgate._core.process import members
 from limitgate._engine import call_sites, serving
 from limitgate._engine.engine import Engine, Hitting, Keys
 from limitgate._engine.hold import Hold

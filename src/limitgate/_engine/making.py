@@ -10,8 +10,7 @@ from typing import Any
 from limitgate._config import needs, shorthand
 from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import PolicyError
-from limitgate._core.process import process
-from limitgate._core.weak import members
+from limitgate._core.process import members, process
 from limitgate._engine import call_sites, locations
 from limitgate._engine.call_sites import CallSite
 from limitgate._engine.engine import Clock, Engine, Hitting

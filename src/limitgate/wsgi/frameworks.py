@@ -7,11 +7,10 @@ from typing import Any
 
 from limitgate._core.decision import RateLimited
 from limitgate._core.errors import HandledError
+from limitgate._core.process import process
 from limitgate._http.layers import layers
 from limitgate._http.versions import advise
 from limitgate.wsgi.answers import answer
-
-_hooked: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def hook_into(app: object) -> None:
@@ -25,7 +24,8 @@ def hook_into(app: object) -> None:
 
 def hook_into_flask(app: Any) -> None:
     """Extensions such as Flask-RESTful see an exception before any error handler does."""
-    if app in _hooked:
+    hooked: weakref.WeakSet[Any] = process.kept("hooked Flask apps", weakref.WeakSet)
+    if app in hooked:
         return
     handle, handle_crash = app.handle_user_exception, app.handle_exception
     restx_api = getattr(getattr(handle, "func", None), "__self__", None)
@@ -46,7 +46,7 @@ def hook_into_flask(app: Any) -> None:
             return app.finalize_request(_flask_response(app, raised), from_error_handler=True)
 
     app.handle_user_exception, app.handle_exception = handle_user_exception, handle_exception
-    _hooked.add(app)
+    hooked.add(app)
 
 
 def _flask_response(app: Any, raised: Exception) -> Any:

@@ -1,10 +1,10 @@
 """A policy file's current text and version, where all of its running users can see them.
 
-    first page | spare memory | home | text | text
+    first page | spare memory | record | text | text
 
 The first two are mapped. Versions use the two areas for text in turn. A version number is stored
 only once its text is whole, so a publisher that is killed changes nothing. The spare memory is the
-users' to share. A home says where one server counts, and has a board to itself.
+users' to share. A server's record says where it counts, and has such a file to itself.
 """
 
 import errno
@@ -29,7 +29,7 @@ _SECRET: Final = _VERSION + 2
 _PAGE_BYTES = 4096
 _TEXT_HEADER = struct.Struct("qqq")  # version, length, checksum
 _AREA_BYTES = _TEXT_HEADER.size + MAX_FILE_BYTES
-_HOME_AREA = 0
+_RECORD_AREA = 0
 _LOCK_TIMEOUT_S = 5.0
 
 
@@ -42,7 +42,7 @@ class Board:
         #: The current version is this view's one item, which is quick to read on every request.
         self.version = self._words[_VERSION : _VERSION + 1]
         self.spare = memoryview(self.file.memory)[_PAGE_BYTES:]
-        #: A random number that all of the board's users have.
+        #: A random number that all of the file's users have.
         self.secret = self._words[_SECRET]
 
     @property
@@ -69,14 +69,14 @@ class Board:
 
     def write_home(self, text: bytes) -> None:
         with self._locked():
-            self._write_area(_HOME_AREA, 1, text)
+            self._write_area(_RECORD_AREA, 1, text)
 
     def count_failed_reload(self) -> None:
         with self._locked():
             self._words[_FAILED_RELOADS] += 1
 
     def keep(self) -> None:
-        """Have this board stay until this process's server has ended."""
+        """Have this file stay until this process's server has ended."""
         keep_list().keep(self._identity)
 
     def _read_area(self, area: int, version: int) -> bytes | None:
@@ -101,7 +101,7 @@ class Board:
 
 
 def homes() -> list[bytes]:
-    """The home on each of this user's boards that a process still holds."""
+    """The server's record in each of this user's files that a process still holds."""
     found = []
     for path in directory.paths_like(f"{directory.prefix()}*"):
         with suppress(OSError), directory.opened(path) as fd:
@@ -113,7 +113,7 @@ def homes() -> list[bytes]:
 
 
 def owners(identity: str) -> list[str]:
-    """The names of the other users who have a board for this file."""
+    """The names of the other users who have published this policy file."""
     digest, names = directory.name_for(_identity_of(identity)).rpartition("-")[2], []
     for path in directory.paths_like(f"limitgate{FORMAT_VERSION}-*-{digest}"):
         with suppress(OSError):

@@ -19,7 +19,7 @@ from typing import Any
 from limitgate._core.charges import Counter
 from limitgate._core.logs import log
 from limitgate._stores.shm import resize
-from limitgate._stores.shm.directory import name_for, opened, paths_of, try_lock
+from limitgate._stores.shm.directory import name_for, opened, paths_of
 from limitgate._stores.shm.layout import HEAVY, LIGHT, PROTECTED, SECRET, TAKEN_OVER
 from limitgate._stores.shm.resize import Stored, Tally
 from limitgate._stores.shm.table import Table
@@ -99,13 +99,6 @@ def has_counts(fd: int) -> bool:
     """Whether a file is a lasting table of format 1 with a counter that is yet to expire."""
     with contextlib.suppress(ValueError, struct.error):
         return any(OldTable(fd).entries(time.time_ns() // 1000))
-    return False
-
-
-def is_in_use(identity: str) -> bool:
-    """Whether a running process has the file of format 1 that is known by `identity`."""
-    with contextlib.suppress(OSError), opened(path := paths_of(name_for(identity, 1))[0]) as fd:
-        return not try_lock(fd, path, exclusive=True)
     return False
 
 
