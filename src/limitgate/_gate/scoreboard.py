@@ -43,8 +43,6 @@ def backend_position(backend: int, word: int) -> int:
 class Scores:
     """One process's row."""
 
-    __slots__ = ("_common", "words")
-
     def __init__(self, words: memoryview, common: memoryview) -> None:
         self.words = words
         self._common = common

@@ -9,8 +9,6 @@ _LAST_CHUNK = b"0\r\n\r\n"
 
 
 class Body:
-    __slots__ = ("done",)
-
     done: bool
 
     def take(self, data: bytes, at: int) -> tuple[bytes, int]:
@@ -33,8 +31,6 @@ def _chunk(content: bytes) -> bytes:
 
 
 class _Counted(Body):
-    __slots__ = ("_left",)
-
     def __init__(self, length: int) -> None:
         self._left = length
         self.done = not length
@@ -47,8 +43,6 @@ class _Counted(Body):
 
 
 class _UntilClose(Body):
-    __slots__ = ("_send_chunks",)
-
     def __init__(self, send_chunks: bool) -> None:
         self._send_chunks = send_chunks
         self.done = False
@@ -74,8 +68,6 @@ class _Decoded:
 
 class _Chunked(Body):
     """httptools decodes the chunks. Their extensions and the trailers go no further."""
-
-    __slots__ = ("_decoded", "_parser", "_send_chunks")
 
     def __init__(self, send_chunks: bool) -> None:
         self._send_chunks = send_chunks

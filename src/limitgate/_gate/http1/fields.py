@@ -42,15 +42,6 @@ Lines = list[tuple[str, str]]
 class HeaderBlock:
     """What a proxy must know of the header block of a request or a response."""
 
-    __slots__ = (
-        "_connection",
-        "_extracted_lengths",
-        "_passed_lines",
-        "extracted",
-        "keep_alive",
-        "length",
-    )
-
     def _read_block(
         self, data: bytes, start: int, at: int, prefilter: bytes, is_http10: bool
     ) -> int:

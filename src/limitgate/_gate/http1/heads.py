@@ -78,8 +78,6 @@ def _is_host(host: bytes) -> bool:
 class RequestLine:
     """A request line."""
 
-    __slots__ = ("authority", "is_http10", "method", "path", "query", "sent_path")
-
     def read(self, data: bytes, start: int) -> int:
         space = skip(data, start, _IN_METHOD)
         encoded = skip(data, space + 1, _IN_UNENCODED_PATH)
@@ -117,8 +115,6 @@ class RequestLine:
 
 class RequestHead(HeaderBlock):
     """A request's header block."""
-
-    __slots__ = ("expects_continue", "host", "wants_websocket")
 
     def read(self, line: RequestLine, data: bytes, start: int, line_end: int) -> int:
         end = self._read_block(data, start, line_end, _REQUEST_PREFILTER, line.is_http10)
@@ -160,8 +156,6 @@ NO_HEAD.read(NO_LINE, b"\r\n\r\n", 0, 0)
 
 
 class ResponseHead(HeaderBlock):
-    __slots__ = ("has_date", "has_rate_headers", "reason", "status")
-
     def read(self, data: bytes, start: int) -> int:
         line_end, reason_start = skip(data, start, _IN_REASON), start + len(b"HTTP/1.1 200 ")
         self.status = number_in(data[start + 9 : start + 12].decode("latin-1"))

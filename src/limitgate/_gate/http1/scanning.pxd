@@ -6,7 +6,7 @@ ctypedef const unsigned char *Bytes
 
 cdef bytes _LOWER
 cdef int _CR, _LF
-cdef Py_ssize_t _MAX_HEAD_BYTES, _MAX_DIGITS
+cdef Py_ssize_t _MAX_DIGITS
 
 @cython.locals(scanned=Bytes, allowed=Bytes, size=size_t)
 cpdef Py_ssize_t skip(bytes data, size_t at, bytes table) except -1

@@ -9,8 +9,6 @@ MAX_HEAD_BYTES: Final = 65_536
 TOKEN: Final = string.ascii_letters + string.digits + "!#$%&'*+-.^_`|~"
 TEXT: Final = "".join(map(chr, [ord("\t"), *range(0x20, 0x7F), *range(0x80, 0x100)]))
 
-# Compiled, this private copy is a fast C integer. Other modules can import only the public one.
-_MAX_HEAD_BYTES: Final = MAX_HEAD_BYTES
 _CR, _LF = b"\r\n"
 _LOWER: Final = bytes(range(256)).lower()
 _TLS_HANDSHAKE: Final = 0x16
@@ -121,5 +119,5 @@ def has_head(data: bytes, start: int, searched: int) -> bool:
 
 
 def check_size(head_bytes: int) -> None:
-    if head_bytes > _MAX_HEAD_BYTES:
+    if head_bytes > MAX_HEAD_BYTES:
         raise BadMessage(f"the head is over {MAX_HEAD_BYTES} bytes", 431)

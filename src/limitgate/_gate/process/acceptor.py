@@ -23,8 +23,6 @@ _log_failure = Notice("Cannot accept a connection: %s", every_s=60)
 
 
 class Acceptor:
-    __slots__ = ("_adopt", "_connect", "_listener", "_loop", "_tasks")
-
     def __init__(self, service: Service, listener: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
         self._listener: Any = listener

@@ -30,8 +30,6 @@ class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
 class AccessLog:
     """Gathers lines, and gives them to the writer in blocks."""
 
-    __slots__ = ("_encode_into", "_epoch_us", "_lines", "writer")
-
     def __init__(self, writer: LogWriter) -> None:
         self.writer = writer
         self._encode_into = msgspec.json.Encoder().encode_into

@@ -7,8 +7,6 @@ from limitgate._gate.proxy.upstream import Endpoint, Upstream
 class Balancer:
     """Gives each request to the endpoint with the fewest in flight."""
 
-    __slots__ = ("_turn", "_usable", "host", "listed", "now")
-
     def __init__(self, listed: list[Endpoint], usable: list[Endpoint]) -> None:
         self.listed = listed
         self._usable = usable

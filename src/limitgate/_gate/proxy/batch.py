@@ -18,8 +18,6 @@ def monotonic_us() -> int:
 class Job:
     """A connection or its transport, which does its work when a batch comes to it."""
 
-    __slots__ = ("is_due",)
-
     #: Whether it will advance in the next batch.
     is_due: bool
 
@@ -36,8 +34,6 @@ class Job:
 
 
 class Batch:
-    __slots__ = ("_began_us", "_is_scheduled", "_writers", "due", "in_logic", "loop", "runs")
-
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.due: list[Job] = []

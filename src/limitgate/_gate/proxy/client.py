@@ -38,8 +38,6 @@ _log_failure = Notice("A request failed:\n%s", every_s=1, level=logging.ERROR)
 
 
 class ClientConnection(TimedConnection):
-    __slots__ = ("_progress_bytes", "_searched_bytes", "_withheld")
-
     def prepare(self) -> None:
         self._progress_bytes = 0
         #: How much of an unfinished head is known not to hold its end.

@@ -29,17 +29,6 @@ CLOSING: Final = 8  # Nothing more is written, and input is dropped.
 class Connection(Job):
     """An asyncio protocol by its methods alone, since a compiled class cannot inherit from one."""
 
-    __slots__ = (
-        "_held",
-        "_read_paused",
-        "at",
-        "batch",
-        "raw_transport",
-        "received",
-        "transport",
-        "write_paused",
-    )
-
     transport: asyncio.Transport
 
     def init_connection(self, batch: Batch) -> None:
@@ -120,8 +109,6 @@ class Connection(Job):
 
 class Inbound(Connection):
     """A connection that the gate has accepted."""
-
-    __slots__ = ("deadline", "peer", "state")
 
     def init_inbound(self, batch: Batch, deadline: float) -> None:
         """Each subclass's constructor calls this, in place of `init_connection`."""

@@ -24,16 +24,6 @@ _HALF_CLOSED_S = 1.0
 
 
 class TimedConnection(Inbound):
-    __slots__ = (
-        "_half_closed",
-        "_unsent_bytes",
-        "body",
-        "exchange",
-        "keep_alive",
-        "may_send_more",
-        "service",
-    )
-
     def __init__(self, service: Service) -> None:
         self.service = service
         self.init_inbound(self.service.batch, self.service.now + self.service.head_timeout_s)

@@ -30,17 +30,6 @@ def _is_name(address: Address) -> bool:
 
 
 class Endpoints:
-    __slots__ = (
-        "_backends",
-        "_by_backend",
-        "_log_unresolved",
-        "_resolved_at",
-        "_scores",
-        "listed",
-        "lookups",
-        "usable",
-    )
-
     def __init__(self, backends: Sequence[Backend], scores: Scores) -> None:
         self._backends = backends
         self._scores = scores

@@ -23,8 +23,6 @@ def _as_utf8(sent: str) -> str:
 
 
 class GateRequest(RequestView):
-    __slots__ = ("_head", "_line")
-
     def read(self, line: RequestLine, head: RequestHead, peer: str) -> None:
         self._line = line
         self._head = head
@@ -45,21 +43,6 @@ class GateRequest(RequestView):
 
 class Exchange:
     """Where the store answers later, a `waiter` is woken then, and until then `is_waiting`."""
-
-    __slots__ = (
-        "_cause",
-        "_context",
-        "_deciding",
-        "_guard",
-        "_settling",
-        "_steps",
-        "began_us",
-        "head",
-        "is_long_lived",
-        "line",
-        "request",
-        "status",
-    )
 
     def open(
         self, guard: Guard, line: RequestLine, head: RequestHead, peer: str, batch: Batch

@@ -16,8 +16,6 @@ _log_misconfigured = Notice("A check was refused: %s.", every_s=60)
 class _OriginalRequest(GateRequest):
     """The request as the proxy received it: the last forwarded address was its peer."""
 
-    __slots__ = ()
-
     def lines(self, name: str) -> list[str]:
         if name == "host":
             return GateRequest.lines(self, "x-forwarded-host")[-1:]
@@ -29,8 +27,6 @@ class _OriginalRequest(GateRequest):
 
 
 class ForwardAuthConnection(ClientConnection):
-    __slots__ = ()
-
     def serve(self, exchange: Exchange) -> None:
         try:
             exchange.request = self._original_request(exchange.head)

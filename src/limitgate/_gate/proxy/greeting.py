@@ -18,8 +18,6 @@ _log_refused = Notice("Under --proxy-protocol, a connection from %s was closed: 
 class Greeting(Inbound):
     """Counts as an open connection, with a deadline, until a `ClientConnection` takes over."""
 
-    __slots__ = ("_awaits_header", "_handshake", "_kind", "_service")
-
     def __init__(self, service: Service, kind: type[ClientConnection]) -> None:
         self.init_inbound(service.batch, service.now + service.options.head_timeout_s)
         self._service = service

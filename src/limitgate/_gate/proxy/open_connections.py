@@ -23,18 +23,6 @@ _UNUSED_OF_MANY, _IDLE, _BUSY_OF_MANY, _UNFINISHED = range(4)
 
 
 class OpenConnections:
-    __slots__ = (
-        "_guard",
-        "_held",
-        "_limit",
-        "_log_full",
-        "_next_round",
-        "_uses_left",
-        "_victims",
-        "_words",
-        "members",
-    )
-
     def __init__(self, limit: int, guard: Guard, scores: Scores) -> None:
         self.members: set[Inbound] = set()
         self._limit = limit

@@ -27,8 +27,6 @@ _LOCAL_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Pool(Balancer):
-    __slots__ = ("_batch", "_log_failure", "_scores", "endpoints")
-
     def __init__(self, backends: Sequence[Backend], batch: Batch, scores: Scores) -> None:
         self.endpoints = Endpoints(backends, scores)
         super().__init__(self.endpoints.listed, self.endpoints.usable)

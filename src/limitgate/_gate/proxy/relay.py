@@ -24,18 +24,6 @@ _IDEMPOTENT = frozenset(("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"))
 
 
 class ProxyConnection(ClientConnection):
-    __slots__ = (
-        "_awaits_continue",
-        "_backend_keeps_alive",
-        "_clients",
-        "_may_have_been_sent",
-        "_peer_client",
-        "_pool",
-        "_response_body",
-        "_tries_left",
-        "_upstream",
-    )
-
     def prepare(self) -> None:
         ClientConnection.prepare(self)
         self._pool = self.service.pool

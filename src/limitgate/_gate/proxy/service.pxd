@@ -6,7 +6,6 @@ from limitgate._engine.plan cimport Plan
 from limitgate._gate.proxy.access_log cimport AccessLog
 from limitgate._gate.proxy.batch cimport Batch
 from limitgate._gate.proxy.exchange cimport Exchange
-from limitgate._gate.proxy.open_connections cimport OpenConnections
 from limitgate._http.guard cimport Guard
 
 cdef tuple BOUNDS_US
@@ -15,9 +14,8 @@ cdef Py_ssize_t LATENCY_BUCKETS, LATENCY_SUM_US
 
 @cython.final
 cdef class Service:
-    cdef readonly object options, scores, pool
+    cdef readonly object connections, options, scores, pool
     cdef readonly AccessLog access_log
-    cdef readonly OpenConnections connections
     cdef readonly Batch batch
     cdef readonly Guard guard
     cdef readonly double now

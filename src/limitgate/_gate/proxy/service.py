@@ -29,26 +29,6 @@ _WARN_EVERY_S = 86_400
 
 
 class Service:
-    __slots__ = (
-        "_plan",
-        "_plan_run",
-        "_words",
-        "access_log",
-        "batch",
-        "connections",
-        "date_line",
-        "draining",
-        "guard",
-        "has_tls",
-        "head_timeout_s",
-        "idle_timeout_s",
-        "now",
-        "options",
-        "pool",
-        "scores",
-        "upstream_timeout_s",
-    )
-
     def __init__(
         self, limiter: Limiter, options: Options, scores: Scores, loop: asyncio.AbstractEventLoop
     ) -> None:

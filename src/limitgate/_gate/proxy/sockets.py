@@ -33,8 +33,6 @@ _LOW_WATER_BYTES: Final = 16_384
 class Poller:
     """Does a batch's reads, and then runs it."""
 
-    __slots__ = ("batch", "epoll", "transports")
-
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.transports: dict[int, SocketTransport] = {}
@@ -69,24 +67,6 @@ poller_of: Final = functools.cache(Poller)
 
 class SocketTransport(Job):
     """It closes in a batch's last phase, so its protocol never hears of that inside a call."""
-
-    __slots__ = (
-        "_error",
-        "_fd",
-        "_flags",
-        "_has_ended",
-        "_has_eof",
-        "_is_closing",
-        "_is_eof_pending",
-        "_is_paused",
-        "_is_throttling",
-        "_peer",
-        "_poller",
-        "_protocol",
-        "_socket",
-        "_unsent",
-        "_watched",
-    )
 
     def open(self, poller: Poller, fd: int, peer: Any, protocol: Any) -> None:
         self._poller = poller

@@ -18,19 +18,6 @@ _MAX_KEPT_BYTES = 131_072
 class Endpoint:
     """One address of a backend, as one worker knows it."""
 
-    __slots__ = (
-        "address",
-        "backend",
-        "failures",
-        "idle",
-        "in_flight",
-        "is_listed",
-        "is_up",
-        "position",
-        "probe",
-        "probe_at",
-    )
-
     def __init__(self, backend: Backend, position: int, address: Address) -> None:
         self.backend = backend
         #: The backend's place among those that were given.
@@ -50,19 +37,6 @@ class Endpoint:
 
 class Upstream(Connection):
     """A connection to a backend. It moves bytes for one client at a time, which parses them."""
-
-    __slots__ = (
-        "client",
-        "connecting",
-        "end_status",
-        "endpoint",
-        "fault",
-        "idle_since",
-        "is_open",
-        "is_reused",
-        "is_undelivered",
-        "request",
-    )
 
     def __init__(
         self, batch: Batch, endpoint: Endpoint, client: Connection | None, request: bytes
