@@ -31,20 +31,6 @@ class Algorithm:
 class Rule:
     """A policy's numbers for one tier. Rules with one `label` share their counters."""
 
-    __slots__ = (
-        "algorithm",
-        "ban_us",
-        "label",
-        "limit",
-        "limit_line",
-        "max_wait_us",
-        "name",
-        "refusal",
-        "shadow",
-        "size",
-        "window_us",
-    )
-
     def __init__(
         self,
         name: str,
@@ -83,8 +69,6 @@ class Rule:
 class Charge:
     """A cost to be put on the counter of one key."""
 
-    __slots__ = ("cost", "key", "rule")
-
     def __init__(self, rule: Rule, key: bytes, cost: int) -> None:
         self.rule = rule
         self.key = key
@@ -94,8 +78,6 @@ class Charge:
 class Correction(Charge):
     """A change to the charge that was answered by `charged`. A refund's cost is negative."""
 
-    __slots__ = ("charged",)
-
     def __init__(self, rule: Rule, key: bytes, cost: int, charged: "Verdict") -> None:
         super().__init__(rule, key, cost)
         self.charged = charged
@@ -103,8 +85,6 @@ class Correction(Charge):
 
 class Ban:
     """The time until which a key is locked out. It is never changed."""
-
-    __slots__ = ("end_us", "is_imposed")
 
     def __init__(self, end_us: int, is_imposed: bool) -> None:
         self.end_us = end_us
@@ -118,8 +98,6 @@ NO_BAN: Final = Ban(0, False)
 
 class Counter:
     """What a store keeps for one key under one rule."""
-
-    __slots__ = ("count", "drain", "extra", "stamp")
 
     def __init__(self, stamp: int = 0, count: int = 0, extra: int = 0, drain: int = 0) -> None:
         #: When the fixed window began; for the other algorithms, when the counter was written.
@@ -142,8 +120,6 @@ class Counter:
 
 class Verdict(Counter):
     """What a rule says of a cost, and the counter that results. A new one has an empty counter."""
-
-    __slots__ = ("allowed", "now_us", "remaining", "reset_us", "resets", "rule", "wait_us")
 
     def __init__(self, rule: Rule, now_us: int) -> None:
         self.rule = rule

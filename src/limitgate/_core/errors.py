@@ -46,7 +46,7 @@ class BadRequest(HandledError):
 
 
 class BadValue(BadRequest, ValueError):
-    """A key or a cost often comes from what a client sent, so a door answers a bad one with 400."""
+    """A key or a cost often comes from what a client sent, so a bad one is answered with 400."""
 
 
 class ClientLeft(BadRequest):

@@ -13,8 +13,6 @@ _STRAY_PERCENT = re.compile(rb"%(?![0-9A-Fa-f]{2})")
 class Client:
     """Who sent a request."""
 
-    __slots__ = ("key", "number", "trusted", "unnamed")
-
     def __init__(self, key: bytes, number: int, trusted: bool, unnamed: bool = False) -> None:
         #: What it is counted by: for IPv6, its network. Empty for a peer without an address.
         self.key = key
@@ -67,15 +65,13 @@ def only(values: list[str]) -> str | None:
 
 
 class RequestView:
-    """Each door supplies a subclass, which reads no more of `raw` than is asked for."""
-
-    __slots__ = ("answers", "client", "method", "path", "peer", "peer_client", "raw", "readings")
+    """Each adapter supplies a subclass, which reads no more of `raw` than is asked for."""
 
     def __init__(self, raw: Any, method: str, path: str, peer: str | None) -> None:
         self.fill(raw, method, path, peer)
 
     def fill(self, raw: Any, method: str, path: str, peer: str | None) -> None:
-        """A door calls `__new__` and then this, which takes half the time once compiled."""
+        """An adapter calls `__new__` and then this, which takes half the time once compiled."""
         #: The ASGI scope or the WSGI environ.
         self.raw = raw
         # The compiled build holds no subclass of `str`, such as an enum, and a slice is never one.
@@ -84,7 +80,7 @@ class RequestView:
         self.path = path if type(path) is str else path[:]
         #: The other end of the connection, as the server names it.
         self.peer = peer
-        #: `peer` as `Clients.parse` gives it, from a door that has read it for the connection.
+        #: `peer` as `Clients.parse` gives it, from an adapter that has read it for the connection.
         self.peer_client: Client | None = None
         self.client = _NOBODY
         #: What the user's functions and token verifiers have said of this request, by their `id`.
@@ -155,8 +151,6 @@ class RequestView:
 
 class DescribedRequest(RequestView):
     """A request that no server received. Its `raw` holds its headers, by lower-case name."""
-
-    __slots__ = ("_query", "_sent_path")
 
     def __init__(self, method: str, target: str, peer: str | None, raw: Any) -> None:
         self._sent_path, _, self._query = target.partition("?")

@@ -14,9 +14,7 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 from limitgate._core.native import Latch, MutexLatch
 
@@ -35,21 +33,7 @@ _THREAD_ID_MASK = 0x3FFFFFFF
 _libc = ctypes.PyDLL(None) if os.name == "posix" else None
 
 
-class Lock(Protocol):
-    #: Makes an inherited lock an ordinary one again.
-    mend: Callable[[], object]
-
-    @property
-    def latch(self) -> Latch: ...
-
-    def holder(self) -> int:
-        """The system's id of the thread that holds the lock, or 0. It may be out of date."""
-
-    def after_fork(self) -> None:
-        """A child has none of its parent's other threads, and must not share its `flock`."""
-
-
-def wait_for(lock: Lock, status: int, patience_s: float) -> bool:
+def wait_for(lock: "Lock", status: int, patience_s: float) -> bool:
     """Go on trying a lock whose `acquire` gave `status`. Gives up if its holder cannot go on."""
     for _ in range(_SPINS):
         if status not in (0, INHERITED):
@@ -89,9 +73,11 @@ class Mutex:
         self._words = memoryview(memory)[offset : offset + MUTEX_BYTES].cast("I")
         self._mutex = ctypes.byref((ctypes.c_char * MUTEX_BYTES).from_buffer(memory, offset))
         self.latch: Latch = MutexLatch(memory, offset)
-        self.mend: Callable[[], object] = partial(_libc.pthread_mutex_consistent, self._mutex)
+        #: Makes an inherited lock an ordinary one again.
+        self.mend = partial(_libc.pthread_mutex_consistent, self._mutex)
 
     def holder(self) -> int:
+        """The system's id of the thread that holds the lock, or 0. It may be out of date."""
         return self._words[_HOLDER_WORD] & _THREAD_ID_MASK
 
     def after_fork(self) -> None:
@@ -141,7 +127,7 @@ class ThreadLock(Latch):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holder = 0
-        self.mend: Callable[[], object] = lambda: None
+        self.mend = lambda: None
 
     @property
     def latch(self) -> Latch:
@@ -201,6 +187,7 @@ class FileLock(ThreadLock):
         return self._holder or (other and other ^ self._namespace)
 
     def after_fork(self) -> None:
+        """A child must not share its parent's `flock`."""
         super().after_fork()
         os.dup2(own := _open_lock_file(self._path), self._fd, inheritable=False)
         os.close(own)
@@ -216,6 +203,9 @@ class FileLock(ThreadLock):
         if self._shared_holder[0] == self._holder ^ self._namespace:
             self._shared_holder[0] = 0
         self._flock(self._fd, _FLOCK_RELEASE)
+
+
+Lock = Mutex | ThreadLock
 
 
 def _open_lock_file(path: str) -> int:
