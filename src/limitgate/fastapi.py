@@ -16,7 +16,6 @@ from starlette.requests import HTTPConnection
 
 from limitgate._core.decision import Decision
 from limitgate._core.view import RequestView
-from limitgate._http.context import Raw
 from limitgate._http.guard import Guard
 from limitgate._http.overrides import awaited
 from limitgate._http.route_guard import RouteGuard
@@ -113,10 +112,6 @@ class RateLimit(RouteLimit, params.Depends):
 
     def _view_of(self, request: Any) -> RequestView:
         return read_scope(request.scope)
-
-    def _raw_of(self, request: Any) -> Raw:
-        scope: Raw = request.scope
-        return scope
 
     def _submitted(self, request: Any) -> object:
         is_form = "form" in request.headers.get("content-type", "").partition(";")[0].lower()

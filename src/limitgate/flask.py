@@ -15,7 +15,7 @@ from limitgate._core.decision import RateLimited
 from limitgate._core.errors import PolicyError
 from limitgate._core.view import RequestView
 from limitgate._http import headers
-from limitgate._http.context import Raw, open_context, open_context_in
+from limitgate._http.context import open_context, open_context_in
 from limitgate._http.layers import layers
 from limitgate._http.overrides import awaited
 from limitgate._http.routes import LIMITS, RouteLimit, bind_all, limits_on
@@ -117,10 +117,6 @@ class rate_limit(RouteLimit):
     def _wait(self, coroutine: Any) -> Any:
         return flask.current_app.ensure_sync(awaited)(coroutine)
 
-    def _raw_of(self, request: Any) -> Raw:
-        environ: Raw = request.environ
-        return environ
-
     def _submitted(self, request: Any) -> object:
         return request.form or request.get_json(force=True, silent=True)
 
@@ -160,10 +156,7 @@ def _is_left_to(holder: object, app: flask.Flask, endpoint: str | None, method: 
 
 
 def _any_counts(decorators: Iterable[object], method: str) -> bool:
-    for each in decorators:
-        if isinstance(each, rate_limit) and each._counts(method):
-            return True
-    return False
+    return any(isinstance(each, rate_limit) and each._counts(method) for each in decorators)
 
 
 def _is_being_defined(view: Any, caller: FrameType) -> bool:
@@ -197,11 +190,6 @@ def _prepare(app: flask.Flask, **_: Any) -> None:
             app.extensions[__name__] = True
 
 
-def _bind_app(app: flask.Flask, outer: Any) -> None:
-    for route, limits in _limited_routes(app):
-        bind_all(route, limits, outer)
-
-
 def _add_late_checks(app: flask.Flask) -> None:
     """An app has only the functions that a blueprint had when it was registered."""
     for name, blueprint in app.blueprints.items():
@@ -210,21 +198,21 @@ def _add_late_checks(app: flask.Flask) -> None:
                 app.before_request_funcs[name].append(check)
 
 
-def _limited_routes(app: flask.Flask) -> Iterator[tuple[str, Iterable[RouteLimit]]]:
+def _bind_app(app: flask.Flask, outer: Any) -> None:
     for name, holder in {"*": app, **{f"{n}.*": b for n, b in app.blueprints.items()}}.items():
-        yield name, [each for each in limits_on(holder) if not each._is_default]
+        bind_all(name, [each for each in limits_on(holder) if not each._is_default], outer)
         defaults = [each for each in limits_on(holder) if each._is_default]
         for endpoint in app.view_functions if defaults else ():
             if any(_is_left_to(holder, app, endpoint, each.upper()) for each in http_method_funcs):
-                yield endpoint, defaults
+                bind_all(endpoint, defaults, outer)
     for handler in (each for handlers in _error_handlers(app) for each in handlers.values()):
-        yield f"errorhandler {getattr(handler, '__name__', '')}", limits_on(handler)
+        bind_all(f"errorhandler {getattr(handler, '__name__', '')}", limits_on(handler), outer)
     for endpoint, view in app.view_functions.items():
         view_class = getattr(view, "view_class", None)
         on_class = limits_on(view_class, "dispatch_request")
-        yield endpoint, limits_on(_with_missed_limits(view)) + on_class
+        bind_all(endpoint, limits_on(_with_missed_limits(view)) + on_class, outer)
         for method in http_method_funcs if view_class else ():
-            yield f"{endpoint}.{method}", limits_on(view_class, method)
+            bind_all(f"{endpoint}.{method}", limits_on(view_class, method), outer)
 
 
 def _error_handlers(app: flask.Flask) -> list[dict[Any, Any]]:

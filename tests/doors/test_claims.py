@@ -47,28 +47,9 @@ def test_a_token_that_does_not_verify_is_a_missing_key(door):
     assert statuses(gate, bearer(sub="ann")) == [200]
 
 
-@pytest.mark.parametrize(
-    "policies", [[{"key": "claim:sub"}], [{"key": "claim:sub", "limit": 9}, {}]]
-)
-def test_forged_tokens_from_a_blocked_address_cost_no_checks(door, checks, policies):
-    gate = door(*policies, jwt=JWT)
-    assert statuses(gate, *(forged(sub=str(n)) for n in range(20))) == [200] + [429] * 19
-    assert len(checks) == 2
-    assert statuses(gate, bearer(sub="ann"), peer=B) == [200]
-
-
-def test_a_known_token_passes_from_a_forgers_address(door):
-    gate, good = door({"key": "claim:sub", "limit": 2}, jwt=JWT), bearer(sub="ann")
-    assert statuses(gate, good, *[forged(sub="ann")] * 3, good) == [200, 200, 200, 429, 200]
-
-
-@pytest.mark.needs("matching")
-def test_forging_on_one_path_hides_no_token_on_another(door, checks):
-    free = {"when": {"claim:plan": "free"}, "limit": 0}
-    gate = door({"path": "/a", "limit": 0}, free, jwt=JWT)
-    assert statuses(gate, forged(n=1), forged(n=2), target="/a") == [429, 429]
-    assert len(checks) == 1
-    assert statuses(gate, bearer(plan="free"), bearer(plan="pro"), target="/b") == [429, 200]
+def test_a_valid_token_passes_from_a_forgers_address(door):
+    gate = door({"key": "claim:sub"}, jwt=JWT)
+    assert statuses(gate, *[forged(sub="ann")] * 3, bearer(sub="ann")) == [200, 429, 429, 200]
 
 
 def test_tiers_and_lists_go_by_claims(door):

@@ -37,7 +37,7 @@ cdef class Plan:
     cdef readonly Clients clients
     cdef readonly list limits
     cdef readonly dict _by_name, _retired, _named
-    cdef object _log_retired, _tokens, _tier_names
+    cdef object _log_retired, _tier_names
     cdef readonly object _vocabulary
     cdef Lists _allow, _deny, _tier_members
     cdef Exceptions _exemptions
@@ -48,9 +48,7 @@ cdef class Plan:
     @cython.locals(match=Match)
     cpdef Match select(self, names, key=*)
     cdef Match _called(self, names)
-    cdef Match _sparing_tokens(self, RequestView request)
     cpdef Match match(self, RequestView request)
-    cdef Match _limits_on(self, RequestView request)
     cpdef bint allows(self, RequestView request) except -1
     cpdef bint exempts(self, RequestView request) except -1
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from limitgate._config.quoting import shown, suggestion
 from limitgate._config.schema import Settings
-from limitgate._core.charges import Charge, Verdict
+from limitgate._core.charges import Charge
 from limitgate._core.errors import BadRequest, Denied, PolicyError
 from limitgate._core.logs import Notice
 from limitgate._core.native import monotonic
@@ -108,7 +108,6 @@ class Plan:
         self._named: dict[Any, Match] = {each.policy.name: Match([each]) for each in self.limits}
         if applies_all or len(self.limits) == 1:
             self._named[None] = Match(self.limits)
-        self._tokens = self.clients.tokens
         self._allow = Lists([settings.allow], self.clients) if settings.allow else None
         self._deny = Lists([settings.deny], self.clients) if settings.deny else None
         self._tier_names = list(settings.tiers)
@@ -165,20 +164,6 @@ class Plan:
     def match(self, request: RequestView) -> Match:
         """The limits on a request. Also finds its client."""
         request.client = self.clients.identify(request)
-        return self._limits_on(request) if self._tokens is None else self._sparing_tokens(request)
-
-    def _sparing_tokens(self, request: RequestView) -> Match:
-        """If this address's request meets the limit that refuses it, no token is worth a check."""
-        assert self._tokens is not None
-        if (limit := self._tokens.blocking_limit(request)) is not None:
-            self._tokens.ignore(request, True)
-            match = self._limits_on(request)
-            if limit in match.limits:
-                return match
-            self._tokens.ignore(request, False)
-        return self._limits_on(request)
-
-    def _limits_on(self, request: RequestView) -> Match:
         if self._has_exceptions and (self.allows(request) or self.exempts(request)):
             return UNLIMITED
         match: Match = self._matcher.match(request)
@@ -203,20 +188,8 @@ class Plan:
         replacers = self._matcher.replacers(limit.position, request)
         return reasons or [f"{self.limits[each].rule.name} replaces it" for each in replacers]
 
-    def note_refusal(self, request: RequestView, charges: list[Charge], verdict: Verdict) -> None:
-        """Spare the signature checks of a forger whose address is over a limit."""
-        if self._tokens is None:
-            return
-        for charge in charges:
-            is_by_address = charge.key in (request.client.key, keyless(request.client))
-            if charge.rule is verdict.rule and is_by_address:
-                limit = self._by_name.get(charge.rule.name.casefold())
-                self._tokens.note_refusal(request, limit, verdict.wait_us / 1_000_000)
-
     def charges(self, match: Match, request: RequestView, overrides: Overrides) -> list[Charge]:
         """What a request incurs under each limit. Every door comes here."""
-        if self._tokens is not None and self._tokens.blocking_limit(request) in match.limits:
-            self._tokens.ignore(request, True)
         charges = []
         for limit in match.limits:
             if limit.rule.shadow:

@@ -100,8 +100,6 @@ class Guard:
         if refusals is not None:
             charge = decided.charges[decided.verdicts.index(verdict)]
             refusals.count(charge, request.client, decided.store, native.now_us())
-        if verdict is decided.verdict and verdict.refuses():
-            self._plan.note_refusal(request, decided.charges, verdict)
 
     def steps(
         self, request: RequestView, context: Context, overrides: Overrides | None, exchange: Any

@@ -27,7 +27,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.plan import Names
 from limitgate._engine.steps import run_async, run_blocking
 from limitgate._engine.terms import Amounts
-from limitgate._http.context import CONTEXT, Context, Raw
+from limitgate._http.context import CONTEXT, Context
 from limitgate._http.guard import Guard
 from limitgate._http.logins import login_key
 from limitgate._http.overrides import Terms, Values, is_function
@@ -165,18 +165,15 @@ class RouteLimit:
 
     def refund(self, request: Any) -> None:
         """Take back what this limit charged a request that is being served, as for a good login."""
-        for guard in self._guards_met_by(raw := self._raw_of(request)):
-            guard.refund(raw[CONTEXT])
+        for guard in self._guards_met_by(request):
+            guard.refund(serving.raw_of(request)[CONTEXT])  # type: ignore[arg-type]
 
     def settle(self, request: Any, cost: Amounts) -> None:
         """Replace what this limit charged a request with its true cost, at any time."""
-        for guard in self._guards_met_by(raw := self._raw_of(request)):
-            serving.settle(raw, guard.engine, guard.labels(), cost)
+        for guard in self._guards_met_by(request):
+            serving.settle(request, guard.engine, guard.labels(), cost)
 
     # What each framework's adapter provides.
-
-    def _raw_of(self, request: Any) -> Raw:
-        raise NotImplementedError
 
     def _submitted(self, request: Any) -> object:
         """A request's form or JSON body, or a coroutine that gives it."""
@@ -287,9 +284,12 @@ class RouteLimit:
             return shorthand.from_rates(self._rate, self._fields, route)
         return shorthand.from_windows(windows, self._fields, route)
 
-    def _guards_met_by(self, raw: Raw) -> list[RouteGuard]:
-        context: Context | None = raw.get(CONTEXT)
-        return [each for each in (context.routes if context else ()) if each.terms is self._terms]
+    def _guards_met_by(self, request: Any) -> list[RouteGuard]:
+        try:
+            context: Any = serving.raw_of(request)[CONTEXT]
+        except RuntimeError:  # The view is also routed without a limit.
+            return []
+        return [each for each in context.routes if each.terms is self._terms]
 
     def _limiters(self, call: Callable[..., None], *arguments: object) -> list[Limiter]:
         """Those that hold its counters. In a test that has none yet, `call` is made later."""

@@ -18,8 +18,6 @@ from limitgate._request.trees import Exceptions, Tree, tree_of
 class Condition:
     """The condition of a manual policy, which never holds, and the base of the others."""
 
-    __slots__ = ("source", "why", "why_not")
-
     def __init__(self, source: Source, why: str, why_not: str) -> None:
         #: What it reads from a request.
         self.source = source
@@ -37,8 +35,6 @@ class Condition:
 
 class Under(Condition):
     """Most are never tested, as the matcher has a tree of its own. So trees are made on demand."""
-
-    __slots__ = ("_exceptions", "_patterns", "_tree")
 
     def __init__(self, patterns: Sequence[PathPattern]) -> None:
         listed = f"under {', '.join(map(as_written, patterns))}"
@@ -61,8 +57,6 @@ class Under(Condition):
 
 
 class Methods(Condition):
-    __slots__ = ("_methods",)
-
     def __init__(self, methods: Sequence[str]) -> None:
         listed = ", ".join(methods)
         why, why_not = f"the method is {listed}", f"the method is not {listed}"
@@ -77,8 +71,6 @@ class Methods(Condition):
 
 
 class From(Condition):
-    __slots__ = ("_networks",)
-
     def __init__(self, networks: Sequence[Network]) -> None:
         why, why_not = "the address is listed", "the address is in none of its networks"
         Condition.__init__(self, Source("ip"), why, why_not)
@@ -93,8 +85,6 @@ class From(Condition):
 
 class Matches(Condition):
     """A source has one of some values. A missing or empty one matches no pattern."""
-
-    __slots__ = ("_any_case", "_exact_case", "patterns", "reader")
 
     def __init__(self, source: Source, reader: Reader, patterns: Sequence[str]) -> None:
         why, why_not = f"{source} has a listed value", f"{source} has none of its values"
@@ -140,8 +130,6 @@ def find_loosely(globs: Globs, reader: Reader, request: RequestView) -> list[Any
 
 
 class Unless(Condition):
-    __slots__ = ("_exception",)
-
     def __init__(self, exception: Condition) -> None:
         why_not = f'{exception.why}, which "unless" excepts'
         Condition.__init__(self, exception.source, exception.why_not, why_not)

@@ -8,8 +8,6 @@ from limitgate._config.patterns import Pieces
 class _Glob:
     """A pattern whose two ends are known to fit."""
 
-    __slots__ = ("middle", "target")
-
     def __init__(self, middle: list[str], target: Any) -> None:
         self.middle = middle
         self.target = target
@@ -27,8 +25,6 @@ class _Glob:
 class _Shape:
     """The patterns that have this many characters before their first star and after their last."""
 
-    __slots__ = ("by_ends", "head", "tail")
-
     def __init__(self, head: int, tail: int) -> None:
         self.head = head
         self.tail = tail
@@ -37,8 +33,6 @@ class _Shape:
 
 class Globs:
     """Maps patterns to targets. Only patterns that share both of their ends are tried in turn."""
-
-    __slots__ = ("_by_lengths", "_exact", "_shapes", "_targets")
 
     def __init__(self) -> None:
         self._targets: dict[Pieces, Any] = {}

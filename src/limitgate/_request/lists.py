@@ -13,8 +13,6 @@ from limitgate._request.sources import Reader
 class _Listed:
     """The values of one source that are on any list."""
 
-    __slots__ = ("ranks", "reader")
-
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.ranks: dict[str, int] = {}
@@ -22,8 +20,6 @@ class _Listed:
 
 class Lists:
     """Finds the first of any number of lists that has a request's client."""
-
-    __slots__ = ("_listed", "_networks")
 
     def __init__(self, lists: Sequence[ClientList], clients: Clients) -> None:
         self._networks = Networks([each.networks for each in lists])

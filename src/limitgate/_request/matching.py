@@ -24,8 +24,6 @@ _SET_OVERHEAD: Final = 16
 
 
 class _Candidate:
-    __slots__ = ("conditions", "position", "replaced", "untested")
-
     def __init__(self, position: int, conditions: list[Condition], replaced: list[int]) -> None:
         self.position = position
         self.conditions = conditions
@@ -53,8 +51,6 @@ class _Candidate:
 class _Selection:
     """A set of policies, in the file's order."""
 
-    __slots__ = ("built", "by_method", "candidates", "is_final", "joined", "positions")
-
     def __init__(
         self, positions: tuple[int, ...], candidates: list[_Candidate], built: Any
     ) -> None:
@@ -74,8 +70,6 @@ class _Selection:
 class _Index:
     """The policies that ask for some values of one source: a tree for each set of values."""
 
-    __slots__ = ("globs", "reader", "trees")
-
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self.globs = Globs()
@@ -91,17 +85,6 @@ class _Index:
 
 class Matcher:
     """Maps a request to `build(the positions of the policies that apply to it)`."""
-
-    __slots__ = (
-        "_build",
-        "_candidates",
-        "_everywhere",
-        "_indexes",
-        "_is_strict",
-        "_known",
-        "_room",
-        "_tree",
-    )
 
     def __init__(
         self,

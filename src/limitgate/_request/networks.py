@@ -13,8 +13,6 @@ UNLISTED: Final = 1 << 30
 class Networks:
     """All addresses, cut into ranges that each have one rank."""
 
-    __slots__ = ("_cuts", "_ranks")
-
     def __init__(self, lists: Iterable[Iterable[Network]]) -> None:
         """A network's rank is the position of the first list that has it."""
         self._cuts: list[int] = []

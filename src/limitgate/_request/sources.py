@@ -13,8 +13,6 @@ from limitgate._request.trees import Node, tree_of
 class Reader:
     """Reads one source. Where a request has several values, the app may heed any of them."""
 
-    __slots__ = ("label", "name")
-
     def __init__(self, source: Source) -> None:
         self.name = source.name
         self.label = str(source)
@@ -44,8 +42,6 @@ class Reader:
 
 
 class Header(Reader):
-    __slots__ = ()
-
     def values(self, request: RequestView) -> list[str]:
         lines = request.lines(self.name)
         for line in lines:
@@ -56,8 +52,6 @@ class Header(Reader):
 
 class Credentials(Header):
     """Servers ignore the case of a scheme such as "Bearer", and the spaces after it."""
-
-    __slots__ = ()
 
     def values(self, request: RequestView) -> list[str]:
         return [self.normal(line) for line in Header.values(self, request)]
@@ -70,15 +64,11 @@ class Credentials(Header):
 
 
 class Argument(Reader):
-    __slots__ = ()
-
     def values(self, request: RequestView) -> list[str]:
         return request.args(self.name)
 
 
 class Cookie(Reader):
-    __slots__ = ()
-
     def values(self, request: RequestView) -> list[str]:
         return [unquoted(_as_written(value)) for value in request.cookies(self.name)]
 
@@ -93,8 +83,6 @@ class Cookie(Reader):
 
 
 class Host(Reader):
-    __slots__ = ()
-
     def values(self, request: RequestView) -> list[str]:
         lines = request.lines("host")
         return [bare_host(lines[0])] if len(lines) == 1 else [bare_host(line) for line in lines]
@@ -106,8 +94,6 @@ class Host(Reader):
 class Method(Reader):
     """A HEAD runs the handler of a GET, so it is counted as one."""
 
-    __slots__ = ()
-
     def values(self, request: RequestView) -> list[str]:
         return [self.normal(request.method)]
 
@@ -118,8 +104,6 @@ class Method(Reader):
 
 class Parameter(Reader):
     """The segment that a policy's paths call `{name}`."""
-
-    __slots__ = ("_positions", "_tree")
 
     def __init__(self, source: Source, patterns: Sequence[PathPattern]) -> None:
         Reader.__init__(self, source)

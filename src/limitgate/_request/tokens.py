@@ -23,8 +23,6 @@ MAX_TOKEN_LENGTH: Final = 16_384
 MAX_REMEMBERED: Final = 20_000
 #: Allows for clocks that differ, and for apps that accept a token a little past its expiry.
 LEEWAY_S: Final = 60.0
-#: The longest that one forged token stops the checks for its address.
-LONGEST_BLOCK_S: Final = 10.0
 
 
 class _NoClaims(dict[str, Any]):
@@ -49,8 +47,6 @@ _UNCHECKED = {f"verify_{name}": False for name in ("exp", "nbf", "iat", "sub", "
 class _Signed:
     """A token that one of `keys` has signed."""
 
-    __slots__ = ("claims", "end", "keys", "start")
-
     def __init__(self, claims: dict[str, Any], keys: list[SigningKey]) -> None:
         self.keys = keys
         try:
@@ -69,8 +65,6 @@ class Tokens:
         #: Gives the Unix time by which tokens expire.
         self.clock: Callable[[], float] = time.time
         self._signed: OrderedDict[bytes, _Signed] = OrderedDict()
-        #: For the address of a refused forger: until when, and the limit that refused it.
-        self._blocks: OrderedDict[bytes, tuple[float, object]] = OrderedDict()
 
     def claims(self, request: RequestView) -> dict[str, Any]:
         if request.answers is None:
@@ -85,25 +79,6 @@ class Tokens:
         claims = self.claims(request)
         return f"not verified, as {claims.reason}" if isinstance(claims, _NoClaims) else "verified"
 
-    def note_refusal(self, request: RequestView, limit: object, wait_s: float) -> None:
-        """Remember that a limit has refused a request's address, if its token was forged."""
-        if request.answers is not None and request.answers.get(id(self)) is _FORGED:
-            block = self.clock() + min(wait_s, LONGEST_BLOCK_S), limit
-            _remember(self._blocks, request.client.key, block)
-
-    def blocking_limit(self, request: RequestView) -> object:
-        """The limit that refuses this forger's address; `None` if its token is known to be good."""
-        block = self._blocks.get(request.client.key)
-        if block is None or self.clock() >= block[0]:
-            return None
-        return None if _digest(self._token(request)) in self._signed else block[1]
-
-    def ignore(self, request: RequestView, is_ignored: bool) -> None:
-        """Treat a request as one without a token, or stop doing so."""
-        if request.answers is None:
-            request.answers = {}
-        request.answers[id(self)] = _ABSENT if is_ignored else None
-
     def _token(self, request: RequestView) -> str:
         values = self.reader.sure_values(request)
         if not values or len(values[0]) > MAX_TOKEN_LENGTH:
@@ -113,7 +88,8 @@ class Tokens:
     def _claims_in(self, token: str) -> dict[str, Any]:
         if not token:
             return _ABSENT
-        digest, keys = _digest(token), self.keys.current()
+        digest = hashlib.sha256(token.encode("utf-8", "surrogatepass")).digest()
+        keys = self.keys.current()
         signed = self._signed.get(digest)
         if signed is None or signed.keys is not keys:
             claims = self._verify(token, keys)
@@ -121,7 +97,10 @@ class Tokens:
                 self._signed.pop(digest, None)
                 return claims
             signed = _Signed(claims, keys)
-            _remember(self._signed, digest, signed)
+            self._signed[digest] = signed
+            if len(self._signed) > MAX_REMEMBERED:
+                with contextlib.suppress(KeyError):  # Other threads do the same.
+                    self._signed.popitem(last=False)
         return signed.claims if signed.start <= self.clock() < signed.end else _OUT_OF_TIME
 
     def _verify(self, token: str, keys: list[SigningKey]) -> dict[str, Any]:
@@ -159,8 +138,6 @@ def tokens_under(settings: Jwt) -> Tokens:
 class Claim(Reader):
     """A claim by its whole name, or else by a dotted path into nested claims."""
 
-    __slots__ = ("_steps", "_tokens")
-
     def __init__(self, source: Source, tokens: Tokens) -> None:
         Reader.__init__(self, source)
         self._tokens = tokens
@@ -190,14 +167,3 @@ class Claim(Reader):
         if not values:
             self._tokens.reader.key(request)  # Two tokens are a fault, like any repeated key.
         return ",".join(sorted(values)) or None
-
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode("utf-8", "surrogatepass")).digest()
-
-
-def _remember(known: OrderedDict[bytes, Any], key: bytes, value: object) -> None:
-    known[key] = value
-    if len(known) > MAX_REMEMBERED:
-        with contextlib.suppress(KeyError):  # Other threads do the same.
-            known.popitem(last=False)

@@ -17,8 +17,6 @@ from limitgate._request.paths import (
 class Node:
     """A prefix. A path that reaches it is under the patterns marked here and above."""
 
-    __slots__ = ("any", "globs", "literals", "marks", "parent", "selection")
-
     def __init__(self, parent: "Node | None") -> None:
         self.parent = parent
         self.literals: dict[str, Node] = {}
@@ -98,8 +96,6 @@ class Node:
 class Tree:
     """Patterns that set limits: they match any reading of a path, in any letter case."""
 
-    __slots__ = ("_has_wildcards", "has_branches", "root")
-
     def __init__(self) -> None:
         self.root = Node(None)
         self.has_branches = False
@@ -137,8 +133,6 @@ class Tree:
 
 class Exceptions:
     """Patterns that lift limits: they match only a path that is plainly theirs, case included."""
-
-    __slots__ = ("_root",)
 
     def __init__(self, patterns: Iterable[PathPattern]) -> None:
         self._root = Node(None)

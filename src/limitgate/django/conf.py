@@ -15,7 +15,7 @@ from limitgate._core.errors import PolicyError
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
 from limitgate._http.middlewares import guard_from, read_short_form
-from limitgate.django import isolation
+from limitgate.django.apps import clear_before_each_test
 
 _FORMS = (
     'write {"rate": "100/minute"}, {"policies": [...]}, {"file": "policies.json"}, '
@@ -40,7 +40,7 @@ def _options() -> dict[str, Any] | None:
 @functools.cache
 def configured_guard() -> Guard | None:
     """One for the process, however often Django builds its middleware. `None` if not set."""
-    isolation.clear_before_each_test()
+    clear_before_each_test()
     if (options := _options()) is None:
         return None
     hooks = [options.pop(name, None) for name in _HOOKS]

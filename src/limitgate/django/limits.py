@@ -8,20 +8,21 @@ from django.contrib.auth.signals import user_logged_in
 from django.dispatch import receiver
 
 from limitgate._core.view import RequestView
-from limitgate._http.context import Context, Raw
+from limitgate._http.context import Context
 from limitgate._http.guard import Guard
 from limitgate._http.overrides import Values, awaited
 from limitgate._http.routes import LimitKeywords, RateOrFunction, RouteLimit
-from limitgate.django import isolation, site
+from limitgate.django import site
+from limitgate.django.apps import clear_before_each_test
 from limitgate.django.conf import configured_guard
-from limitgate.django.exchange import attributes_of, raw_of, refund_logins, show, view_of
+from limitgate.django.exchange import attributes_of, refund_logins, show, view_of
 
 
 class ViewLimit(RouteLimit):
     _takes_default = False
 
     def __init__(self, rate: RateOrFunction = None, **options: Unpack[LimitKeywords]) -> None:
-        isolation.clear_before_each_test()
+        clear_before_each_test()
         super().__init__(rate, **options)
 
     def _check(self, route: str, context: Context, request: Any, values: Values = None) -> None:
@@ -51,9 +52,6 @@ class ViewLimit(RouteLimit):
 
     def _wait(self, coroutine: Any) -> Any:
         return async_to_sync(awaited)(coroutine)
-
-    def _raw_of(self, request: Any) -> Raw:
-        return raw_of(request)
 
     def _submitted(self, request: Any) -> object:
         if "_request" in vars(request):
