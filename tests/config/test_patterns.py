@@ -20,38 +20,16 @@ def load(*policies, **settings):
 
 
 @pytest.mark.parametrize(
-    ("path", "advice"),
+    "path",
     [
-        ("/users/[0-9]+", "/users/*"),
-        (r"~ ^/users/\d+/keys$", "/users/*/keys"),
-        ("~/orgs/(?<org>[^/]+)/export", "/orgs/{org}/export"),
-        ("/login$", "/login"),
-        ("= /login", "/login"),
-        ("/login/?", "/login"),
-        ("/api/.*", "/api"),
-        ("/api.*", "/api*"),
-        ("/api/**", "/api"),
-        (r"/robots\.txt", "/robots.txt"),
-        ("/users/:id/keys", "/users/{id}/keys"),
-        ("/users/<int:id>", "/users/{id}"),
-        ("/users/{id:int}", "/users/{id}"),
-        ("/files/{rest:path}", "/files"),
-        ("/files/{name}.pdf", "/files/*.pdf"),
-        ("/(login|signup)/new", ["/login/new", "/signup/new"]),
+        *("/users/[0-9]+", r"~ ^/users/\d+/keys$", "~/orgs/(?<org>[^/]+)/export", "/login$"),
+        *("= /login", "/login/?", "/api/.*", "/api.*", "/api/**", r"/robots\.txt", "/(a|b)/new"),
+        *("/users/:id", "/users/<int:id>", "/users/{id:int}", "/{rest:path}", "/{name}.pdf"),
     ],
 )
-def test_foreign_syntax_is_refused_with_the_pattern_to_write(path, advice):
+def test_the_syntax_of_other_routers_is_refused(path):
     [fault] = faults(document({"path": path}))
-    assert f"; write {json.dumps(advice)}." in fault
-    assert load({"path": advice})
-
-
-@pytest.mark.parametrize(
-    "path", ["/$", "/.*", "/[0-9]+", "/:id", "/**/*.css", r"/.*\.css$", "/a/.*/b", "/a?b=c", "/a;b"]
-)
-def test_no_advice_changes_what_was_meant(path):
-    [fault] = faults(document(exempt=[path]))
-    assert 'write "' not in fault
+    assert 'is not a path pattern; write a prefix such as "/users/{id}/keys"' in fault
 
 
 @pytest.mark.parametrize(
@@ -70,6 +48,8 @@ def test_a_literal_path_stays_literal(path, read):
     ("written", "message"),
     [
         (document({"path": "/{a}/{a}"}), "holds {a} twice"),
+        (document({"path": "/a?b=c"}), "holds a query"),
+        (document({"path": "/a;b"}), "which servers drop"),
         (document({"path": "/*" * 33}), "too many wildcards"),
         (document({"host": ".example.com"}), 'write ["example.com", "*.example.com"]'),
         (document({"host": r"~^www\d+"}), "not a host name"),

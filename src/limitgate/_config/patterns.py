@@ -3,7 +3,6 @@
 import re
 from urllib.parse import unquote
 
-from limitgate._config import foreign
 from limitgate._config.form import kind
 from limitgate._config.quoting import Written, shown
 from limitgate._config.values import text
@@ -20,6 +19,12 @@ MAX_WILDCARDS = 32
 _PARAMETER = re.compile(r"\{([A-Za-z_][\w-]*)\}")
 _WILDCARD = re.compile(r"(?<!\\)\*")
 _EXPRESSION = re.compile(r"^(?:[~^]|\.[*+])|^[*(]*+[\w ./-]++(?:\|[\w ./-]++)++[*)]*+$")
+# A regular expression, or another router's syntax, would load and then match nothing. "$metadata",
+# "c++" and "Products(1)" are real segments, so those signs alone prove nothing.
+_OTHER_SYNTAX = re.compile(
+    r"^[~^=]|\\|\$$|(?<!\*)\.[*+]|\[[^\[\]]*+\][*+?{]|\[(?:\^|\w-\w)|\([^()]*\||\(\?|[)/]\?$"
+    r"|\*\*|/:|<|\{(?<!/\{)|\{(?![A-Za-z_][\w-]*\}(?:/|$))"
+)
 
 
 class PathPattern(Written):
@@ -35,7 +40,7 @@ def path(value: object) -> PathPattern:
     if isinstance(value, PathPattern):  # Reading it again would decode it twice.
         return value
     written = text(value, "/api")
-    if problem := foreign.problem_with(written):
+    if problem := _problem_with(written):
         raise PolicyError(f"{shown(value)} {problem}")
     segments: list[Pieces] = []
     parameters: dict[str, int] = {}
@@ -54,6 +59,21 @@ def path(value: object) -> PathPattern:
     pattern.segments, pattern.parameters = tuple(segments), parameters
     pattern.written = value.written if isinstance(value, Written) else decoded or "/"
     return pattern
+
+
+def _problem_with(path: str) -> str:
+    if _OTHER_SYNTAX.search(path):
+        return (
+            'is not a path pattern; write a prefix such as "/users/{id}/keys" or "/files/*.pdf", '
+            'in which "{name}" is one whole segment and "*" is any text within one, or a list'
+        )
+    if not path.startswith("/"):
+        return 'does not start with "/"; write a path such as "/api"'
+    if "?" in path:
+        return 'holds a query; match that with "when": {"arg:NAME": "VALUE"}'
+    if sign := re.search("[#;]", path):
+        return f'holds "{sign[0]}", which servers drop; write the path without that part'
+    return ""
 
 
 @kind(type="string", examples=["api.example.com", "*.example.com"])

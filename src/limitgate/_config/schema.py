@@ -1,6 +1,7 @@
 """Every setting of a policy file."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, get_args
 
 from limitgate._config import http, keywords, patterns, values
@@ -11,9 +12,8 @@ from limitgate._config.http import Network, Source
 from limitgate._config.keywords import Clients, Duration, OnStoreError, Section, Words
 from limitgate._config.patterns import PathPattern
 from limitgate._config.policy import Policy as Policy
-from limitgate._config.quoting import place_of, shown
+from limitgate._config.quoting import place_of, shown, suggestion
 from limitgate._config.refusal import Refusal
-from limitgate._config.relations import check_replacements
 from limitgate._config.store_urls import store_url
 from limitgate._config.tokens import Jwt
 from limitgate._config.values import by_name, list_of, one_of, whole_number
@@ -152,8 +152,28 @@ class Settings(Form):
         drafts = set(self.headers or ()) - {"x-ratelimit", "openai"}
         if "ietf" in drafts and len(drafts) > 1:
             faults.add("headers", '"ietf" and the drafts give one header two syntaxes; keep one')
-        check_replacements(self.policies or (), faults)
+        _check_replacements(self.policies or (), faults)
         if self.jwt is None and not any(fault.place.startswith("jwt") for fault in faults):
             for place, source in self.sources():
                 if source.kind == "claim":
                     faults.add(place, f'{source} needs the setting "jwt"; write {Jwt.example}')
+
+
+def _check_replacements(policies: Sequence[Policy], faults: Faults) -> None:
+    """Each name in `replaces` must be a policy's, and they must form no circle."""
+    positions = {policy.name.casefold(): index for index, policy in enumerate(policies)}
+    graph: dict[int, list[int]] = {}
+    for index, policy in enumerate(policies):
+        for name in policy.replaces:
+            if name.casefold() in positions:
+                graph.setdefault(index, []).append(positions[name.casefold()])
+            else:
+                problem = f"no policy is named {shown(name)}; {suggestion(name, positions)}"
+                faults.add(f"policies[{index}].replaces", problem)
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        circle = error.args[1][::-1]
+        chain = " replaces ".join(shown(policies[index].name) for index in circle[:10])
+        problem = f"{chain}, which would leave no limit; remove one of these"
+        faults.add(f"policies[{circle[0]}].replaces", problem)

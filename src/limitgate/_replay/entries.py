@@ -64,7 +64,6 @@ class Layout:
     def __init__(self, name: str, escapes: Escapes) -> None:
         self.name = name
         self.escapes = escapes
-        self._marker = escapes.marker
 
     def read(self, line: str) -> Entry | None:
         """`None` if the line has another layout. Raises `ValueError` if it cannot be used."""
@@ -76,7 +75,7 @@ class Layout:
     def entry(
         self, when: Any, peer: str, method: str, target: str, status: Any, line: str
     ) -> Entry:
-        if self._marker in target:
+        if self.escapes.marker in target:
             target = self.escapes.target(target)
         if target[:1] != "/" and target != "*":
             if not (origin := ORIGIN.match(target)):

@@ -11,8 +11,6 @@ def variable_of(header: str) -> str:
 class LoggedRequest(DescribedRequest):
     """Its headers are read only if a policy asks for one. `asked` learns whether each is logged."""
 
-    __slots__ = ("_asked", "_layout", "_values")
-
     def __init__(self, entry: Entry, asked: dict[str, bool]) -> None:
         self._layout = entry.layout
         self._asked = asked
