@@ -75,7 +75,7 @@ def test_top_names_each_kind_of_client_as_reset_takes_it(door, runtime_dir):
 def test_a_fingerprint_outlasts_the_list_and_on_redis_the_host(door, tmp_path, monkeypatch):
     door.statuses("/api", "/api", headers={"X-Key": KEY})
     [[client]] = [each["clients"] for each in as_json("top", door.file)["policies"]]
-    door.middleware.limiter._engine.file._shared._board.spare[:] = bytes(MEMORY_BYTES)
+    door.middleware.limiter._engine.file._published.board.spare[:] = bytes(MEMORY_BYTES)
     assert as_json("show", door.file, client["key"])["counters"][0]["state"] == "limited"
 
     monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", str(tmp_path / "another host"))

@@ -5,7 +5,7 @@ import click
 from limitgate._cli.options import json_option, policy_file
 from limitgate._cli.output import print_json
 from limitgate._config import files, lint
-from limitgate._core.errors import Fault, PolicyError
+from limitgate._core.errors import PolicyError
 
 
 @click.command()
@@ -18,16 +18,14 @@ def check(file: str, as_json: bool) -> None:
     except PolicyError as error:
         if not as_json:
             raise
-        print_json({"valid": False, "faults": _listed(error.faults), "warnings": []})
+        print_json({"valid": False, "faults": [e._asdict() for e in error.faults], "warnings": []})
         raise SystemExit(1) from None
     warnings = lint.warnings(settings)
     if as_json:
-        return print_json({"valid": True, "faults": [], "warnings": _listed(warnings)})
+        return print_json(
+            {"valid": True, "faults": [], "warnings": [e._asdict() for e in warnings]}
+        )
     for warning in warnings:
         click.echo(f"warning: {warning}")
     count = len(settings.policies)
     click.echo(f"{file} is valid: {count} {'policy' if count == 1 else 'policies'}.")
-
-
-def _listed(faults: list[Fault]) -> list[dict[str, str]]:
-    return [fault._asdict() for fault in faults]

@@ -6,6 +6,11 @@ from collections.abc import Iterable
 
 import click
 import msgspec
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+from rich.text import Text
 
 # A unit, the next larger one, its seconds, and how many of it make the larger one.
 _UNITS = (("h", "d", 3600, 24), ("m", "h", 60, 60), ("s", "m", 1, 60))
@@ -27,10 +32,6 @@ def printable(text: object) -> str:
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     """Numbers are right-aligned. Nothing in a cell is markup, and nothing is cut off."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
 
     def cell(value: object) -> Text:
         if isinstance(value, int):
@@ -42,6 +43,12 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> No
     for row in rows:
         table.add_row(*map(cell, row))
     Console(width=None if Console().is_terminal else 200).print(table)
+
+
+def progress_bar() -> Progress:
+    """It shows only on a terminal, and leaves nothing behind."""
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
 
 
 def format_duration(seconds: float) -> str:

@@ -1,15 +1,12 @@
 """`limitgate replay`."""
 
-import contextlib
 import gc
 import os
-import sys
-from collections.abc import Callable, Iterator
 
 import click
 
 from limitgate._cli.options import json_option, policy_file
-from limitgate._cli.output import print_json, printable
+from limitgate._cli.output import print_json, printable, progress_bar
 from limitgate._cli.replay_report import print_report
 from limitgate._config import files
 from limitgate._replay.entries import Layout, LogError
@@ -19,9 +16,6 @@ from limitgate._replay.reader import Hints
 from limitgate._replay.records import MAPPABLE
 from limitgate._replay.run import Replay
 from limitgate._replay.templates import Template, template_in
-
-# Smaller logs are done before a progress bar could help.
-_LONG_BYTES = 2_000_000
 
 
 def _layout(_context: click.Context, _option: click.Parameter, text: str | None) -> Layout | None:
@@ -92,8 +86,9 @@ def replay(
     settings = files.load(file)
     os.environ.pop("LIMITGATE_MODE", None)  # It is meant for servers.
     gc.disable()  # A replay forms no cycles, and it would scan each client again and again.
-    with _progress_bar(sum(os.path.getsize(path) for path in log if path != "-")) as advance:
-        logs = Logs(log, Hints(log_format, fields), advance)
+    with progress_bar() as bar:
+        task = bar.add_task("Replaying", total=sum(os.path.getsize(e) for e in log if e != "-"))
+        logs = Logs(log, Hints(log_format, fields), lambda more: bar.advance(task, more))
         try:
             report = Replay(settings).run(logs)
         except LogError as error:
@@ -109,17 +104,3 @@ def replay(
     if as_json:
         return print_json(report)
     print_report(report, settings.policies)
-
-
-@contextlib.contextmanager
-def _progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
-    """Gives a function to call with the number of bytes just read."""
-    if total_bytes < _LONG_BYTES or not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Replaying", total=total_bytes)
-        yield lambda more: progress.advance(task, more)

@@ -33,8 +33,6 @@ _MOST_SELECTIONS: Final = 1000
 class Overrides:
     """What a door says of a request in place of its policies. `None` leaves it to them."""
 
-    __slots__ = ("cost", "key", "limit", "source", "tier", "tier_function")
-
     def __init__(
         self,
         key: object = None,
@@ -57,8 +55,6 @@ class Overrides:
 
 class Publication:
     """Tells whether a plan may be out of date. This is asked on every request."""
-
-    __slots__ = ("check_at", "version")
 
     def __init__(self) -> None:
         #: One word, in memory that the users of a policy file share.

@@ -8,65 +8,47 @@ from limitgate._stores.shm.board import Board
 
 
 class Published:
-    """This one is a limiter's own, and neither reaches the file's other users nor hears of them."""
+    """In shared memory, where all the running users of the file see it, or else in this object."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: str, is_shared: bool) -> None:
+        self._path = path
+        #: Tells the path from the same one in another container.
+        self.identity = mounts.file_identity(path) if is_shared else ""
         self.publication = Publication()
         #: Those of all the file's users on this host.
         self.refusals: Refusals | None = None
-        self._text = b""
+        self.board: Board | None = None
+        self._own_text = b""
+        if is_shared:
+            self._use(Board(self.identity, MEMORY_BYTES))
 
     @property
     def version(self) -> int:
         """0 until something has been published."""
         return self.publication.version[0]
 
-    def read(self) -> tuple[int, bytes] | None:
-        return (self.version, self._text) if self.version else None
+    def read(self) -> tuple[int, bytes]:
+        if self.board is None:
+            return self.version, self._own_text
+        return self.board.read() or (0, b"")
 
     def publish(self, text: bytes, *, if_changed: bool) -> int:
-        self._text = text
-        self.publication.version[0] += 1
-        return self.version
-
-    def failed_reloads(self) -> int:
-        return 0
-
-    def count_failed_reload(self) -> None:
-        """Only a shared text has a count."""
-
-    def rejoin_if_deleted(self, version: int, text: bytes) -> bool:
-        """If the shared file is gone, make a new one that goes on from this version and text."""
-        return False
-
-
-class SharedPublished(Published):
-    """In shared memory, where all the running users of the file see it."""
-
-    def __init__(self, path: str) -> None:
-        super().__init__()
-        self._path = path
-        #: Tells the path from the same one in another container.
-        self.identity = mounts.file_identity(path)
-        self._use(Board(self.identity, MEMORY_BYTES))
-
-    def read(self) -> tuple[int, bytes] | None:
-        return self._board.read()
-
-    def publish(self, text: bytes, *, if_changed: bool) -> int:
+        if self.board is None:
+            self._own_text = text
+            self.publication.version[0] += 1
+            return self.version
         try:
-            return self._board.publish(text, if_changed=if_changed)
+            return self.board.publish(text, if_changed=if_changed)
         except OSError as error:
             raise StoreUnavailable(f"cannot publish {self._path}: {error.strerror}") from None
 
-    def failed_reloads(self) -> int:
-        return self._board.failed_reloads
-
     def count_failed_reload(self) -> None:
-        self._board.count_failed_reload()
+        if self.board is not None:
+            self.board.count_failed_reload()
 
     def rejoin_if_deleted(self, version: int, text: bytes) -> bool:
-        if self._board.file.is_current():
+        """If the shared file is gone, make a new one that goes on from this version and text."""
+        if self.board is None or self.board.file.is_current():
             return False
         board = Board(self.identity, MEMORY_BYTES)
         if text and not board.version[0]:
@@ -74,10 +56,6 @@ class SharedPublished(Published):
         self._use(board)
         return True
 
-    def keep(self) -> None:
-        """Have it stay until this process's server has ended, also while that has no worker."""
-        self._board.keep()
-
     def _use(self, board: Board) -> None:
-        self._board, self.publication.version = board, board.version
+        self.board, self.publication.version = board, board.version
         self.refusals = Refusals(board.spare, board.secret)

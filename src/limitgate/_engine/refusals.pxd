@@ -5,7 +5,7 @@ from limitgate._core.integers cimport i64, u64
 from limitgate._core.view cimport Client
 from limitgate._stores.base cimport Store
 
-cdef i64 _MINUTES, _MINUTE_US, _COUNT, _SEEN_US, _CHECKSUM, _RECORD, _ENTRY_WORDS, _BUCKET_WORDS
+cdef i64 _MINUTE_US, _COUNT, _SEEN_US, _CHECKSUM, _RECORD, _ENTRY_WORDS, _BUCKET_WORDS
 cdef u64 _BUCKETS
 cdef object _RECORD_FORMAT, xxh3_64_intdigest, is_keyless
 

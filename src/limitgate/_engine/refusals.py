@@ -20,7 +20,6 @@ from limitgate._request.encoding import is_keyless
 from limitgate._stores.base import Store
 
 MINUTES: Final = 5
-_MINUTES: Final = MINUTES
 _MINUTE_US: Final = 60_000_000
 _BUCKETS: Final = 512
 
@@ -51,8 +50,6 @@ class Entry(NamedTuple):
 
 
 class Refusals:
-    __slots__ = ("_bytes", "_secret", "_seeds", "_words")
-
     def __init__(self, memory: memoryview, secret: int) -> None:
         """Clients must not know `secret`, or they could aim at a bucket."""
         self._bytes = memory
@@ -64,7 +61,7 @@ class Refusals:
         seed = self._seed_of(charge.rule.label)
         tag = xxh3_64_intdigest(charge.key, seed)
         minute = now_us // _MINUTE_US
-        entry = lightest = (minute % _MINUTES * _BUCKETS + tag % _BUCKETS) * _BUCKET_WORDS
+        entry = lightest = (minute % MINUTES * _BUCKETS + tag % _BUCKETS) * _BUCKET_WORDS
         end, least = entry + _BUCKET_WORDS, -1
         while entry < end:
             count = 0
@@ -92,7 +89,7 @@ class Refusals:
         for tag, count, seen_us, checksum, record in struct.iter_unpack(
             f"{_RECORD}Q{_RECORD_FORMAT.size}s", data
         ):
-            is_recent = abs(now_us // _MINUTE_US - seen_us // _MINUTE_US) < _MINUTES
+            is_recent = abs(now_us // _MINUTE_US - seen_us // _MINUTE_US) < MINUTES
             if count and is_recent and checksum == xxh3_64_intdigest(record, tag):
                 seed, alias, address, lacks_key = _RECORD_FORMAT.unpack(record)
                 if seed in by_seed:

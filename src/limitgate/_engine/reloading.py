@@ -10,7 +10,7 @@ from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice, log
 from limitgate._engine import homes, locations, reload_checks
 from limitgate._engine.homes import Announcement, Home
-from limitgate._engine.published import Published, SharedPublished
+from limitgate._engine.published import Published
 from limitgate._engine.server_start import ServerStart
 from limitgate._stores.shm.directory import CAN_SHARE
 
@@ -29,8 +29,7 @@ class PolicyFile:
         """A private one neither reaches the file's other users nor hears of them."""
         self.path = locations.absolute(path)
         self._overrides = overrides
-        self._shared = SharedPublished(self.path) if CAN_SHARE and not is_private else None
-        self._published = self._shared or Published()
+        self._published = Published(self.path, CAN_SHARE and not is_private)
         self.publication = self._published.publication
         self.refusals = self._published.refusals
         #: The published version that was last read, and its text.
@@ -45,7 +44,7 @@ class PolicyFile:
 
     @property
     def failed_reloads(self) -> int:
-        return self._published.failed_reloads()
+        return self._published.board.failed_reloads if self._published.board else 0
 
     @property
     def is_in_use(self) -> bool:
@@ -53,9 +52,9 @@ class PolicyFile:
 
     def read(self) -> Settings:
         """The settings to start with. A worker takes its siblings' if a reload would be refused."""
-        if self._shared is not None:
-            self._shared.keep()
-            self._start = ServerStart(self._shared.identity)
+        if self._published.board is not None:
+            self._published.board.keep()
+            self._start = ServerStart(self._published.identity)
         first = self._start.text() if self._start else None
         settings = self._read_file(None) if first is None else self._read_after(first)
         self._fixed = self._fixed_in(settings)
@@ -71,7 +70,7 @@ class PolicyFile:
 
     def published(self) -> Settings | None:
         """The settings that the file's running users have; `None` if there are none."""
-        if (found := self._published.read()) is None:
+        if not (found := self._published.read())[0]:
             return None
         self.version, self._text = found
         settings = self._parse(self._text)
@@ -81,17 +80,16 @@ class PolicyFile:
         return settings
 
     def published_text(self) -> bytes:
-        found = self._published.read()
-        return found[1] if found else b""
+        return self._published.read()[1]
 
     def homes(self) -> list[Home]:
         """Those of the file's running users."""
-        return homes.on_file(self._shared.identity) if self._shared else []
+        return homes.on_file(self._published.identity) if self._published.board else []
 
     def announce(self, home: Home) -> None:
         """Tell the command line where to look, for as long as this process uses the file."""
-        if self._shared is not None:
-            file = self.path, self._shared.identity, self._overrides, self._fixed
+        if self._published.board is not None:
+            file = self.path, self._published.identity, self._overrides, self._fixed
             self._announcement = Announcement(homes.of_this_process(home, *file))
 
     def reload(self) -> int:
