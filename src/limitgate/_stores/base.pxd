@@ -2,5 +2,6 @@ cdef class Store:
     cdef public object batcher, place
     cdef object __weakref__
 
+    cpdef list run(self, int operation, charges)
     cpdef list decide(self, list charges)
     cpdef list settle(self, list corrections)

@@ -1,10 +1,11 @@
 """What every store does: it counts, and has `stats` and `keys` for those who only look."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from limitgate._config.schema import Settings
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, bans_of
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -73,25 +74,29 @@ class Store:
     def keys(self) -> Keys:
         raise NotImplementedError
 
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
+        """Do one of the following."""
+        raise NotImplementedError
+
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         """Charge every counter, or none if an enforced rule refuses. Gives a verdict for each."""
-        raise NotImplementedError
+        return self.run(DECIDE, charges)
 
     def peek(self, charges: list[Charge]) -> list[Verdict]:
         """Judge each charge, and change nothing."""
-        raise NotImplementedError
+        return self.run(PEEK, charges)
 
     def settle(self, corrections: list[Correction]) -> list[Verdict]:
         """Correct earlier charges. Gives the new figures of those that were corrected here."""
-        raise NotImplementedError
+        return self.run(SETTLE, corrections)
 
     def reset(self, charges: list[Charge]) -> list[Verdict]:
         """Forget each counter and its ban."""
-        raise NotImplementedError
+        return self.run(RESET, charges)
 
     def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
         """Lock each key out for at least this long. Costs are ignored."""
-        raise NotImplementedError
+        return self.run(BAN, bans_of(charges, length_us))
 
     def configure(self, settings: Settings) -> None:
         """Take up the settings that a reload may change."""

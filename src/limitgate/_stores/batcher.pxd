@@ -1,6 +1,5 @@
 cimport cython
 
-from limitgate._core.charges cimport Charge
 from limitgate._stores.blocking cimport run_blocking
 from limitgate._stores.on_loops cimport LoopLane
 from limitgate._stores.redis.script cimport digest
@@ -17,7 +16,6 @@ cdef class Batcher:
     @cython.locals(lane=_ThreadLane)
     cpdef list run(self, int operation, charges)
 
-    @cython.locals(charge=Charge)
     cdef Job _job(self, int operation, charges)
 
     @cython.locals(lane=LoopLane)

@@ -55,10 +55,7 @@ class Batcher:
         return self._start(self._job(BAN, bans_of(charges, length_us)))
 
     def _job(self, operation: int, charges: Sequence[Charge]) -> Job:
-        items = []
-        for charge in charges:
-            items.append(Item(charge, digest(charge.key)))
-        return Job(operation, items)
+        return Job(operation, [Item(charge, digest(charge.key)) for charge in charges])
 
     def _start(self, job: Job) -> "Later":
         """Jobs run in the order in which a loop began them."""

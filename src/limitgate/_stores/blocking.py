@@ -11,24 +11,16 @@ from limitgate._stores.remote import Result, Steps, Wait
 _HAS_POLL: Final = hasattr(select, "poll")
 
 
-def run_blocking(steps: Steps[object]) -> None:
+def run_blocking(steps: Steps[Result]) -> Result:
     try:
-        for wait in steps:
-            block(wait)
+        while True:
+            block(next(steps))
+    except StopIteration as end:
+        result: Result = end.value
+        return result
     except BaseException:
         steps.close()
         raise
-
-
-def result_of(steps: Steps[Result]) -> Result:
-    """`run_blocking`, for steps that give something."""
-    results = []
-
-    def noted() -> Steps[None]:
-        results.append((yield from steps))
-
-    run_blocking(noted())
-    return results[0]
 
 
 def block(wait: Wait) -> None:

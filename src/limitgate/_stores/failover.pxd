@@ -9,21 +9,21 @@ from limitgate._stores.shm.operations cimport record
 from limitgate._stores.shm.store cimport LocalStore
 from limitgate._stores.shm.table cimport Table
 
-cdef int DECIDE, SETTLE
+cdef int DECIDE
 
 
 cdef class RedisStore(Store):
     cdef readonly object remote, pipeline
     cdef readonly Fallback _fallback
     cdef Batcher _batcher
-    cdef readonly object _copies, _tallies, _health, _watcher
+    cdef readonly object _copies, _watcher
 
 
 @cython.final
 cdef class _Pipeline:
     cdef Fallback _fallback
     cdef LocalStore _tallies
-    cdef object _perform, _health, _watcher
+    cdef object _perform, _watcher
     cdef bint _needs_watching
 
     @cython.locals(job=Job, failed=i64)

@@ -6,22 +6,20 @@ Redis is back, and pays.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 
 from limitgate._config.schema import DEFAULT_CAPACITY, Settings
 from limitgate._config.store_urls import RedisUrl
-from limitgate._core.charges import Charge, Correction, Rule, Verdict
+from limitgate._core.charges import Charge, Rule, Verdict
 from limitgate._core.errors import StoreUnavailable
-from limitgate._stores.aliases import ALIAS
 from limitgate._stores.base import Clock, Keys, Stats, Store
 from limitgate._stores.batcher import Batcher
 from limitgate._stores.fallback import Fallback
-from limitgate._stores.health import Health
 from limitgate._stores.redis.client import RedisClient
 from limitgate._stores.redis.dialer import Dialer
-from limitgate._stores.redis.script import digest
-from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, Failure, Job, Steps, bans_of
+from limitgate._stores.redis.scanning import RedisKeys
+from limitgate._stores.remote import DECIDE, Job, Steps
 from limitgate._stores.shm.copies import FORMAT_VERSION, NOTE_WORDS
 from limitgate._stores.shm.migrate_copies import migrate
 from limitgate._stores.shm.operations import record
@@ -40,39 +38,25 @@ class RedisStore(Store):
         self.place = tallies.place
         self._fallback = Fallback(copies, settings.on_store_error)
         self._copies = copies
-        self._tallies = tallies
-        self._health = Health(TableStats(tallies), self._fallback)
-        self._watcher = Watcher(remote, self._fallback, self._health)
+        self._watcher = Watcher(remote, self._fallback, TableStats(tallies, copies))
         # Nothing refers back to this store, so its connections and watcher end when it is dropped.
-        self.pipeline = _Pipeline(self)
+        self.pipeline = _Pipeline(remote, self._fallback, tallies, self._watcher)
         self.batcher = self._batcher = Batcher(self.pipeline.perform)
 
     @property
     def stats(self) -> Stats:
-        self._watcher.note_use()
-        return TableStats(self._tallies, self._copies)
+        self._watcher.used_at = time.monotonic()
+        return self._watcher.stats
 
     @property
     def keys(self) -> Keys:
-        return _Keys(self.remote)
+        return RedisKeys(self.remote.dialer)
 
-    def decide(self, charges: list[Charge]) -> list[Verdict]:
-        return self._batcher.run(DECIDE, charges)
-
-    def peek(self, charges: list[Charge]) -> list[Verdict]:
-        return self._batcher.run(PEEK, charges)
-
-    def settle(self, corrections: list[Correction]) -> list[Verdict]:
-        return self._batcher.run(SETTLE, corrections)
-
-    def reset(self, charges: list[Charge]) -> list[Verdict]:
-        return self._batcher.run(RESET, charges)
-
-    def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
-        return self._batcher.run(BAN, bans_of(charges, length_us))
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
+        return self._batcher.run(operation, charges)
 
     def configure(self, settings: Settings) -> None:
-        self.remote.set_timeout(settings.store_timeout)
+        self.remote.dialer.set_timeout(settings.store_timeout)
         self._fallback.on_store_error = settings.on_store_error
         self._copies.configure(settings)
 
@@ -80,7 +64,7 @@ class RedisStore(Store):
         if rules and (failure := self.remote.check(rules[0])) is not None:
             if failure.is_setup:
                 raise StoreUnavailable(str(failure))
-            self._health.report(failure, 0)
+            self._watcher.report(failure, 0)
 
     def resume(self, rules: list[Rule]) -> None:
         self._fallback.rules.update({rule.label: rule for rule in rules})
@@ -108,31 +92,14 @@ def open_redis(url: str, settings: Settings, users: str | None, clock: Clock | N
     return RedisStore(client, settings, copies, local(tallies, 1))
 
 
-class _Keys:
-    def __init__(self, remote: RedisClient) -> None:
-        self._remote = remote
-
-    def alias(self, charge: Charge) -> bytes:
-        return ALIAS + digest(charge.key)
-
-    def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        try:
-            for rule, found in self._remote.digests(rules):
-                yield rule, ALIAS + found
-        except Failure as failure:
-            raise StoreUnavailable(str(failure)) from None
-
-
 class _Pipeline:
     """The way of a batch: to Redis, and back through the ledger and the metrics."""
 
-    def __init__(self, store: RedisStore) -> None:
-        self._perform = store.remote.perform
-        self._needs_watching = store.remote.needs_watching
-        self._fallback = store._fallback
-        self._tallies = store._tallies
-        self._health = store._health
-        self._watcher = store._watcher
+    def __init__(
+        self, remote: RedisClient, fallback: Fallback, tallies: LocalStore, watcher: Watcher
+    ) -> None:
+        self._perform, self._needs_watching = remote.perform, remote.needs_watching
+        self._fallback, self._tallies, self._watcher = fallback, tallies, watcher
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
         while jobs:
@@ -152,9 +119,9 @@ class _Pipeline:
             if job.failure is not None:
                 failure, failed = job.failure, failed + 1
         if failure is not None:
-            self._health.report(failure, failed)
-        elif self._health.is_reported_out:
-            self._health.report_if_back(jobs)
+            self._watcher.report(failure, failed)
+        elif self._watcher.is_reported_out:
+            self._watcher.report_if_back(jobs)
         if failure is not None or self._fallback.has_debts() or self._needs_watching:
             self._watcher.wake()
         return undoing

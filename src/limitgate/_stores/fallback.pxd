@@ -1,7 +1,7 @@
 cimport cython
 
 cimport limitgate._stores.shm.copies as copies
-from limitgate._core.charges cimport Rule, Verdict
+from limitgate._core.charges cimport Rule, Verdict, strictest
 from limitgate._core.integers cimport i64
 from limitgate._core.native cimport monotonic
 from limitgate._stores.ledger cimport Copy
@@ -35,9 +35,6 @@ cdef class Fallback:
 
 @cython.locals(item=Item)
 cpdef bint has_run(Job job) except -1
-
-@cython.locals(verdict=Verdict)
-cdef bint _is_refused(Job job) except -1
 
 @cython.locals(item=Item, index=Py_ssize_t, verdict=Verdict)
 cdef _undo_refused(Job job, list undoing)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Final
 
-from limitgate._core.charges import Correction, Rule, Verdict
+from limitgate._core.charges import Correction, Rule, Verdict, strictest
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.native import monotonic
 from limitgate._stores.ledger import IN_DOUBT, IN_SYNC, Copy
@@ -134,7 +134,7 @@ class Fallback:
             elif item.verdict is None or job.verdicts[index].allowed:
                 job.verdicts[index] = uncounted = Verdict(copy.rule, copy.now)
                 copy.rule.algorithm.step(uncounted, 0)
-        is_counted = counts_here and not _is_refused(job)
+        is_counted = counts_here and not strictest(job.verdicts).refuses()
         for index, copy in ours.items():
             item = job.items[index]
             if operation == DECIDE and is_counted and job.verdicts[index].allowed:
@@ -224,16 +224,9 @@ def _verdict_of(copy: Copy, operation: int, item: Item, age_us: int) -> Verdict:
     return copy.peek(item.charge.cost)
 
 
-def _is_refused(job: Job) -> bool:
-    for verdict in job.verdicts:
-        if verdict.refuses():
-            return True
-    return False
-
-
 def _undo_refused(job: Job, undoing: list[Job]) -> None:
     """Redis may have charged what another shard, or this host's copy, then refused."""
-    is_refused = job.error is not None or _is_refused(job)
+    is_refused = job.error is not None or strictest(job.verdicts).refuses()
     for index, item in enumerate(job.items):
         verdict = job.verdicts[index]
         if item.is_applied and (is_refused or not verdict.allowed):

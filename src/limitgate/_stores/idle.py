@@ -1,10 +1,12 @@
 """What stands in front of a store while its limits are off."""
 
 import time
+from collections.abc import Sequence
 
 from limitgate._config.schema import Settings
-from limitgate._core.charges import Charge, Correction, Rule, Verdict
+from limitgate._core.charges import Charge, Rule, Verdict
 from limitgate._stores.base import Stats, Store
+from limitgate._stores.remote import DECIDE, PEEK, SETTLE
 
 
 class IdleStore(Store):
@@ -19,23 +21,13 @@ class IdleStore(Store):
     def stats(self) -> Stats:
         return self._store.stats
 
-    def decide(self, charges: list[Charge]) -> list[Verdict]:
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
+        if operation not in (DECIDE, PEEK, SETTLE):
+            return self._store.run(operation, charges)
         verdicts = [Verdict(charge.rule, time.time_ns() // 1000) for charge in charges]
         for verdict in verdicts:
             verdict.admit(verdict.rule.size, verdict.now_us)
         return verdicts
-
-    def peek(self, charges: list[Charge]) -> list[Verdict]:
-        return self.decide(charges)
-
-    def settle(self, corrections: list[Correction]) -> list[Verdict]:
-        return []
-
-    def reset(self, charges: list[Charge]) -> list[Verdict]:
-        return self._store.reset(charges)
-
-    def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
-        return self._store.ban(charges, length_us)
 
     def configure(self, settings: Settings) -> None:
         self._store.configure(settings)

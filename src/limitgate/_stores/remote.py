@@ -1,14 +1,16 @@
-"""Calls on their way to Redis and back.
+"""A store's operations, and calls on their way to Redis and back.
 
 The Redis client's work is a generator that does no waiting itself. It yields each socket that it
 must wait for, so the same steps run in a thread and on an event loop.
 """
 
 from collections.abc import Callable, Generator
-from socket import socket
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from limitgate._core.charges import NO_BAN, Charge, Rule, Verdict
+
+if TYPE_CHECKING:
+    from socket import socket
 
 #: The operations. `PAY` adds what a host owes from an outage. A `BAN`'s cost is its length.
 DECIDE: Final = 0
@@ -27,9 +29,7 @@ RAN: Final = 2
 class Wait:
     """Go on once a socket is ready, or after `timeout_s`. To go on early does no harm."""
 
-    __slots__ = ("on", "poller", "timeout_s", "to_write")
-
-    def __init__(self, on: socket, to_write: bool = False) -> None:
+    def __init__(self, on: "socket", to_write: bool = False) -> None:
         self.on = on
         self.to_write = to_write
         self.timeout_s = 0.0
@@ -83,8 +83,6 @@ def bans_of(charges: list[Charge], length_us: int) -> list[Charge]:
 class Item:
     """One charge on its way to a remote store and back."""
 
-    __slots__ = ("ban", "charge", "digest", "failure", "fate", "is_applied", "verdict")
-
     def __init__(self, charge: Charge, digest: bytes) -> None:
         self.charge = charge
         #: The 16 bytes by which the store knows the key.
@@ -100,8 +98,6 @@ class Item:
 
 class Job:
     """One call of a store's method. It ends with `verdicts` or with an `error`."""
-
-    __slots__ = ("began_s", "error", "failure", "items", "operation", "sent_at", "verdicts")
 
     def __init__(self, operation: int, items: list[Item]) -> None:
         self.operation = operation

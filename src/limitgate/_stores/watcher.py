@@ -1,5 +1,6 @@
-"""The thread that finds out when Redis is back, and pays what this host owes it."""
+"""Outages of Redis: reporting them, finding out when they end, and paying what is owed then."""
 
+import logging
 import math
 import threading
 import time
@@ -7,35 +8,54 @@ import weakref
 from functools import partial
 from typing import Final
 
-from limitgate._core.logs import log
+from limitgate._core.logs import Notice, log
 from limitgate._core.process import ForkLocal
 from limitgate._stores.blocking import in_background, run_blocking
 from limitgate._stores.fallback import Fallback, has_run
-from limitgate._stores.health import Health
 from limitgate._stores.redis.client import RedisClient
+from limitgate._stores.remote import Failure, Job
+from limitgate._stores.shm.views import TableStats
 
 _WATCH_EVERY_S: Final = 0.5
 _PAY_EVERY_S: Final = 0.02
 # A store that is down and owed nothing is left alone once nobody has used it for this long.
 _UNUSED_AFTER_S: Final = 60.0
+_MEANWHILE: Final = {
+    "local": "this host counts on its own",
+    "allow": "every request is admitted",
+    "deny": "limited requests get 503",
+}
 
 
 class Watcher:
-    def __init__(self, remote: RedisClient, fallback: Fallback, health: Health) -> None:
+    def __init__(self, remote: RedisClient, fallback: Fallback, stats: TableStats) -> None:
         self._remote = remote
         self._fallback = fallback
-        self._health = health
+        self.stats = stats
         self._thread = ForkLocal(_Thread)
-        self._used_at = -math.inf
+        self.used_at = -math.inf
         #: Whether to watch even while all is well and no request comes.
         self.is_monitored = False
-
-    def note_use(self) -> None:
-        self._used_at = time.monotonic()
+        #: Whether this process has logged a failure, and not yet its end.
+        self.is_reported_out = False
+        self._log_outage = Notice("%s Until it is back, %s.", every_s=10)
+        self._log_setup = Notice("%s Until that is fixed, %s.", every_s=10, level=logging.ERROR)
 
     def wake(self) -> None:
-        self.note_use()
+        self.used_at = time.monotonic()
         self._thread.get().wake(self)
+
+    def report(self, failure: Failure, failed_jobs: int) -> None:
+        self.stats.note_failure(failed_jobs)
+        notice = self._log_setup if failure.is_setup else self._log_outage
+        self.is_reported_out |= notice.due
+        notice(str(failure), _MEANWHILE[self._fallback.on_store_error])
+
+    def report_if_back(self, jobs: list[Job]) -> None:
+        """A full Redis still reads and refuses, and one shard may answer while another is out."""
+        if any(item.is_applied for job in jobs for item in job.items) and self.stats.is_up():
+            self.is_reported_out = False
+            log.warning("Redis is back, and requests are counted there again.")
 
     def _probe_and_pay(self) -> bool:
         """Try the servers that are down, and pay the others. Tells whether all of that worked."""
@@ -48,7 +68,7 @@ class Watcher:
                 if len(failures) == len(payments):
                     break
         if failure is not None:
-            self._health.report(failure, 0)
+            self.report(failure, 0)
         return failure is None
 
     def _is_needed(self, is_well: bool) -> bool:
@@ -56,7 +76,7 @@ class Watcher:
             return True
         if is_well:
             return self._remote.needs_watching
-        return time.monotonic() - self._used_at < _UNUSED_AFTER_S
+        return time.monotonic() - self.used_at < _UNUSED_AFTER_S
 
 
 class _Thread:

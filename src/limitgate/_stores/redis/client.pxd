@@ -13,9 +13,9 @@ cdef Py_ssize_t _MOST_ROUNDS, _SEND_AT_BYTES
 @cython.final
 cdef class RedisClient:
     cdef readonly bint needs_watching
-    cdef readonly double timeout_s
     cdef readonly object _routes
-    cdef object _dialer, _clock
+    cdef object _clock
+    cdef readonly object dialer
 
     cdef Routes _own_routes(self)
 

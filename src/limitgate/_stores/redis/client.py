@@ -1,6 +1,5 @@
 """Running jobs on Redis, in rounds: send to every server, then read from each."""
 
-from collections.abc import Iterator
 from typing import Any, Final
 
 from limitgate._core.charges import Charge, Rule
@@ -8,7 +7,7 @@ from limitgate._core.native import monotonic
 from limitgate._core.process import ForkLocal
 from limitgate._stores.base import Clock
 from limitgate._stores.blocking import run_blocking
-from limitgate._stores.redis import scanning, script
+from limitgate._stores.redis import script
 from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError, pack_command
 from limitgate._stores.redis.dialer import Dialer
 from limitgate._stores.redis.failures import failure_of
@@ -27,20 +26,11 @@ _ASKING: Final = pack_command(("ASKING",))
 class RedisClient:
     def __init__(self, dialer: Dialer, clock: Clock | None, may_block: bool = False) -> None:
         """Without a `clock`, the time is the server's. With `may_block`, no thread is started."""
-        self._dialer = dialer
+        self.dialer = dialer
         self._clock = clock
         self._routes = ForkLocal(lambda: Routes(dialer, may_block))
         #: Whether `watch` must be called even while all is well.
         self.needs_watching = dialer.url.layout == "sentinel"
-        self.timeout_s = dialer.timeout_s
-
-    def set_timeout(self, timeout_s: float) -> None:
-        self._dialer.set_timeout(timeout_s)
-        self.timeout_s = self._dialer.timeout_s
-
-    def digests(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        """Those of the rules' live counters. This blocks, and raises `Failure`."""
-        return scanning.digests(Routes(self._dialer, may_block=True), rules)
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
         """Run each item at most once, and note its fate. A job is atomic on each server."""
@@ -85,7 +75,7 @@ class RedisClient:
     def check(self, rule: Rule) -> Failure | None:
         """Resets a counter that no key has, which reads and writes as a decision does."""
         item = Item(Charge(rule, b"", 0), bytes(16))
-        client = RedisClient(self._dialer, self._clock, may_block=True)
+        client = RedisClient(self.dialer, self._clock, may_block=True)
         run_blocking(client.perform([Job(RESET, [item])]))
         return item.failure
 
@@ -115,7 +105,7 @@ class RedisClient:
             return script.command(call.jobs, now, 0, now, call.with_source)
         # A server that stalls runs its backlog when it wakes. By then others have answered in its
         # place, so the script is told to do nothing once the call has timed out.
-        deadline = node.time_at(call.asked_at + self.timeout_s)
+        deadline = node.time_at(call.asked_at + self.dialer.timeout_s)
         return script.command(call.jobs, 0, deadline, node.time_at(call.asked_at), call.with_source)
 
     def _receive(self, routes: Routes, trip: Trip, again: list[Call]) -> Wait | None:
@@ -124,7 +114,10 @@ class RedisClient:
             return None
         try:
             while trip.answered < len(trip.calls):
-                reply, call = connection.reply_or_wait(self.timeout_s), trip.calls[trip.answered]
+                reply, call = (
+                    connection.reply_or_wait(self.dialer.timeout_s),
+                    trip.calls[trip.answered],
+                )
                 if isinstance(reply, Wait):
                     return reply
                 if call.is_announced:

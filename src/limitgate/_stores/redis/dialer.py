@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from limitgate._config.store_urls import Address, RedisUrl
 from limitgate._core.errors import Fault, PolicyError
-from limitgate._stores.blocking import result_of
+from limitgate._stores.blocking import run_blocking
 from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError, pack_command
 
 #: What dialling may raise.
@@ -77,11 +77,11 @@ class Dialer:
         with contextlib.ExitStack() as on_failure:
             connection = _connect(address, self._tls, timeout_s)
             on_failure.callback(connection.close)
-            reply = result_of(connection.ask(b"".join([*login, command]), timeout_s))
+            reply = run_blocking(connection.ask(b"".join([*login, command]), timeout_s))
             for _ in login:
                 if isinstance(reply, ReplyError):
                     raise reply
-                reply = result_of(connection.receive(timeout_s))
+                reply = run_blocking(connection.receive(timeout_s))
             on_failure.pop_all()
         return connection, reply
 

@@ -36,14 +36,11 @@ cdef class Routes:
     @cython.locals(node=Node)
     cpdef Node node_for(self, Call call)
 
-    @cython.locals(trip=Trip)
     cdef list trips_for(self, list calls)
 
+    @cython.locals(start=Py_ssize_t, its_jobs=list)
     cpdef list calls_for(self, list jobs)
 
-
-@cython.locals(start=Py_ssize_t)
-cdef _add_calls(list calls, slot, list jobs)
 
 @cython.locals(job=Job, item=Item)
 cdef dict _by_slot(list jobs)

@@ -24,8 +24,6 @@ _CLUSTER_SLOTS: Final = pack_command(("CLUSTER", "SLOTS"))
 class Call:
     """One run of the script, and how it is to be sent next."""
 
-    __slots__ = ("asked_at", "asking", "is_announced", "jobs", "met_replica", "slot", "with_source")
-
     def __init__(self, slot: int, jobs: list[Job]) -> None:
         self.slot = slot
         self.jobs = jobs
@@ -40,8 +38,6 @@ class Call:
 
 class Trip:
     """The calls that go to one server together."""
-
-    __slots__ = ("answered", "calls", "connection", "node")
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -87,17 +83,13 @@ class Routes:
         return node
 
     def trips_for(self, calls: list[Call]) -> list[Trip]:
-        trips: list[Trip] = []
+        trips: dict[Node, Trip] = {}
         for call in calls:
             node = self.node_for(call)
-            for trip in trips:
-                if trip.node is node:
-                    break
-            else:
-                trip = Trip(node)
-                trips.append(trip)
-            trip.calls.append(call)
-        return trips
+            if node not in trips:
+                trips[node] = Trip(node)
+            trips[node].calls.append(call)
+        return list(trips.values())
 
     def in_use(self) -> set[Node]:
         return set(self._owners.copy().values()) or {self.node_for(Call(ANY_SLOT, []))}
@@ -108,12 +100,10 @@ class Routes:
 
     def calls_for(self, jobs: list[Job]) -> list[Call]:
         """A job whose keys lie in several slots becomes a job in each."""
-        calls: list[Call] = []
-        if self.has_slots:
-            for slot, its_jobs in _by_slot(jobs).items():
-                _add_calls(calls, slot, its_jobs)
-        else:
-            _add_calls(calls, ANY_SLOT, jobs)
+        calls = []
+        for slot, its_jobs in _by_slot(jobs).items() if self.has_slots else [(ANY_SLOT, jobs)]:
+            for start in range(0, len(its_jobs), _MOST_JOBS_A_CALL):
+                calls.append(Call(slot, its_jobs[start : start + _MOST_JOBS_A_CALL]))
         return calls
 
     def learn_slots(self) -> Steps[None]:
@@ -139,13 +129,6 @@ class Routes:
             if (primary := self._dialer.find_primary()) != node.address:
                 node.address = primary
                 node.drop_connections()
-
-
-def _add_calls(calls: list[Call], slot: int, jobs: list[Job]) -> None:
-    start = 0
-    while start < len(jobs):
-        calls.append(Call(slot, jobs[start : start + _MOST_JOBS_A_CALL]))
-        start += _MOST_JOBS_A_CALL
 
 
 def _by_slot(jobs: list[Job]) -> dict[int, list[Job]]:

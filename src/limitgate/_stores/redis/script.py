@@ -6,6 +6,7 @@ unnamed limit that leaves this name to another has a hash of its place after the
 """
 
 import functools
+import re
 import struct
 import time
 from binascii import hexlify
@@ -24,7 +25,10 @@ from limitgate._stores.remote import DECIDE, PAY, RAN, SETTLE, Item, Job, Paymen
 _FORMAT_VERSION: Final = 1
 _HASH_DIGITS: Final = 32
 
-_SOURCE: Final = resources.files(__package__).joinpath("decide.lua").read_bytes()
+_LUA: Final = resources.files(__package__).joinpath("decide.lua").read_bytes()
+# Without comments and indents. To a client that lacks its password and sends over 16 kB, Redis
+# closes the connection, and does not say why.
+_SOURCE: Final = re.sub(rb"(?m)^ +| *--.*", b"", _LUA)
 _SHA: Final = sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
 
 # The input starts with the time, or 0 for the server's, and a deadline, or 0 for none. A byte each

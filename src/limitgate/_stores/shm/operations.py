@@ -8,6 +8,7 @@ from typing import Any
 
 from limitgate._core import algorithms
 from limitgate._core.charges import NO_BAN, Ban, Charge, Correction, Counter, Verdict, strictest
+from limitgate._stores.remote import BAN, PEEK, RESET, SETTLE
 from limitgate._stores.shm.layout import (
     ALLOWED,
     BAN_MARK,
@@ -78,17 +79,20 @@ def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     return peek(table, charges, now)
 
 
-def impose_ban(length_us: int, table: Table, charges: list[Charge], now: int) -> list[Verdict]:
+def impose_ban(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for charge in charges:
         verdict = table.look_up(charge, now)
-        ban = Ban(now + length_us, True)
+        ban = Ban(now + charge.cost, True)
         ban = algorithms.joined(_ban_of(table, verdict), ban, charge.rule, now)
         table.expect_bans(verdict.account, ban.end_us)
         _keep_ban(table, verdict, algorithms.peek(verdict, 0, ban))
         _write(table, verdict)
         verdicts.append(verdict)
     return verdicts
+
+
+BY_NUMBER: dict[int, Any] = {PEEK: peek, SETTLE: settle, RESET: reset, BAN: impose_ban}
 
 
 def record(table: Table, verdicts: list[Verdict], now: int) -> list[Verdict]:

@@ -3,13 +3,12 @@
 import os
 import struct
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from limitgate._config.schema import Settings
 from limitgate._core import native
-from limitgate._core.charges import Charge, Correction, Verdict
+from limitgate._core.charges import Charge, Verdict
 from limitgate._core.errors import StoreUnavailable
 from limitgate._core.logs import Notice
 from limitgate._core.process import process
@@ -88,17 +87,8 @@ class LocalStore(Store):
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         return self._run(None, charges)
 
-    def peek(self, charges: list[Charge]) -> list[Verdict]:
-        return self._run(operations.peek, charges)
-
-    def settle(self, corrections: list[Correction]) -> list[Verdict]:
-        return self._run(operations.settle, corrections)
-
-    def reset(self, charges: list[Charge]) -> list[Verdict]:
-        return self._run(operations.reset, charges)
-
-    def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
-        return self._run(partial(operations.impose_ban, length_us), charges)
+    def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
+        return self._run(operations.BY_NUMBER[operation], charges)
 
     def transact(self, operation: Operation, items: Any) -> list[Any]:
         """Do another module's operation under the table's lock."""

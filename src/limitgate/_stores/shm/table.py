@@ -69,8 +69,6 @@ _SPARED_SHARE: Final = 16
 class Account:
     """A policy's place in one table."""
 
-    __slots__ = ("number", "seed")
-
     def __init__(self, number: int, seed: int) -> None:
         self.number = number
         #: With a key, this gives the tag of its counter.
@@ -79,8 +77,6 @@ class Account:
 
 class Row(Verdict):
     """A verdict, and where the table keeps its counter. Only the table's operations see this."""
-
-    __slots__ = ("account", "entry", "tag")
 
     account: int
     entry: int
