@@ -90,7 +90,7 @@ def one_slot(make):
     return make([Policy("p", 1, 60, algorithm="concurrency")])
 
 
-@pytest.mark.parametrize("ending", ["raises", "disconnects", "is cancelled"])
+@pytest.mark.parametrize("ending", ["raises", "outlives its client", "is cancelled"])
 def test_asgi_releases_when_the_handler(one_slot, ending):
     async def scenario():
         running, gone = asyncio.Event(), asyncio.Event()
@@ -100,7 +100,8 @@ def test_asgi_releases_when_the_handler(one_slot, ending):
             running.set()
             if ending == "raises":
                 raise KeyError
-            await asyncio.Future()
+            await receive()
+            assert not await one_slot.apeek(A)
 
         async def receive():
             await gone.wait()
@@ -110,12 +111,9 @@ def test_asgi_releases_when_the_handler(one_slot, ending):
             asgi.RateLimitMiddleware(app, limiter=one_slot)(http_scope(), receive, None)
         )
         await running.wait()
-        gone.set() if ending == "disconnects" else task.cancel()
-        async with asyncio.timeout(5):
-            while not await one_slot.apeek(A):
-                await asyncio.sleep(0.001)
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        gone.set() if ending == "outlives its client" else task.cancel()
+        [outcome] = await asyncio.gather(task, return_exceptions=True)
+        assert not isinstance(outcome, AssertionError) and await one_slot.apeek(A)
 
     asyncio.run(scenario())
 

@@ -24,8 +24,6 @@ class Hold:
     the end of the response does.
     """
 
-    __slots__ = ("_is_async", "_raw", "_reservation", "_settling", "_waiter", "decision")
-
     #: The decision that admitted this hold.
     decision: Decision
 

@@ -19,19 +19,6 @@ class Reservation:
     A correction does no I/O: it changes the figures here at once, and waits in `unsettled`.
     """
 
-    __slots__ = (
-        "_closed",
-        "_estimate",
-        "charges",
-        "is_decided",
-        "match",
-        "store",
-        "unsettled",
-        "verdict",
-        "verdicts",
-        "wording",
-    )
-
     #: One for each charge, once the store has decided.
     verdicts: list[Verdict]
     #: The strictest of them.

@@ -47,8 +47,6 @@ async def run_async(steps: Steps) -> None:
 class StoreCall:
     """A wait for a store's `decide` or `peek`."""
 
-    __slots__ = ("_charges", "_is_shielded", "_method", "_store", "_verdicts", "later")
-
     def __init__(self, store: Store, method: str, charges: list[Charge], is_shielded: bool) -> None:
         """The answer to a shielded call reaches `later` even if its caller is cancelled."""
         self._store = store

@@ -37,24 +37,6 @@ _log_bad_cost = Notice(
 
 
 class Context:
-    __slots__ = (
-        "_is_preflight",
-        "_style",
-        "defers_refusal",
-        "guard",
-        "heeds_response",
-        "holds_slots",
-        "is_open",
-        "is_refused",
-        "latest",
-        "raised",
-        "refusal",
-        "reservations",
-        "routes",
-        "unsent",
-        "verdict",
-    )
-
     def __init__(self, style: Style) -> None:
         self._style = style
         #: The guard of the last middleware that the request has passed.

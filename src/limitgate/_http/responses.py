@@ -17,8 +17,6 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 class Reply:
-    __slots__ = ("body", "headers", "status")
-
     def __init__(self, status: int, headers: Lines, body: bytes) -> None:
         self.status = status
         self.headers = headers

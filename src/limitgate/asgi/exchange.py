@@ -3,12 +3,14 @@
 What must be awaited is given to the caller, which is `running.py`.
 """
 
+import asyncio
 import sys
 from collections.abc import Awaitable
 from typing import Any
 
+from limitgate._core import loops
 from limitgate._core.decision import Decision, decision_of
-from limitgate._core.errors import HandledError
+from limitgate._core.errors import ClientLeft, HandledError
 from limitgate._engine.steps import Steps, run_async
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
@@ -35,17 +37,6 @@ _LITESTAR_CRASH = 4500
 
 
 class Exchange:
-    __slots__ = (
-        "_completes",
-        "_is_socket",
-        "_listener",
-        "_offered_in",
-        "_receive",
-        "_send",
-        "_started",
-        "context",
-    )
-
     def __init__(self, scope: Scope, receive: Receive, send: Send, is_socket: bool) -> None:
         self._is_socket = is_socket
         self._receive = receive
@@ -60,11 +51,10 @@ class Exchange:
         self.context = context
 
     def show(self, scope: Any) -> Decision | None:
-        """Give the app an admitted request's decision. Its slots go as soon as its client does."""
+        """Give the app an admitted request's decision."""
         if self.context.verdict is None:
             return None
         if self.context.holds_slots:
-            self._listen(scope)
             without_file_handoff(scope)
         # In place: middleware further out reads the route and the state from this same scope.
         state: Any = dict.get(scope, "state")
@@ -129,12 +119,12 @@ class Exchange:
 
     async def sleep(self, scope: Scope, seconds: float) -> None:
         """Hold a request until its turn. Raises `ClientLeft` as soon as its client has gone."""
-        await self._listen(scope).sleep(seconds)
-
-    def _listen(self, scope: Scope) -> Listener:
-        if self._listener is None:
-            self._listener = Listener(scope, self._receive, self._end)
-        return self._listener
+        if self._is_socket or not loops.on_asyncio():
+            return await loops.sleep(seconds)
+        self._listener = self._listener or Listener(scope, self._receive)
+        await asyncio.wait([self._listener.gone], timeout=seconds)
+        if self._listener.gone.done():
+            raise ClientLeft
 
     async def receive(self) -> Message:
         return await (self._receive if self._listener is None else self._listener.receive)()
@@ -168,10 +158,6 @@ class Exchange:
         head = {**start}
         head["headers"] = lines
         return head
-
-    def _end(self) -> None:
-        self.context.end(NO_RESPONSE)
-        self.context.start_settling()
 
 
 class Guarded:

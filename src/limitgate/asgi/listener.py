@@ -1,88 +1,46 @@
-"""Noticing that a client has gone, even if the app is not listening."""
+"""Noticing that the client of a waiting request has gone."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable
-from typing import Final
+from collections import deque
 
-from limitgate._core import loops
-from limitgate._core.errors import ClientLeft
 from limitgate._http import headers
 from limitgate.asgi.messages import Message, Receive, Scope
 
-#: A request that is over sooner is spared the cost of a task.
-_LISTEN_AFTER_S: Final = 0.01
-
 
 class Listener:
-    """A disconnect comes after the request's body, so this reads one message ahead of the app."""
+    """A disconnect comes after the request's body, so this reads ahead, and keeps that for the app.
 
-    def __init__(self, scope: Scope, receive: Receive, on_disconnect: Callable[[], None]) -> None:
-        self._headers = scope.get("headers", ())
+    It stops at a body that comes in parts, which would otherwise be held in memory.
+    """
+
+    def __init__(self, scope: Scope, receive: Receive) -> None:
         self._receive = receive
-        self._on_disconnect = on_disconnect
-        self._task: asyncio.Task[None] | None = None
-        #: `None` where this cannot read ahead.
-        self._timer: asyncio.TimerHandle | None = None
-        if scope["type"] == "http" and loops.on_asyncio():
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(_LISTEN_AFTER_S, self._start_unasked)
+        self._reads: deque[asyncio.Future[Message]] = deque()
+        #: Done once the client has gone.
+        self.gone: asyncio.Future[None] = asyncio.Future()
+        self._is_app_reading = False
+        # To read at all would tell a client that awaits "100 Continue" to send its body.
+        if headers.find(scope.get("headers", ()), "expect") is None:
+            self._read_ahead()
 
     async def receive(self) -> Message:
-        self._start()
-        if self._task is None or (self._task.done() and self._inbox.empty()):
-            return await self._next()
-        message = await self._inbox.get()
-        self._wanted.set()
-        if isinstance(message, Exception):
-            raise message
-        return message
-
-    async def sleep(self, seconds: float) -> None:
-        self._start_unasked()
-        if self._task is None:
-            return await loops.sleep(seconds)
-        try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._gone.wait(), seconds)
-            if self._gone.is_set():
-                raise ClientLeft
-        except BaseException:
-            self.stop()
-            raise
+        self._is_app_reading = True
+        if self._reads:
+            await asyncio.wait([self._reads[0]])  # If this is cancelled, the message is kept.
+        return self._reads.popleft().result() if self._reads else await self._receive()
 
     def stop(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        if self._task is not None:
-            self._task.cancel()
+        for read in self._reads:
+            read.cancel()
 
-    def _start_unasked(self) -> None:
-        """To read at all would tell a client that awaits "100 Continue" to send its body."""
-        if headers.find(self._headers, "expect") is None:
-            self._start()
+    def _read_ahead(self) -> None:
+        self._reads.append(read := asyncio.ensure_future(self._receive()))
+        read.add_done_callback(self._on_read)
 
-    def _start(self) -> None:
-        if self._timer is not None and self._task is None:
-            self._inbox: asyncio.Queue[Message | Exception] = asyncio.Queue()
-            self._wanted, self._gone = asyncio.Event(), asyncio.Event()
-            self._task = asyncio.ensure_future(self._listen())
-
-    async def _listen(self) -> None:
-        try:
-            for _ in ("the body", "the disconnect"):
-                while (message := await self._next()).get("more_body"):
-                    self._wanted.clear()
-                    self._inbox.put_nowait(message)
-                    await self._wanted.wait()
-                self._inbox.put_nowait(message)
-        except Exception as error:
-            self._inbox.put_nowait(error)
-
-    async def _next(self) -> Message:
-        message = await self._receive()
-        if message["type"].endswith(".disconnect"):
-            if self._task is not None:
-                self._gone.set()
-            self._on_disconnect()
-        return message
+    def _on_read(self, read: asyncio.Future[Message]) -> None:
+        if read.cancelled() or read.exception() is not None:
+            return
+        if read.result()["type"] == "http.disconnect":
+            self.gone.set_result(None)
+        elif not (self._is_app_reading or read.result().get("more_body") or len(self._reads) > 1):
+            self._read_ahead()

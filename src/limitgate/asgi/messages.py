@@ -21,8 +21,6 @@ POLICY_VIOLATION, TRY_AGAIN_LATER = 1008, 1013
 
 
 class AsgiRequest(RequestView):
-    __slots__ = ()
-
     def query(self) -> str:
         return bytes(self.raw.get("query_string", b"")).decode(errors="replace")
 

@@ -22,8 +22,6 @@ _MOST_VARIABLES = 1024
 
 
 class WsgiRequest(RequestView):
-    __slots__ = ()
-
     def query(self) -> str:
         return _utf8(self.raw.get("QUERY_STRING", ""))
 

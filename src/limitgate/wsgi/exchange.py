@@ -25,20 +25,9 @@ class Exchange:
     lines of both.
     """
 
-    __slots__ = (
-        "_completes",
-        "_environ",
-        "_head",
-        "_start_response",
-        "_started",
-        "_write",
-        "context",
-    )
-
-    def __init__(self, environ: Environ, start_response: StartResponse, takes_over: bool) -> None:
-        """`takes_over` completes a context that a route limit has opened."""
+    def __init__(self, environ: Environ, start_response: StartResponse) -> None:
         context = open_context_in(environ)
-        self._completes = context is None or takes_over
+        self._completes = context is None
         if context is None:
             context = open_context(environ, TEXT)
         self.context = context
@@ -133,7 +122,7 @@ class Guarded:
         if not self._is_hooked:
             self._hook()
             self._is_hooked = True
-        return Exchange(environ, start_response, False).run(self.app, self._guard)
+        return Exchange(environ, start_response).run(self.app, self._guard)
 
     def _hook(self) -> None:
         """Called before the first request, when the app is complete."""
