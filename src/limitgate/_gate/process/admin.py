@@ -15,6 +15,7 @@ from limitgate._gate.proxy.exchange import Exchange, GateRequest
 from limitgate._gate.proxy.service import Service
 from limitgate._http.responses import Reply
 
+_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 _PAGE_MAY_USE = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
     "connect-src 'self'; frame-ancestors 'none'"
@@ -35,70 +36,54 @@ def reload(limiter: Limiter) -> tuple[int, dict[str, Any]]:
     return 200, {"version": version}
 
 
-class Monitor:
-    """The listener that may be on any address, so it changes nothing and names no client."""
-
-    def __init__(self, report: Report) -> None:
-        self._report = report
-        self._routes: dict[str, tuple[str, Callable[[], Reply]]] = {
-            "/health": ("GET", lambda: _as_probe(report.health())),
-            "/ready": ("GET", lambda: _as_probe(report.readiness())),
-            "/metrics": ("GET", self._metrics),
-        }
-
-    def answer(self, request: GateRequest) -> Reply:
-        if request.path not in self._routes:
-            return _as_json(404, {"error": f"Try {', '.join(self._routes)}"})
-        method, handle = self._routes[request.path]
-        if method != request.method.replace("HEAD", "GET"):
-            reply = _as_json(405, {"error": f"Use {method}"})
-            reply.headers.append(("Allow", method))
-            return reply
-        if method == "POST" and _is_cross_origin(request):
-            return _as_json(403, {"error": "A page from another origin may not do this"})
-        return handle()
-
-    def _metrics(self) -> Reply:
-        text = self._report.metrics().encode()
-        return _reply(200, "text/plain; version=0.0.4; charset=utf-8", text)
-
-
-class Admin(Monitor):
-    """For this host alone. Nothing here may be driven by a web page from elsewhere."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self._routes |= {
-            "/": ("GET", self._page),
-            "/status.json": ("GET", lambda: _as_json(200, report.status())),
-            "/reload": ("POST", lambda: _as_json(*reload(report.limiter))),
-        }
-
-    def answer(self, request: GateRequest) -> Reply:
-        # A name that an outsider's DNS points at 127.0.0.1 shows in Host. Unix sockets have none.
-        if request.peer and request.header("host") and not is_loopback(request.host()):
-            return _as_json(403, {"error": "Host must be localhost or a loopback address"})
-        return super().answer(request)
-
-    def _page(self) -> Reply:
-        page = resources.files(__package__).joinpath("status.html").read_bytes()
-        reply = _reply(200, "text/html; charset=utf-8", page)
-        reply.headers.append(("Content-Security-Policy", _PAGE_MAY_USE))
-        return reply
-
-
 class AdminConnection(ClientConnection):
-    """A connection to the admin or monitor listener. It gets one answer, and no policy applies."""
+    """A connection to the admin or monitor listener. It gets one answer, and no policy applies.
 
-    def __init__(self, service: Service, routes: Monitor) -> None:
+    The monitor may be on any address, so it changes nothing and names no client. The admin
+    listener is for this host alone, and no web page from elsewhere may drive it.
+    """
+
+    def __init__(self, service: Service, report: Report, is_admin: bool) -> None:
         super().__init__(service)
-        self._routes = routes
+        self._report, self._is_admin = report, is_admin
 
     def serve(self, exchange: Exchange) -> None:
         self.keep_alive = False
-        reply = self._routes.answer(exchange.request)
+        reply = self._answer(exchange.request)
         body = b"" if exchange.request.method == "HEAD" else reply.body
         self.reply(exchange, Reply(reply.status, reply.headers, body))
+
+    def _answer(self, request: GateRequest) -> Reply:
+        # A name that an outsider's DNS points at 127.0.0.1 shows in Host. Unix sockets have none.
+        is_foreign = request.peer and request.header("host") and not is_loopback(request.host())
+        if self._is_admin and is_foreign:
+            return _as_json(403, {"error": "Host must be localhost or a loopback address"})
+        routes = _ADMIN_ROUTES if self._is_admin else _MONITOR_ROUTES
+        if request.path not in routes:
+            return _as_json(404, {"error": f"Try {', '.join(routes)}"})
+        method, handle = routes[request.path]
+        if method != request.method.replace("HEAD", "GET"):
+            return _as_json(405, {"error": f"Use {method}"}, ("Allow", method))
+        if method == "POST" and _is_cross_origin(request):
+            return _as_json(403, {"error": "A page from another origin may not do this"})
+        return handle(self._report)
+
+
+def _page(report: Report) -> Reply:
+    page = resources.files(__package__).joinpath("status.html").read_bytes()
+    return _reply(200, "text/html; charset=utf-8", page, ("Content-Security-Policy", _PAGE_MAY_USE))
+
+
+_MONITOR_ROUTES: dict[str, tuple[str, Callable[[Report], Reply]]] = {
+    "/health": ("GET", lambda report: _as_probe(report.health())),
+    "/ready": ("GET", lambda report: _as_probe(report.readiness())),
+    "/metrics": ("GET", lambda report: _reply(200, _PROMETHEUS, report.metrics().encode())),
+}
+_ADMIN_ROUTES = _MONITOR_ROUTES | {
+    "/": ("GET", _page),
+    "/status.json": ("GET", lambda report: _as_json(200, report.status())),
+    "/reload": ("POST", lambda report: _as_json(*reload(report.limiter))),
+}
 
 
 def _is_cross_origin(request: GateRequest) -> bool:
@@ -111,11 +96,11 @@ def _as_probe(content: dict[str, Any]) -> Reply:
     return _as_json(200 if content["status"] == "ok" else 503, content)
 
 
-def _as_json(status: int, content: object) -> Reply:
-    return _reply(status, "application/json", json.dumps(content).encode() + b"\n")
+def _as_json(status: int, content: object, *more: tuple[str, str]) -> Reply:
+    return _reply(status, "application/json", json.dumps(content).encode() + b"\n", *more)
 
 
-def _reply(status: int, content_type: str, body: bytes) -> Reply:
+def _reply(status: int, content_type: str, body: bytes, *more: tuple[str, str]) -> Reply:
     headers = [("Content-Type", content_type), ("Content-Length", str(len(body)))]
-    headers += [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff")]
+    headers += [("Cache-Control", "no-store"), ("X-Content-Type-Options", "nosniff"), *more]
     return Reply(status, headers, body)

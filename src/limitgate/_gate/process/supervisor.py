@@ -139,14 +139,15 @@ class Supervisor:
 
     def _on_ready(self) -> None:
         """Every worker is serving."""
-        routes = {"admin": admin.Admin, "monitor": admin.Monitor}
         where = ""
         for name, listener in self._admin_listeners.items():
             # These requests count in no metric, and neither listener can crowd out the other.
             service = Service(self._limiter, _ADMIN_OPTIONS, Scoreboard(1, 0).rows[0], self._loop)
             service.tick(time.monotonic())
             self._services.append(service)
-            connect = functools.partial(admin.AdminConnection, service, routes[name](self._report))
+            connect = functools.partial(
+                admin.AdminConnection, service, self._report, name == "admin"
+            )
             self._loop.add_reader(listener, self._accept, listener, connect)
             where += f"; {name} on {address_of(listener)}"
         self._handover.take_over(self._loop, self._on_replaced)
