@@ -42,7 +42,7 @@ class Alarm:
             except (NotImplementedError, OSError):  # Windows' default loop cannot watch a socket.
                 self.stop()
                 own = Wait(wait.on, wait.to_write).at_most(wait.timeout_s)  # For one thread only.
-                loop.run_in_executor(None, block, own).add_done_callback(partial(_call, ring))
+                loop.run_in_executor(None, block, own).add_done_callback(lambda _: ring())
                 return
             self._watched = wait
         if due < self._due:
@@ -60,10 +60,6 @@ class Alarm:
         if due == self._due:
             self._due = math.inf
         ring()
-
-
-def _call(ring: Callable[[], None], _: object) -> None:
-    ring()
 
 
 class LoopLane:

@@ -17,8 +17,6 @@ cdef class RedisClient:
     cdef object _clock
     cdef readonly object dialer
 
-    cdef Routes _own_routes(self)
-
     @cython.locals(call=Call, data=bytes)
     cdef _send(self, Trip trip, Connection connection)
 

@@ -34,7 +34,7 @@ class RedisClient:
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
         """Run each item at most once, and note its fate. A job is atomic on each server."""
-        routes = self._own_routes()
+        routes: Routes = self._routes.get()
         if routes.is_stale and jobs:
             yield from routes.learn_slots()
         calls, rounds = routes.calls_for(jobs), 0
@@ -56,7 +56,7 @@ class RedisClient:
 
     def watch(self, probe_idle: bool) -> Failure | None:
         """Try the servers that are down, and perhaps the idle ones. Gives one's failure."""
-        routes, failure = self._own_routes(), None
+        routes, failure = self._routes.get(), None
         if self.needs_watching:
             routes.follow_sentinel()
         for node in routes.in_use():
@@ -78,9 +78,6 @@ class RedisClient:
         client = RedisClient(self.dialer, self._clock, may_block=True)
         run_blocking(client.perform([Job(RESET, [item])]))
         return item.failure
-
-    def _own_routes(self) -> Routes:
-        return self._routes.get()
 
     def _send(self, trip: Trip, connection: Connection) -> None:
         """In pieces, so that Redis starts on a long batch before the deadline of its first call."""

@@ -1,8 +1,7 @@
 """Talking to decide.lua: the names of keys, and the bytes that go in and come out.
 
 A key is `limitgate:VERSION:NAMESPACE:POLICY:ALGORITHM:{HASH}`. Cluster places a key by what is in
-braces, so all counters of one key value are on one shard, and values spread over all shards. An
-unnamed limit that leaves this name to another has a hash of its place after the algorithm.
+braces, so all counters of one key value are on one shard, and values spread over all shards.
 """
 
 import functools
@@ -63,8 +62,8 @@ def digest(key: bytes) -> bytes:
 
 
 def key_start(label: str) -> bytes:
-    place, *parts = label.split("\n")
-    names = ":".join(quote(name, safe="/") for name in ([*parts, place] if place else parts))
+    """A label's scope is empty on a named store."""
+    names = ":".join(quote(name, safe="/") for name in label.split("\n")[1:])
     return f"limitgate:{_FORMAT_VERSION}:{names}:{{".encode()
 
 
