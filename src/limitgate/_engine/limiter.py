@@ -23,6 +23,7 @@ from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.terms import Amounts
 from limitgate._engine.waiting import Waiter
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, bans_of
 
 
 class Limiter(Hitting):
@@ -144,7 +145,7 @@ class Limiter(Hitting):
         if (batcher := self._engine.store.batcher) is None:
             return self.hit(key, policy, cost, tier, limit)
         charges = self._engine.charges(key, policy, cost, tier, limit)
-        return decision_of(strictest(await batcher.decide(charges)))
+        return decision_of(strictest(await batcher.start(DECIDE, charges)))
 
     async def apeek(
         self,
@@ -155,32 +156,24 @@ class Limiter(Hitting):
         limit: Amounts = None,
     ) -> Decision:
         """`peek`, without blocking the event loop."""
-        if (batcher := self._engine.store.batcher) is None:
-            return self.peek(key, policy, cost, tier, limit)
         charges = self._engine.charges(key, policy, cost, tier, limit)
-        return decision_of(strictest(await batcher.peek(charges)))
+        return decision_of(strictest(await self._engine.store.arun(PEEK, charges)))
 
     async def ausage(
         self, key: Keys, policy: Names = None, tier: object = None, limit: Amounts = None
     ) -> dict[str, Decision]:
         """`usage`, without blocking the event loop."""
-        if (batcher := self._engine.store.batcher) is None:
-            return self.usage(key, policy, tier, limit)
         charges = self._every(key, policy).charges(key, None, tier, limit)
-        return _by_policy(await batcher.peek(charges))
+        return _by_policy(await self._engine.store.arun(PEEK, charges))
 
     async def areset(self, key: Keys, policy: Names = None) -> None:
         """`reset`, without blocking the event loop."""
-        if (batcher := self._engine.store.batcher) is None:
-            return self.reset(key, policy)
-        await batcher.reset(self._every(key, policy).counters(key))
+        await self._engine.store.arun(RESET, self._every(key, policy).counters(key))
 
     async def aban(self, key: Keys, length: Duration, policy: Names = None) -> None:
         """`ban`, without blocking the event loop."""
-        if (batcher := self._engine.store.batcher) is None:
-            return self.ban(key, length, policy)
         charges = self._every(key, policy).counters(key)
-        await batcher.ban(charges, microseconds(duration.read(length)))
+        await self._engine.store.arun(BAN, bans_of(charges, microseconds(duration.read(length))))
 
     async def aacquire(
         self,

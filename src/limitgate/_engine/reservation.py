@@ -8,6 +8,7 @@ from limitgate._core.charges import Charge, Correction, Verdict, strictest
 from limitgate._engine.limits import Match, checked_cost
 from limitgate._engine.steps import Steps, StoreCall
 from limitgate._stores.base import Store
+from limitgate._stores.remote import DECIDE, SETTLE
 
 if TYPE_CHECKING:
     from limitgate._stores.base import Later
@@ -45,7 +46,7 @@ class Reservation:
         return None
 
     def _decide_remotely(self) -> Steps:
-        call = StoreCall(self.store, "decide", self.charges, self.match.holds_slots)
+        call = StoreCall(self.store, DECIDE, self.charges, self.match.holds_slots)
         try:
             yield call
         except GeneratorExit:
@@ -126,7 +127,7 @@ class Reservation:
             self.settle()
             return None
         corrections, self.unsettled = self.unsettled, None
-        return self.store.batcher.settle(corrections)
+        return self.store.batcher.start(SETTLE, corrections)
 
 
 def _aimed(cost: object, estimate: object) -> object:

@@ -9,7 +9,7 @@ cpdef run_blocking(steps)
 @cython.final
 cdef class StoreCall:
     cdef Store _store
-    cdef object _method, _charges, _verdicts
+    cdef object _operation, _charges, _verdicts
     cdef bint _is_shielded
     cdef readonly object later
 

@@ -45,24 +45,24 @@ async def run_async(steps: Steps) -> None:
 
 
 class StoreCall:
-    """A wait for a store's `decide` or `peek`."""
+    """A wait for one of a store's operations."""
 
-    def __init__(self, store: Store, method: str, charges: list[Charge], is_shielded: bool) -> None:
+    def __init__(self, store: Store, operation: int, charges: list[Charge], shielded: bool) -> None:
         """The answer to a shielded call reaches `later` even if its caller is cancelled."""
         self._store = store
-        self._method = method
+        self._operation = operation
         self._charges = charges
-        self._is_shielded = is_shielded
+        self._is_shielded = shielded
         self.later: Later | None = None
 
     def block(self) -> None:
-        self._verdicts: list[Verdict] = getattr(self._store, self._method)(self._charges)
+        self._verdicts = self._store.run(self._operation, self._charges)
 
     def start(self) -> Awaitable[object] | None:
         if self._store.batcher is None:
             self.block()
             return None
-        self.later = later = getattr(self._store.batcher, self._method)(self._charges)
+        self.later = later = self._store.batcher.start(self._operation, self._charges)
         return loops.shielded(later) if self._is_shielded else later
 
     def verdicts(self) -> list[Verdict]:

@@ -17,6 +17,7 @@ from limitgate._core.errors import ClientLeft
 from limitgate._core.logs import Notice
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.steps import Steps, StoreCall
+from limitgate._stores.remote import PEEK
 
 Sleep = Callable[[float], Awaitable[object]]
 
@@ -56,7 +57,7 @@ class Waiter:
                 yield self
                 is_there = not reservation.verdict.refuses()
                 if is_there and heeds_bans:
-                    yield (probe := StoreCall(reservation.store, "peek", self._probes(), False))
+                    yield (probe := StoreCall(reservation.store, PEEK, self._probes(), False))
                     is_there = self._outlasts(probe.verdicts())
             is_there = True
         finally:

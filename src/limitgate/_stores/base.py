@@ -49,13 +49,8 @@ class Keys(Protocol):
 
 
 class Batcher(Protocol):
-    """A store's methods for event loops, which must not wait for a network."""
-
-    def decide(self, charges: list[Charge]) -> "Later": ...
-    def peek(self, charges: list[Charge]) -> "Later": ...
-    def settle(self, corrections: list[Correction]) -> "Later": ...
-    def reset(self, charges: list[Charge]) -> "Later": ...
-    def ban(self, charges: list[Charge], length_us: int) -> "Later": ...
+    def start(self, operation: int, charges: Sequence[Charge]) -> "Later":
+        """`Store.run` for an event loop, which must not wait for a network."""
 
 
 class Store:
@@ -77,6 +72,11 @@ class Store:
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
         """Do one of the following."""
         raise NotImplementedError
+
+    async def arun(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
+        if self.batcher is None:
+            return self.run(operation, charges)
+        return await self.batcher.start(operation, charges)
 
     def decide(self, charges: list[Charge]) -> list[Verdict]:
         """Charge every counter, or none if an enforced rule refuses. Gives a verdict for each."""

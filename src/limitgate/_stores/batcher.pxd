@@ -16,10 +16,11 @@ cdef class Batcher:
     @cython.locals(lane=_ThreadLane)
     cpdef list run(self, int operation, charges)
 
-    cdef Job _job(self, int operation, charges)
-
     @cython.locals(lane=LoopLane)
-    cdef _start(self, Job job)
+    cpdef start(self, int operation, charges)
+
+
+cdef Job _job(int operation, charges)
 
 
 @cython.final

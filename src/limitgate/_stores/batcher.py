@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Final, cast
 
 from limitgate._core import loops
-from limitgate._core.charges import Charge, Correction, Verdict
+from limitgate._core.charges import Charge, Verdict
 from limitgate._core.process import ForkLocal
 from limitgate._stores.blocking import in_background, run_blocking
 from limitgate._stores.on_loops import LoopLane, TrioLater
 from limitgate._stores.redis.script import digest
-from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, Item, Job, Perform, bans_of
+from limitgate._stores.remote import Item, Job, Perform
 
 if TYPE_CHECKING:
     from limitgate._stores.base import Later
@@ -26,7 +26,7 @@ _DIRECT_CALLERS: Final = 3
 
 
 class Batcher:
-    """`run` is for threads and greenlets, and the store's methods are for event loops."""
+    """`run` is for threads and greenlets, and `start` for event loops."""
 
     def __init__(self, perform: Perform) -> None:
         self._perform = perform
@@ -34,31 +34,14 @@ class Batcher:
         self._this_thread = threading.local()
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
-        job, lane = self._job(operation, charges), self._threads.get()
+        job, lane = _job(operation, charges), self._threads.get()
         if not lane.run_directly(job):
             lane.wait_for(job)
         return job.result()
 
-    def decide(self, charges: list[Charge]) -> "Later":
-        return self._start(self._job(DECIDE, charges))
-
-    def peek(self, charges: list[Charge]) -> "Later":
-        return self._start(self._job(PEEK, charges))
-
-    def settle(self, corrections: list[Correction]) -> "Later":
-        return self._start(self._job(SETTLE, corrections))
-
-    def reset(self, charges: list[Charge]) -> "Later":
-        return self._start(self._job(RESET, charges))
-
-    def ban(self, charges: list[Charge], length_us: int) -> "Later":
-        return self._start(self._job(BAN, bans_of(charges, length_us)))
-
-    def _job(self, operation: int, charges: Sequence[Charge]) -> Job:
-        return Job(operation, [Item(charge, digest(charge.key)) for charge in charges])
-
-    def _start(self, job: Job) -> "Later":
+    def start(self, operation: int, charges: Sequence[Charge]) -> "Later":
         """Jobs run in the order in which a loop began them."""
+        job = _job(operation, charges)
         try:
             loop = get_running_loop()
         except RuntimeError:
@@ -71,6 +54,10 @@ class Batcher:
         if lane is None or lane.loop is not loop:
             lane = self._this_thread.lane = LoopLane(loop, self._perform)
         return lane.submit(job)
+
+
+def _job(operation: int, charges: Sequence[Charge]) -> Job:
+    return Job(operation, [Item(charge, digest(charge.key)) for charge in charges])
 
 
 class _ThreadLane:

@@ -8,7 +8,7 @@ from typing import Any
 
 from limitgate._core import algorithms
 from limitgate._core.charges import NO_BAN, Ban, Charge, Correction, Counter, Verdict, strictest
-from limitgate._stores.remote import BAN, PEEK, RESET, SETTLE
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE
 from limitgate._stores.shm.layout import (
     ALLOWED,
     BAN_MARK,
@@ -92,7 +92,13 @@ def impose_ban(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     return verdicts
 
 
-BY_NUMBER: dict[int, Any] = {PEEK: peek, SETTLE: settle, RESET: reset, BAN: impose_ban}
+BY_NUMBER: dict[int, Any] = {
+    DECIDE: decide,
+    PEEK: peek,
+    SETTLE: settle,
+    RESET: reset,
+    BAN: impose_ban,
+}
 
 
 def record(table: Table, verdicts: list[Verdict], now: int) -> list[Verdict]:
