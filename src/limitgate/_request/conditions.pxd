@@ -15,7 +15,6 @@ cdef class Condition:
 
 
 cdef class Under(Condition):
-    cdef object _patterns
     cdef Tree _tree
     cdef Exceptions _exceptions
 

@@ -12,7 +12,7 @@ from limitgate._request.clients import Clients
 from limitgate._request.globs import Globs, folded
 from limitgate._request.networks import UNLISTED, Networks
 from limitgate._request.sources import Reader
-from limitgate._request.trees import Exceptions, Tree, tree_of
+from limitgate._request.trees import Exceptions, tree_of
 
 
 class Condition:
@@ -34,25 +34,18 @@ class Condition:
 
 
 class Under(Condition):
-    """Most are never tested, as the matcher has a tree of its own. So trees are made on demand."""
-
     def __init__(self, patterns: Sequence[PathPattern]) -> None:
         listed = f"under {', '.join(map(as_written, patterns))}"
         Condition.__init__(
             self, Source("path"), f"the path is {listed}", f"the path is not {listed}"
         )
-        self._patterns = patterns
-        self._tree: Tree | None = None
-        self._exceptions: Exceptions | None = None
+        self._tree = tree_of(patterns)
+        self._exceptions = Exceptions(patterns)
 
     def holds(self, request: RequestView) -> bool:
-        if self._tree is None:
-            self._tree = tree_of(self._patterns)
         return self._tree.covers(request)
 
     def surely_holds(self, request: RequestView) -> bool:
-        if self._exceptions is None:
-            self._exceptions = Exceptions(self._patterns)
         return self._exceptions.cover(request)
 
 

@@ -2,24 +2,11 @@ cimport cython
 
 
 @cython.final
-cdef class _Glob:
-    cdef list middle
-    cdef object target
-
-    @cython.locals(piece=str)
-    cdef bint fits(self, str text, Py_ssize_t start, Py_ssize_t end) except -1
-
-
-@cython.final
-cdef class _Shape:
-    cdef Py_ssize_t head, tail
-    cdef readonly dict by_ends
-
-
-@cython.final
 cdef class Globs:
-    cdef dict _targets, _exact, _by_lengths
-    cdef list _shapes
+    cdef dict _targets, _exact, _patterns
 
-    @cython.locals(shape=_Shape, end=Py_ssize_t, globs=list, glob=_Glob)
+    @cython.locals(head=Py_ssize_t, tail=Py_ssize_t, end=Py_ssize_t, by_ends=dict)
     cpdef list find(self, str text)
+
+
+cdef bint _middle_fits(tuple pieces, str text, Py_ssize_t start, Py_ssize_t end) except -1

@@ -8,18 +8,12 @@ cdef long UNLISTED
 
 
 @cython.final
-cdef class _Listed:
-    cdef readonly Reader reader
-    cdef readonly dict ranks
-
-
-@cython.final
 cdef class Lists:
     cdef Networks _networks
     cdef list _listed
 
-    @cython.locals(listed=_Listed, first=long, rank=long)
+    @cython.locals(reader=Reader, ranks=dict, first=long)
     cpdef long first_sure(self, RequestView request) except? -1
 
-    @cython.locals(listed=_Listed)
+    @cython.locals(reader=Reader, ranks=dict)
     cpdef bint may_include(self, RequestView request) except -1

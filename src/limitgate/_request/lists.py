@@ -10,25 +10,18 @@ from limitgate._request.networks import UNLISTED, Networks
 from limitgate._request.sources import Reader
 
 
-class _Listed:
-    """The values of one source that are on any list."""
-
-    def __init__(self, reader: Reader) -> None:
-        self.reader = reader
-        self.ranks: dict[str, int] = {}
-
-
 class Lists:
     """Finds the first of any number of lists that has a request's client."""
 
     def __init__(self, lists: Sequence[ClientList], clients: Clients) -> None:
         self._networks = Networks([each.networks for each in lists])
-        by_source: dict[Source, _Listed] = {}
+        #: For each source, its reader, and the first list that has each of its values.
+        by_source: dict[Source, tuple[Reader, dict[str, int]]] = {}
         for rank, each in enumerate(lists):
             for source, members in each.values:
-                listed = by_source.setdefault(source, _Listed(clients.reader(source, ())))
+                reader, ranks = by_source.setdefault(source, (clients.reader(source, ()), {}))
                 for member in members:
-                    listed.ranks.setdefault(listed.reader.normal(member), rank)
+                    ranks.setdefault(reader.normal(member), rank)
         self._listed = list(by_source.values())
 
     def first_sure(self, request: RequestView) -> int:
@@ -38,24 +31,22 @@ class Lists:
         """
         client = request.client
         first = UNLISTED if client.unnamed else self._networks.rank(client.number)
-        for listed in self._listed:
-            for value in listed.reader.sure_values(request):
-                rank = listed.ranks.get(value, UNLISTED)
-                if rank < first:
-                    first = rank
+        for reader, ranks in self._listed:
+            for value in reader.sure_values(request):
+                first = min(first, ranks.get(value, UNLISTED))
         return first
 
     def sources_listing(self, client: Client, value: str) -> list[str]:
         """Under which sources a plain key is listed. `client` is that key, read as an address."""
-        found = [e.reader.label for e in self._listed if e.reader.normal(value) in e.ranks]
+        found = [reader.label for reader, ranks in self._listed if reader.normal(value) in ranks]
         return found if self._networks.rank(client.number) == UNLISTED else ["ip", *found]
 
     def may_include(self, request: RequestView) -> bool:
         """For denials, which a second value must not escape."""
         if self._networks.rank(request.client.number) != UNLISTED:
             return True
-        for listed in self._listed:
-            for value in listed.reader.values(request):
-                if value in listed.ranks:
+        for reader, ranks in self._listed:
+            for value in reader.values(request):
+                if value in ranks:
                     return True
         return False

@@ -25,7 +25,7 @@ cdef class _Selection:
     cdef list candidates
     cdef object built
     cdef bint is_final
-    cdef dict by_method, joined
+    cdef dict joined
 
 
 @cython.final

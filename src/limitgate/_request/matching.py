@@ -7,7 +7,7 @@ conditions are tested.
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-from limitgate._config.http import COMMON_METHODS, Source
+from limitgate._config.http import Source
 from limitgate._config.patterns import Pieces
 from limitgate._config.policy import Policy
 from limitgate._core.errors import BadRequest
@@ -31,9 +31,6 @@ class _Candidate:
         self.untested = list(conditions)
         #: The positions of the policies that it replaces.
         self.replaced = replaced
-
-    def tests_only_methods(self) -> bool:
-        return not self.replaced and all(each.source.kind == "method" for each in self.untested)
 
     def applies(self, request: RequestView) -> bool:
         for condition in self.untested:
@@ -59,10 +56,6 @@ class _Selection:
         self.built = built
         #: Whether all of them apply to any request that finds them.
         self.is_final = not any(each.untested or each.replaced for each in candidates)
-        #: What is left for each common method, if nothing else about a request matters.
-        self.by_method: dict[str, _Selection] | None = None
-        if all(each.tests_only_methods() for each in candidates):
-            self.by_method = {}
         #: Its union with each other set that it has been found with.
         self.joined: dict[_Selection, _Selection] = {}
 
@@ -167,9 +160,6 @@ class Matcher:
         return selection
 
     def _narrowed(self, selection: _Selection, request: RequestView) -> _Selection:
-        by_method = selection.by_method
-        if by_method is not None and request.method in by_method:
-            return by_method[request.method]
         kept: list[int] = []
         replaced: list[int] = []
         for candidate in selection.candidates:
@@ -179,11 +169,7 @@ class Matcher:
                     replaced += candidate.replaced
         if replaced:
             kept = sorted(set(kept).difference(replaced))
-        if len(kept) < len(selection.positions):
-            selection = self._selection(kept)
-        if by_method is not None and request.method in COMMON_METHODS and self._room > 0:
-            by_method[request.method] = selection
-        return selection
+        return self._selection(kept) if len(kept) < len(selection.positions) else selection
 
     def _selection_at(self, node: Node) -> _Selection:
         selection: _Selection | None = node.selection

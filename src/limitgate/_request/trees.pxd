@@ -21,9 +21,6 @@ cdef class Node:
     @cython.locals(node=Node)
     cdef list inherited(self)
 
-    @cython.locals(node=Node)
-    cdef bint is_under_a_mark(self) except -1
-
     cdef _add_stem(self, str stem, list found)
 
 

@@ -80,12 +80,6 @@ class Node:
             node = node.parent
         return marks
 
-    def is_under_a_mark(self) -> bool:
-        node: Node | None = self
-        while node is not None and not node.marks:
-            node = node.parent
-        return node is not None
-
     def _add_stem(self, stem: str, found: list["Node"]) -> None:
         if stem in self.literals:
             found.append(self.literals[stem])
@@ -157,7 +151,7 @@ class Exceptions:
 
 def _any_under_a_mark(nodes: list[Node]) -> bool:
     for node in nodes:
-        if node.is_under_a_mark():
+        if node.inherited():
             return True
     return False
 
