@@ -48,7 +48,6 @@ cdef class Ban:
 cdef class Counter:
     cdef public i64 stamp, count, extra, drain
 
-    @cython.locals(verdict=Verdict)
     cpdef Verdict at(self, Rule rule, i64 now_us)
 
 

@@ -24,8 +24,6 @@ cdef class RequestView:
     cpdef bint has_encoded_slash(self) except -1
     cpdef list lines(self, str name)
     cpdef object header(self, str name)
-
-    @cython.locals(pair=str)
     cpdef list args(self, str name)
 
     @cython.locals(line=str, pair=str)

@@ -13,9 +13,7 @@ cdef class Waiter:
     @cython.locals(reservation=Reservation, limit=Limit, charge=Charge, rule=Rule, index=Py_ssize_t)
     cpdef line_up(self)
 
-    @cython.locals(verdict=Verdict)
     cpdef object pause_s(self)
-
     cpdef end(self, is_there)
 
     @cython.locals(reservation=Reservation, verdict=Verdict)

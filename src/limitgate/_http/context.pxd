@@ -50,7 +50,6 @@ cdef class Context:
     cdef _release(self)
 
 
-@cython.locals(context=Context)
 cpdef Context open_context(raw, Style style)
 
 @cython.locals(context=Context)

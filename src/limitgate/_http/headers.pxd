@@ -15,10 +15,7 @@ cdef class Style:
 
     cpdef object name(self, name)
     cpdef object value(self, value)
-
-    @cython.locals(text=str)
     cpdef object number(self, i64 number)
-
     cpdef tuple line(self, name, value)
 
 
@@ -35,10 +32,7 @@ cdef class RateHeaders:
     cdef str _exposed
 
     cpdef list of(self, Verdict verdict, Style style)
-
-    @cython.locals(rule=Rule)
     cdef _add(self, list lines, Verdict verdict, Style style)
-
     cdef _add_more(self, list lines, Verdict verdict, Style style)
     cpdef list exposure(self, Style style)
 

@@ -35,5 +35,4 @@ cdef class Clients:
     cdef Client _named_in(self, str entry)
 
 
-@cython.locals(bare=str)
 cdef str _bare(str address)

@@ -14,7 +14,6 @@ cdef class Alarm:
     cdef double _due
     cdef object __weakref__
 
-    @cython.locals(due=double)
     cdef set(self, Wait wait, ring)
 
 

@@ -5,7 +5,6 @@ from limitgate._http.context cimport Context
 
 
 cdef class AsgiRequest(RequestView):
-    @cython.locals(wanted=bytes)
     cpdef list lines(self, str name)
 
 

@@ -1,5 +1,3 @@
-cimport cython
-
 from limitgate._core.integers cimport i64
 
 cdef i64 CHUNKED, UNDECLARED
@@ -19,7 +17,6 @@ cdef bytes _chunk(bytes content)
 cdef class _Counted(Body):
     cdef i64 _left
 
-    @cython.locals(content=bytes)
     cdef tuple take(self, bytes data, Py_ssize_t at)
 
 

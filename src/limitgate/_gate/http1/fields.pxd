@@ -22,18 +22,13 @@ cdef class HeaderBlock:
 
     cdef str _name_to_extract(self, bytes data, Py_ssize_t start, Py_ssize_t end)
     cdef str passed(self)
-
-    @cython.locals(first=str, line_name=str, value=str)
     cdef str field(self, str name)
-
     cdef str members(self, str name)
 
     @cython.locals(others=str, at=Py_ssize_t, size=Py_ssize_t, colon=Py_ssize_t, end=Py_ssize_t)
     cpdef list values(self, str name)
 
     cdef list _extracted_values(self, str name)
-
-    @cython.locals(length=i64)
     cdef i64 _body_length(self, bint is_http10) except? -3
 
 
@@ -42,8 +37,6 @@ cdef list _split_members(str members)
 
 cpdef str framing_line(i64 length)
 
-@cython.locals(line=str, value=str)
 cpdef list as_lines(str block)
 
-@cython.locals(parts=list, name=str, value=str)
 cpdef str as_block(list lines)

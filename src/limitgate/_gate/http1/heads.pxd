@@ -32,7 +32,6 @@ cdef class RequestHead(HeaderBlock):
     cdef str host
     cdef bint expects_continue, wants_websocket
 
-    @cython.locals(host=str, end=Py_ssize_t)
     cpdef Py_ssize_t read(
         self, RequestLine line, bytes data, Py_ssize_t start, Py_ssize_t line_end
     ) except -1
@@ -46,9 +45,7 @@ cdef class ResponseHead(HeaderBlock):
     cdef str reason
     cdef bint has_date, has_rate_headers
 
-    @cython.locals(line_end=Py_ssize_t, reason_start=Py_ssize_t)
     cdef Py_ssize_t read(self, bytes data, Py_ssize_t start) except -1
-
     cdef str _name_to_extract(self, bytes data, Py_ssize_t start, Py_ssize_t end)
     cdef bint is_websocket(self) except -1
     cdef bint is_long_lived(self) except -1

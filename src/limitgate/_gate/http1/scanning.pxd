@@ -13,7 +13,6 @@ cpdef Py_ssize_t skip(bytes data, size_t at, bytes table) except -1
 
 cpdef str stripped(bytes data, Py_ssize_t start, Py_ssize_t end)
 
-@cython.locals(character=Py_UCS4)
 cpdef bint has_word(bytes data, size_t at, str word) except -1
 
 cpdef size_t prefilter_index(size_t initial, size_t length) noexcept

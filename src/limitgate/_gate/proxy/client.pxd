@@ -34,9 +34,7 @@ cdef class ClientConnection(TimedConnection):
     @cython.locals(start=Py_ssize_t)
     cdef bint _read_between_exchanges(self) except -1
 
-    @cython.locals(line=RequestLine, head=RequestHead, line_end=Py_ssize_t)
     cdef object _begin_exchange(self, bytes data, Py_ssize_t start)
-
     cdef Exchange _open_exchange(self, RequestLine line, RequestHead head)
 
     @cython.locals(end=Py_ssize_t)

@@ -1,5 +1,3 @@
-cimport cython
-
 from limitgate._gate.http1.bodies cimport Body
 from limitgate._gate.proxy.connection cimport Inbound
 from limitgate._gate.proxy.exchange cimport Exchange
@@ -24,13 +22,8 @@ cdef class TimedConnection(Inbound):
     cpdef object resume_writing(self)
     cdef bint has_left(self) except -1
     cpdef object abort(self)
-
-    @cython.locals(exchange=Exchange)
     cdef object end_exchange(self, int state)
-
     cdef object close(self)
-
-    @cython.locals(wait_s=double)
     cdef object renew_deadline(self)
 
     cdef object _on_deadline(self)

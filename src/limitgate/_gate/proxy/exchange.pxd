@@ -60,12 +60,8 @@ cdef class Exchange:
     cdef object start_settling(self, Connection waiter)
     cdef object end(self)
     cdef bint ends_with_its_client(self) except -1
-
     cdef i64 age_us(self) except? -1
     cdef int final_status(self) except? -1
     cdef str client_ip(self)
-
-    @cython.locals(verdict=Verdict)
     cdef str policy_name(self)
-
     cdef str refused_fingerprint(self)

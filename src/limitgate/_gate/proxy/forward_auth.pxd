@@ -7,7 +7,6 @@ from limitgate._http.responses cimport Reply
 
 
 cdef class _OriginalRequest(GateRequest):
-    @cython.locals(lines=list)
     cpdef list lines(self, str name)
 
 
@@ -19,12 +18,9 @@ cdef class ForwardAuthConnection(ClientConnection):
 
     cdef object admit(self, Exchange exchange)
     cdef Reply refusal(self, Exchange exchange)
-
-    @cython.locals(line=tuple)
     cdef bytes serialize(self, Exchange exchange, Reply reply)
 
 
-@cython.locals(values=list)
 cdef str _required_header(RequestHead head, str name)
 
 cdef object _misconfigured(str problem)

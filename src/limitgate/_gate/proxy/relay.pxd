@@ -28,18 +28,11 @@ cdef class ProxyConnection(ClientConnection):
     cdef bint _awaits_continue, _backend_keeps_alive, _may_have_been_sent
 
     cdef object prepare(self)
-
-    @cython.locals(clients=Clients)
     cpdef object serve(self, Exchange exchange)
-
-    @cython.locals(line=RequestLine, head=RequestHead)
     cdef object admit(self, Exchange exchange)
-
     cdef object _send(self, Exchange exchange, bytes request, bint may_reuse)
     cdef object advance(self)
     cdef bint relay(self, Exchange exchange) except -1
-
-    @cython.locals(body=Body, head=ResponseHead, start=Py_ssize_t)
     cdef bint _read_response(self, Exchange exchange, Upstream upstream) except -1
 
     @cython.locals(
@@ -54,8 +47,6 @@ cdef class ProxyConnection(ClientConnection):
     cdef object _on_backend_failure(self, Exchange exchange, Upstream upstream, status, str cause)
     cdef object fail(self, status, str detail=*)
     cdef object end_exchange(self, int state)
-
-    @cython.locals(upstream=Upstream)
     cdef object _drop_backend(self)
 
 

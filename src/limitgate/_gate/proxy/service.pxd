@@ -33,5 +33,4 @@ cdef class Service:
     @cython.locals(position=Py_ssize_t, bound_us=i64)
     cpdef object record_latency(self, i64 latency_us)
 
-    @cython.locals(plan=Plan)
     cdef object warn_of_unlisted_proxy(self, RequestView request)

@@ -13,7 +13,6 @@ cdef class Poller:
     cdef object epoll
     cdef dict transports
 
-    @cython.locals(transport=SocketTransport)
     cpdef object adopt(self, fd, peer, protocol)
 
     @cython.locals(ready=list, transport=SocketTransport)
@@ -28,10 +27,7 @@ cdef class SocketTransport(Job):
     cdef bint _has_ended, _has_eof, _is_closing, _is_paused, _is_throttling, _is_eof_pending
 
     cdef object open(self, Poller poller, fd, peer, protocol)
-
-    @cython.locals(sent=Py_ssize_t)
     cpdef object write(self, bytes data)
-
     cpdef object close(self)
     cdef object flush(self)
     cpdef object abort(self)
@@ -41,10 +37,7 @@ cdef class SocketTransport(Job):
     cdef object watch(self)
 
     cdef bint _reads(self) except -1
-
-    @cython.locals(data=bytes)
     cdef object _receive(self)
-
     cdef Py_ssize_t _send(self, data) except -1
     cdef object _send_unsent(self)
     cdef object _send_eof(self)

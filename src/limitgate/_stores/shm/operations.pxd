@@ -23,7 +23,6 @@ cpdef list record(Table table, list verdicts, i64 now)
 
 cdef i64 _rank_of(Verdict verdict) except? -1
 
-@cython.locals(entry=i64)
 cdef _write(Table table, Row row)
 
 @cython.locals(outcome=i64)
