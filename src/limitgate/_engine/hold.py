@@ -1,4 +1,3 @@
-# cython: nonecheck=True
 """A charge that is made first and corrected later."""
 
 from collections.abc import Mapping

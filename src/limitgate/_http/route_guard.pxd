@@ -1,6 +1,5 @@
 cimport cython
 
-from limitgate._core.charges cimport Verdict
 from limitgate._core.decision cimport decision_of
 from limitgate._core.view cimport RequestView
 from limitgate._engine.limits cimport Match

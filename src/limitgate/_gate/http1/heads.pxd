@@ -1,6 +1,5 @@
 cimport cython
 
-from limitgate._core.integers cimport i64
 from limitgate._core.view cimport percent_decoded
 from limitgate._gate.http1.fields cimport HeaderBlock, has_token
 from limitgate._gate.http1.scanning cimport has_word, name_among, number_in, skip

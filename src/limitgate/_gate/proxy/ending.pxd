@@ -25,6 +25,3 @@ cdef class TimedConnection(Inbound):
     cdef object end_exchange(self, int state)
     cdef object close(self)
     cdef object renew_deadline(self)
-
-    cdef object _on_deadline(self)
-    cdef object _drain(self)

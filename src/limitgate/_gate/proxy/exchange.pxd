@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.charges cimport Verdict
 from limitgate._core.integers cimport i64
-from limitgate._core.view cimport Client, RequestView
+from limitgate._core.view cimport RequestView
 from limitgate._engine.limits cimport Limit
 from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.proxy.batch cimport Batch, monotonic_us

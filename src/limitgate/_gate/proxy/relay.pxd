@@ -5,7 +5,7 @@ from limitgate._core.view cimport Client
 from limitgate._gate.http1.bodies cimport Body, body_of
 from limitgate._gate.http1.fields cimport as_block, as_lines, framing_line
 from limitgate._gate.http1.forwarding cimport forwarded_head, hops_left
-from limitgate._gate.http1.heads cimport RequestHead, RequestLine, ResponseHead
+from limitgate._gate.http1.heads cimport ResponseHead
 from limitgate._gate.http1.scanning cimport has_head
 from limitgate._gate.proxy.balancer cimport Balancer
 from limitgate._gate.proxy.client cimport ClientConnection

@@ -41,6 +41,5 @@ cdef class SocketTransport(Job):
     cdef Py_ssize_t _send(self, data) except -1
     cdef object _send_unsent(self)
     cdef object _send_eof(self)
-    cdef object _on_error(self, error)
     cdef object _end(self, error)
     cdef object _finish(self)

@@ -3,7 +3,7 @@ cimport cython
 from limitgate._core.charges cimport Ban, Counter, Rule
 from limitgate._core.integers cimport i64, u64
 from limitgate._stores.ledger cimport Copy
-from limitgate._stores.shm.table cimport Account, Table
+from limitgate._stores.shm.table cimport Table
 
 cdef i64 CLOCK_OFFSET, HEAVY, IN_SYNC, LIGHT, PROTECTED, VERSION, _LEAST_LIFE_US
 cdef i64 _FLAGS, _SEEN_AT, _BAN, _RESETS, _VERSION, _DOUBTED_AT, _SLOTS

@@ -1,9 +1,9 @@
 cimport cython
 
 cimport limitgate._core.algorithms as algorithms
-from limitgate._core.charges cimport Ban, Charge, Correction, Counter, Rule, Verdict, strictest
+from limitgate._core.charges cimport Ban, Charge, Correction, Counter, Verdict, strictest
 from limitgate._core.integers cimport i64, u64
-from limitgate._stores.shm.table cimport Account, Row, Table
+from limitgate._stores.shm.table cimport Row, Table
 
 cdef i64 ALLOWED, HEAVY, LIGHT, LIMITED, PROTECTED, RESETS, SHADOW_LIMITED, TALLIES_EACH
 cdef u64 BAN_MARK, RESET_MARK

@@ -4,7 +4,6 @@ from limitgate._core.integers cimport i64
 from limitgate._stores.base cimport Store
 cimport limitgate._core.native as native
 from limitgate._stores.shm.operations cimport decide
-from limitgate._core.native cimport Latch
 from limitgate._stores.shm.table cimport Table
 
 cdef i64 CHECK_AT, RETIRED, STEP

@@ -62,8 +62,6 @@ cdef class Table:
     cpdef write(self, i64 entry, Counter counter, i64 expires, i64 account, i64 rank)
 
     cpdef forget(self, u64 tag)
-    cpdef recover(self)
-
     cpdef i64 used_entries(self) except? -1
 
     @cython.locals(entry=i64, live=i64)
