@@ -1,4 +1,4 @@
-"""What each feature adds through each door, on small input and then on ten times as much.
+"""What each feature adds through each adapter, on small input and then on ten times as much.
 
 Small is a browser's request with a token, and lists of 10 values. Large has ten times the headers,
 cookies, arguments, claims and path segments, and lists of 100. The peer counts by address, and the
@@ -14,7 +14,7 @@ from typing import Any
 
 import jwt
 
-from benchmarks import calling, doors
+from benchmarks import adapters, calling
 from benchmarks.calling import BROWSER, Visit
 from benchmarks.decisions import PLENTY
 from benchmarks.harness import Row, added, race
@@ -77,13 +77,13 @@ def files(scale: int) -> dict[str, Path]:
     return written
 
 
-def rows(door: str, costs: list[dict[str, float]]) -> Iterator[Row]:
+def rows(adapter: str, costs: list[dict[str, float]]) -> Iterator[Row]:
     def shown(name: str) -> str:
         return ", then ".join(f"{each[name]:.3g}" for each in costs) + " µs"
 
     for name in [each for each in costs[0] if each != "peer"]:
         ratio = costs[0]["peer"] / costs[0][name]
-        yield Row(f"{door}: {name}", shown(name), shown("peer"), ratio)
+        yield Row(f"{adapter}: {name}", shown(name), shown("peer"), ratio)
 
 
 def through_apps() -> Iterator[Row]:
@@ -92,15 +92,17 @@ def through_apps() -> Iterator[Row]:
         scale: {name: Limiter.from_file(path) for name, path in files(scale).items()}
         for scale in SCALES
     }
-    for name, door in doors.all_doors().items():
+    for name, adapter in adapters.all_adapters().items():
         costs = []
         for scale in SCALES:
             batches = {
-                feature: door.call(door.under(limiter), visits[scale])
+                feature: adapter.call(adapter.under(limiter), visits[scale])
                 for feature, limiter in limiters[scale].items()
             }
-            batches["bare"] = door.call(door.bare, visits[scale], limited=False)
-            batches["peer"] = door.call(door.peer, visits[scale], limited=door.peer_has_headers)
+            batches["bare"] = adapter.call(adapter.bare, visits[scale], limited=False)
+            batches["peer"] = adapter.call(
+                adapter.peer, visits[scale], limited=adapter.peer_has_headers
+            )
             costs.append(added(batches))
         yield from rows(name, costs)
 

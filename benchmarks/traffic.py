@@ -24,7 +24,7 @@ from benchmarks.middleware import (
 )
 from limitgate import Limiter
 
-DOORS = {
+ADAPTERS = {
     "ASGI, FastAPI": (asgi_apps, fastapi_app, calling.asgi, targets(7, 12)),
     "WSGI, Flask": (wsgi_apps, flask_app, calling.wsgi, targets(10, 18)),
 }
@@ -82,7 +82,7 @@ def refusal(name: str, apps: dict[str, Any], call: Any, *aims: Any) -> Row:
 
 
 def run() -> Iterator[Row]:
-    for name, (apps, make, call, aims) in DOORS.items():
+    for name, (apps, make, call, aims) in ADAPTERS.items():
         for case, visits, rates, options in cases():
             yield row(f"{name}, {case}", apps(make, rates, **options), call, visits, *aims)
         yield refusal(name, apps(make, ["1/day"], limit=1, window="1d"), call, *aims)

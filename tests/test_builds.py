@@ -42,7 +42,7 @@ TIMELINES = """
             fields["max_wait"] = up_to(3650 * 86_400)
         policy = Policy("p", limit, window, key="global", **fields)
         limiter = Limiter(policy, clock=clock, capacity=8, headers=["ietf", "x-ratelimit"])
-        door = wsgi.RateLimitMiddleware(app, limiter=limiter)
+        adapter = wsgi.RateLimitMiddleware(app, limiter=limiter)
         for _ in range(12):
             clock.advance(random.choice([0, 0, 1e-6, window / 3, -window / 9, window * 1.5]))
             cost, tier = up_to(random.choice([limit, 10**16])), random.choice([None, "other"])
@@ -55,7 +55,7 @@ TIMELINES = """
             if random.random() < 0.05:
                 limiter.ban("k", up_to(3650 * 86_400))
             print(limiter.peek("k"), limiter.hit("k", cost=up_to(limit), limit=up_to(10**12)))
-            list(door({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, print))
+            list(adapter({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, print))
 """
 
 
@@ -107,8 +107,8 @@ def test_subclasses_of_str_are_text_like_any_other():
     ]
     limiter, statuses = Limiter(policies, headers=["ietf"]), []
     assert limiter.hit(Word.HOST, [Word.NAME, "by-segment"]).policy == "api"
-    door = wsgi.RateLimitMiddleware(lambda _, start: start("200 OK", []) and [], limiter=limiter)
+    adapter = wsgi.RateLimitMiddleware(lambda _, start: start("200 OK", []) and [], limiter=limiter)
     for _ in range(2):
         environ = {"REQUEST_METHOD": Word.GET, "PATH_INFO": Word.PATH, "HTTP_HOST": Word.HOST}
-        door(environ | {"REMOTE_ADDR": Word.NAME}, lambda status, _: statuses.append(status[:3]))
+        adapter(environ | {"REMOTE_ADDR": Word.NAME}, lambda status, _: statuses.append(status[:3]))
     assert statuses == ["200", "429"]

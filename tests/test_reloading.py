@@ -5,7 +5,7 @@ import os
 import pytest
 
 from limitgate import Limiter, PolicyError
-from tests.support.doors import A, WsgiDoor
+from tests.support.adapters import A, WsgiAdapter
 from tests.support.gates import cli, write_policies
 from tests.support.servers import python
 
@@ -91,8 +91,8 @@ def test_a_policy_that_code_applies_outlives_a_reload_that_drops_it(tmp_path, ca
 @pytest.mark.usefixtures("as_a_server")
 def test_the_command_reloads_running_middleware(tmp_path):
     file = write_policies(tmp_path / "p.json", {"limit": 2})
-    door = WsgiDoor(limiter=Limiter.from_file(file))
-    assert door.statuses(*"///") == [200, 200, 429]
+    adapter = WsgiAdapter(limiter=Limiter.from_file(file))
+    assert adapter.statuses(*"///") == [200, 200, 429]
     write_policies(file, {"limit": 3}, headers=["draft-7"])
     assert cli("reload", "p.json", "--json", cwd=tmp_path).stdout.split() == [
         "{",
@@ -100,10 +100,10 @@ def test_the_command_reloads_running_middleware(tmp_path):
         "2",
         "}",
     ]
-    assert door.send()["RateLimit"].startswith("limit=3, remaining=0")
+    assert adapter.send()["RateLimit"].startswith("limit=3, remaining=0")
     write_policies(file, {"limit": 9}, deny={"ip": [A]})
     cli("reload", file)
-    assert door.statuses("/") == [403]
+    assert adapter.statuses("/") == [403]
 
 
 def test_the_command_says_when_nothing_runs(tmp_path, runtime_dir):

@@ -3,7 +3,7 @@ import types
 import pytest
 from django.test import override_settings
 
-from tests.support import framework_doors  # noqa: F401 (It configures Django.)
+from tests.support import framework_adapters  # noqa: F401 (It configures Django.)
 
 
 @pytest.fixture

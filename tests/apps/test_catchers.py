@@ -22,7 +22,7 @@ from starlette.routing import Route, WebSocketRoute
 from limitgate import Limiter, RateLimited, asgi, wsgi
 from limitgate.fastapi import RateLimit
 from limitgate.flask import rate_limit
-from tests.support.doors import asgi_response, call_asgi, call_wsgi, http_scope, wsgi_environ
+from tests.support.adapters import asgi_response, call_asgi, call_wsgi, http_scope, wsgi_environ
 
 _numbers = itertools.count()
 

@@ -16,7 +16,7 @@ from django.views import View
 
 from limitgate import Limiter, PolicyError
 from limitgate.django import RateLimitMiddleware, rate_limit
-from tests.support.framework_doors import MIDDLEWARE
+from tests.support.framework_adapters import MIDDLEWARE
 from tests.support.servers import Process
 
 

@@ -14,7 +14,7 @@ import limitgate
 from limitgate import Limiter, PolicyError, RateLimited, drf
 from limitgate.django import rate_limit
 from limitgate.django.site import bind_site
-from tests.support.framework_doors import MIDDLEWARE
+from tests.support.framework_adapters import MIDDLEWARE
 from tests.support.servers import python
 
 

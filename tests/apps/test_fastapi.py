@@ -11,7 +11,7 @@ from starlette.websockets import WebSocketDisconnect
 from limitgate import Decision, Limiter, Policy, PolicyError
 from limitgate.asgi import RateLimitMiddleware
 from limitgate.fastapi import RateLimit
-from tests.support.doors import PROXY, A, B
+from tests.support.adapters import PROXY, A, B
 
 
 @pytest.fixture

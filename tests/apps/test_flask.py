@@ -11,7 +11,7 @@ from werkzeug.local import LocalProxy
 from limitgate import Limiter
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
-from tests.support.doors import A, wsgi_environ
+from tests.support.adapters import A, wsgi_environ
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from slowapi.util import get_remote_address as slowapi_address
 from limitgate import Limiter, drf
 from limitgate.fastapi import RateLimit
 from limitgate.flask import rate_limit
-from tests.support.doors import A, B, asgi_response, call_wsgi, http_scope, wsgi_environ
+from tests.support.adapters import A, B, asgi_response, call_wsgi, http_scope, wsgi_environ
 
 RATE = "3/minute"
 EVERY_STATUS = ["1xx", "2xx", "3xx", "4xx", "5xx"]

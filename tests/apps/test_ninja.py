@@ -10,7 +10,7 @@ from ninja.testing import TestClient
 from limitgate import Limiter, PolicyError, ninja
 from limitgate.django import rate_limit
 from limitgate.django.site import bind_site
-from tests.support.framework_doors import MIDDLEWARE
+from tests.support.framework_adapters import MIDDLEWARE
 
 pytestmark = pytest.mark.filterwarnings("ignore:Returning tuple")
 

@@ -16,8 +16,8 @@ from limitgate import Limiter, RateLimited, asgi, wsgi
 from limitgate.fastapi import RateLimit
 from limitgate.flask import rate_limit
 from tests.apps.test_catchers import over_asgi
-from tests.support.doors import call_wsgi, wsgi_environ
-from tests.support.framework_doors import MIDDLEWARE
+from tests.support.adapters import call_wsgi, wsgi_environ
+from tests.support.framework_adapters import MIDDLEWARE
 
 
 def over_wsgi(app):

@@ -16,8 +16,8 @@ import limitgate.django
 import limitgate.fastapi
 import limitgate.flask
 from limitgate import Limiter, RateLimited, asgi, wsgi
-from tests.support.doors import A, asgi_response, call_wsgi, http_scope, wsgi_environ
-from tests.support.framework_doors import MIDDLEWARE
+from tests.support.adapters import A, asgi_response, call_wsgi, http_scope, wsgi_environ
+from tests.support.framework_adapters import MIDDLEWARE
 
 
 def flask_app(body, limiter, way):

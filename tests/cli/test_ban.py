@@ -5,7 +5,7 @@ import json
 import pytest
 
 from limitgate import Limiter
-from tests.support.doors import A, B, WsgiDoor
+from tests.support.adapters import A, B, WsgiAdapter
 from tests.support.gates import cli, write_policies
 
 KEYED = {"X-Key": "k1"}
@@ -25,7 +25,7 @@ def serve(tmp_path, monkeypatch):
 
     def start(**settings):
         file = write_policies(tmp_path / "p.json", *POLICIES, **settings)
-        return file, WsgiDoor(limiter=Limiter.from_file(file))
+        return file, WsgiAdapter(limiter=Limiter.from_file(file))
 
     return start
 
@@ -46,8 +46,8 @@ def test_a_shorter_ban_reports_the_one_that_stays(serve):
 
 
 def test_an_address_is_refused_exactly_where_the_command_says(serve):
-    file, door = serve()
-    door.send("/login")
+    file, adapter = serve()
+    adapter.send("/login")
     policies, [warning] = banned(file, A)
     assert policies == {
         "login": "all, if the path is under /login",
@@ -56,49 +56,49 @@ def test_an_address_is_refused_exactly_where_the_command_says(serve):
     }
     assert "its other requests still pass" in warning
     paths = "/login", "/api", "/pair", "/"
-    assert door.statuses(*paths) == [429, 429, 429, 200]
-    assert door.statuses(*paths, headers=KEYED) == [429, 200, 200, 200]
-    assert door.statuses(*paths, peer=B) == [200] * 4
+    assert adapter.statuses(*paths) == [429, 429, 429, 200]
+    assert adapter.statuses(*paths, headers=KEYED) == [429, 200, 200, 200]
+    assert adapter.statuses(*paths, peer=B) == [200] * 4
     cli("reset", file, A)
-    assert door.statuses(*paths) == [200] * 4
+    assert adapter.statuses(*paths) == [200] * 4
 
 
 def test_a_key_bans_no_path_and_a_combined_one_no_other_address(serve):
-    file, door = serve()
+    file, adapter = serve()
     policies, [warning] = banned(file, "k2")
     assert (list(policies), "no live counter" in warning) == (["api"], True)
-    assert door.statuses("/k2", "/api", headers={"X-Key": "k2"}) == [200, 429]
+    assert adapter.statuses("/k2", "/api", headers={"X-Key": "k2"}) == [200, 429]
     assert list(banned(file, A, "k1")[0]) == ["pair"]
-    assert [door.send("/pair", peer=peer, headers=KEYED).status for peer in (A, B)] == [429, 200]
+    assert [adapter.send("/pair", peer=peer, headers=KEYED).status for peer in (A, B)] == [429, 200]
 
 
 @pytest.mark.parametrize("on_redis", [False, True])
 def test_a_fingerprint_is_banned_and_lifted(serve, shared_redis, on_redis):
     shared_redis.do("FLUSHALL")
-    file, door = serve(store=shared_redis.url if on_redis else None, store_timeout=10)
-    door.statuses(*["/api"] * 3, headers=KEYED)
+    file, adapter = serve(store=shared_redis.url if on_redis else None, store_timeout=10)
+    adapter.statuses(*["/api"] * 3, headers=KEYED)
     top = json.loads(cli("top", file, "--json").stdout)["policies"]
     [key] = [each["clients"][0]["key"] for each in top if each["policy"] == "api"]
     assert list(banned(file, key)[0]) == ["api"]
-    assert int(door.send("/api", headers=KEYED, peer=B)["Retry-After"]) > 3600
+    assert int(adapter.send("/api", headers=KEYED, peer=B)["Retry-After"]) > 3600
     assert cli("reset", file, key).stdout == "Cleared api: 2 used. The ban is lifted.\n"
-    assert door.statuses("/api", headers=KEYED) == [200]
+    assert adapter.statuses("/api", headers=KEYED) == [200]
 
 
 @pytest.mark.parametrize("on_redis", [False, True])
 def test_a_fingerprint_is_known_without_its_prefix(serve, shared_redis, on_redis):
     shared_redis.do("FLUSHALL")
-    file, door = serve(store=shared_redis.url if on_redis else None, store_timeout=10)
-    door.statuses(*["/api"] * 3, headers=KEYED)
+    file, adapter = serve(store=shared_redis.url if on_redis else None, store_timeout=10)
+    adapter.statuses(*["/api"] * 3, headers=KEYED)
     top = json.loads(cli("top", file, "--json").stdout)["policies"]
     [key] = [each["clients"][0]["key"] for each in top if each["policy"] == "api"]
     digits = key.removeprefix("fp:")
     banned(file, digits, "--policy", "api")
-    assert int(door.send("/api", headers=KEYED)["Retry-After"]) > 3600
+    assert int(adapter.send("/api", headers=KEYED)["Retry-After"]) > 3600
     done = cli("show", file, key.upper())
     assert ("banned for" in done.stdout, f"the fingerprint {key}" in done.stderr) == (True, True)
     # A client that sends those digits as its key is not mistaken for the other.
-    assert door.statuses("/api", headers={"X-Key": digits}) == [200]
+    assert adapter.statuses("/api", headers={"X-Key": digits}) == [200]
     assert cli("reset", file, digits).stdout == "Cleared api: 1 used.\n"
     assert cli("reset", file, digits).stdout == "Cleared api: 2 used. The ban is lifted.\n"
 
@@ -115,10 +115,10 @@ def test_a_fingerprint_is_known_without_its_prefix(serve, shared_redis, on_redis
     ],
 )
 def test_a_ban_that_can_have_no_effect_is_refused(serve, settings, arguments, message):
-    file, door = serve(**settings)
+    file, adapter = serve(**settings)
     done = cli("ban", file, *arguments, "--for", "1h")
     assert (done.returncode > 0, done.stdout, message in done.stderr) == (True, "", True)
-    assert door.statuses("/login") == [200]
+    assert adapter.statuses("/login") == [200]
 
 
 def test_nothing_is_banned_where_no_server_runs(tmp_path, runtime_dir):
@@ -132,12 +132,12 @@ def test_nothing_is_banned_where_no_server_runs(tmp_path, runtime_dir):
     [(f"{A}:4431", A), (f" {A}", A), (f"[::ffff:{A}]:80", A), ("[2001:db8::1]:443", "2001:db8::1")],
 )
 def test_an_address_is_banned_as_a_log_gives_it(serve, typed, peer):
-    file, door = serve()
+    file, adapter = serve()
     banned(file, typed)
-    assert door.statuses("/login", "/api", peer=peer) == [429, 429]
+    assert adapter.statuses("/login", "/api", peer=peer) == [429, 429]
     cli("reset", file, peer)
     banned(file, typed, "k1")
-    assert door.statuses("/login", "/pair", peer=peer, headers=KEYED) == [200, 429]
+    assert adapter.statuses("/login", "/pair", peer=peer, headers=KEYED) == [200, 429]
 
 
 @pytest.mark.parametrize(
@@ -152,29 +152,29 @@ def test_an_address_is_banned_as_a_log_gives_it(serve, typed, peer):
     ],
 )
 def test_a_mistyped_key_is_not_reported_as_banned(serve, key, advice):
-    file, _door = serve()
+    file, _adapter = serve()
     done = cli("ban", file, *key, "--for", "1h")
     assert (done.returncode, done.stdout, advice in done.stderr) == (1, "", True)
 
 
 def test_show_and_reset_point_out_a_mistyped_key(serve):
-    file, _door = serve()
+    file, _adapter = serve()
     for command in ("show", "reset"):
         assert "looks like a fingerprint" in cli(command, file, "0123456789ab").stderr
 
 
 def test_a_key_that_only_looks_mistyped_can_be_banned(serve):
-    file, door = serve()
-    door.send("/api", headers={"X-Key": "1.2.3"})
+    file, adapter = serve()
+    adapter.send("/api", headers={"X-Key": "1.2.3"})
     banned(file, "1.2.3")
     banned(file, "fp:1", "--policy", "api")
     banned(file, "123456789012")
     for key in ("1.2.3", "fp:1", "123456789012"):
-        assert door.statuses("/api", headers={"X-Key": key}) == [429]
+        assert adapter.statuses("/api", headers={"X-Key": key}) == [429]
 
 
 def test_a_ban_without_redis_says_what_else_to_do(serve, tmp_path):
-    file, _door = serve(store=f"unix://{tmp_path}/gone.sock")
+    file, _adapter = serve(store=f"unix://{tmp_path}/gone.sock")
     done = cli("ban", file, A, "--for", "1h")
     assert (done.returncode, "not confirmed" in done.stderr) == (1, True)
     assert '"deny"' in done.stderr

@@ -9,7 +9,7 @@ import pytest
 
 from limitgate import Limiter
 from limitgate._cli import running
-from tests.support.doors import PROXY, A, B, WsgiDoor
+from tests.support.adapters import PROXY, A, B, WsgiAdapter
 from tests.support.gates import Gate, cli, write_policies
 from tests.support.servers import free_port, python, wait_until
 from tests.support.tokens import SECRET, bearer
@@ -36,21 +36,21 @@ def file(tmp_path):
 
 
 @pytest.fixture(params=["default", "redis in code"])
-def door(request, file, monkeypatch):
+def adapter(request, file, monkeypatch):
     """The commands are not told of a store that code chose. They must find it."""
     monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     settings = {}
     if request.param != "default":
         (redis := request.getfixturevalue("shared_redis")).do("FLUSHALL")
         settings = {"store": redis.url, "namespace": "shop", "store_timeout": 10}
-    door = WsgiDoor(limiter=Limiter.from_file(file, **settings))
-    assert door.statuses(*["/api"] * 3, headers={"X-Key": "k1"}) + door.statuses("/api") == [
+    adapter = WsgiAdapter(limiter=Limiter.from_file(file, **settings))
+    assert adapter.statuses(*["/api"] * 3, headers={"X-Key": "k1"}) + adapter.statuses("/api") == [
         200,
         200,
         429,
         200,
     ]
-    return door
+    return adapter
 
 
 @pytest.fixture
@@ -77,8 +77,8 @@ def shown(file, *key):
     return [(each["policy"], each["used"], each["remaining"], each["state"]) for each in counters]
 
 
-def test_show_and_reset_by_each_kind_of_key(file, door):
-    limiter = door.middleware.limiter
+def test_show_and_reset_by_each_kind_of_key(file, adapter):
+    limiter = adapter.middleware.limiter
     limiter.hit(42, "plan", cost=5, tier="pro")
     limiter.hit(("2001:db8::1", "ann"), "login")
     assert shown(file, "k1") == [("api", 2, 0, "banned")]
@@ -87,14 +87,14 @@ def test_show_and_reset_by_each_kind_of_key(file, door):
     assert shown(file, "2001:db8::2", "ann") == [("login", 1, 0, "limited")]
     assert "banned for 2h" in cli("show", file, "k1").stdout
     assert cli("reset", file, "k1").stdout == "Cleared api: 2 used. The ban is lifted.\n"
-    assert door.statuses("/api", headers={"X-Key": "k1"}) == [200]
+    assert adapter.statuses("/api", headers={"X-Key": "k1"}) == [200]
     assert len(as_json("reset", file, A, "--policy", "address")["cleared"]) == 1
     assert shown(file, A) == [("api", 1, 1, "ok")]
     assert shown(file, "global") == [("total", 4, 96, "ok")]
     assert "no live counter" in cli("show", file, B).stdout
 
 
-def test_explain_tells_why_and_charges_nothing(file, door):
+def test_explain_tells_why_and_charges_nothing(file, adapter):
     request = (
         "get",
         "http://b.test/api/x",
@@ -118,7 +118,7 @@ def test_explain_tells_why_and_charges_nothing(file, door):
     text = cli("explain", file, "GET", "/api", "--ip", A).stdout
     assert f"address {A}, as header:x-key is missing" in text
     assert "7 of 10" in text
-    assert door.middleware.limiter.peek(A, "address").remaining == 7
+    assert adapter.middleware.limiter.peek(A, "address").remaining == 7
 
 
 @pytest.mark.parametrize(
@@ -152,12 +152,12 @@ def test_explain_says_what_matches_while_redis_is_down(file, serving, tmp_path):
     assert as_json("explain", file, "GET", "/up")["status"] == 200
 
 
-def test_an_edit_that_is_not_loaded_is_neither_used_nor_published(file, door):
+def test_an_edit_that_is_not_loaded_is_neither_used_nor_published(file, adapter):
     write_policies(file, {"name": "address", "limit": 99})
     done = cli("show", file, A, "--json")
     assert json.loads(done.stdout)["counters"][0]["limit"] == 10
     assert "reload to apply it" in done.stderr
-    assert door.send()["X-RateLimit-Limit"] == "10"
+    assert adapter.send()["X-RateLimit-Limit"] == "10"
 
 
 @pytest.mark.parametrize(
@@ -203,12 +203,12 @@ def test_a_reload_says_which_policies_lose_their_counters(tmp_path, serving):
     assert "p1 has a new algorithm, so it has none of its counters or bans" in said
 
 
-def test_a_link_leads_to_the_running_limiter(file, door):
+def test_a_link_leads_to_the_running_limiter(file, adapter):
     (link := file.with_name("link.json")).symlink_to(file)
     assert shown(link, "k1") == [("api", 2, 0, "banned")]
     write_policies(file, {"name": "address", "limit": 99})
     assert cli("reload", link).stdout == "Reloaded: version 2.\n"
-    assert door.send()["X-RateLimit-Limit"] == "99"
+    assert adapter.send()["X-RateLimit-Limit"] == "99"
 
 
 def test_a_server_on_a_link_is_found_by_the_real_path(file, serving):

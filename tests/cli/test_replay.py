@@ -11,7 +11,7 @@ import pytest
 
 from limitgate import Limiter
 from limitgate.testing import FakeClock
-from tests.support.doors import WsgiDoor
+from tests.support.adapters import WsgiAdapter
 from tests.support.gates import cli, write_policies
 from tests.support.inside import snapshot
 
@@ -62,14 +62,14 @@ def file(tmp_path):
 def test_the_counts_are_the_middlewares_and_no_live_counter_is_touched(file, runtime_dir):
     report = replay(file, "-", input="".join(line(*each) for each in traffic(3000)))
     assert not os.listdir(runtime_dir)
-    door, statuses = (
-        WsgiDoor(limiter=(limiter := Limiter.from_file(file, clock=(clock := FakeClock())))),
+    adapter, statuses = (
+        WsgiAdapter(limiter=(limiter := Limiter.from_file(file, clock=(clock := FakeClock())))),
         [],
     )
     for clock.now, peer, method, target, status in traffic(3000):
-        statuses.append(door.send(target, method, peer, {"X-Want-Status": str(status)}).status)
+        statuses.append(adapter.send(target, method, peer, {"X-Want-Status": str(status)}).status)
     totals = [report[name] for name in ("requests", "skipped", "allowed", "limited", "rejected")]
-    assert totals == [3000, 0, door.calls, statuses.count(429), statuses.count(403)]
+    assert totals == [3000, 0, adapter.calls, statuses.count(429), statuses.count(403)]
     for name, outcomes in snapshot(limiter).requests.items():
         policy = report["policies"][name]
         assert {outcome: policy[outcome] for outcome in outcomes} == outcomes

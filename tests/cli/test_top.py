@@ -12,7 +12,7 @@ from limitgate._core.view import Client
 from limitgate._engine.refusals import MEMORY_BYTES, Refusals
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
-from tests.support.doors import A, B, WsgiDoor
+from tests.support.adapters import A, B, WsgiAdapter
 from tests.support.gates import Gate, cli, write_policies
 
 KEY, LOCAL = "sk-live-0123456789", "127.0.0.1"
@@ -32,24 +32,24 @@ def as_json(*arguments, **options):
 
 
 @pytest.fixture(params=["default", "redis"])
-def door(request, tmp_path, monkeypatch):
+def adapter(request, tmp_path, monkeypatch):
     monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
     settings = {}
     if request.param == "redis":
         (redis := request.getfixturevalue("shared_redis")).do("FLUSHALL")
         settings = {"store": redis.url, "store_timeout": 10}
     file = write_policies(tmp_path / "p.json", *POLICIES, **settings)
-    door = WsgiDoor(limiter=Limiter.from_file(file))
-    door.file, door.is_on_redis = file, bool(settings)
-    return door
+    adapter = WsgiAdapter(limiter=Limiter.from_file(file))
+    adapter.file, adapter.is_on_redis = file, bool(settings)
+    return adapter
 
 
-def test_top_names_each_kind_of_client_as_reset_takes_it(door, runtime_dir):
-    assert "No policy in this file has refused" in cli("top", door.file).stdout
-    door.statuses(*["/a"] * 3, *["/api", "/total"] * 2)
-    door.statuses(*["/a"] * 5, peer="2001:db8:0:1::9")
-    door.statuses(*["/api"] * 4, *["/pair"] * 2, peer=B, headers={"X-Key": KEY})
-    top = {each["policy"]: each["clients"] for each in as_json("top", door.file)["policies"]}
+def test_top_names_each_kind_of_client_as_reset_takes_it(adapter, runtime_dir):
+    assert "No policy in this file has refused" in cli("top", adapter.file).stdout
+    adapter.statuses(*["/a"] * 3, *["/api", "/total"] * 2)
+    adapter.statuses(*["/a"] * 5, peer="2001:db8:0:1::9")
+    adapter.statuses(*["/api"] * 4, *["/pair"] * 2, peer=B, headers={"X-Key": KEY})
+    top = {each["policy"]: each["clients"] for each in as_json("top", adapter.file)["policies"]}
     api, pair = top["api"][0]["key"], top["pair"][0]["key"]
     assert {
         policy: [(e["key"], e["refused"], e["seen_from"], e["without_key"]) for e in clients]
@@ -62,26 +62,26 @@ def test_top_names_each_kind_of_client_as_reset_takes_it(door, runtime_dir):
     }
     assert all(KEY.encode() not in path.read_bytes() for path in runtime_dir.iterdir())
 
-    shown = cli("show", door.file, api, "--json")
+    shown = cli("show", adapter.file, api, "--json")
     policies = [each["policy"] for each in json.loads(shown.stdout)["counters"]]
-    assert policies == ["api", "daily"] if door.is_on_redis else policies == ["api"]
-    assert ("other fingerprints under daily" in shown.stderr) != door.is_on_redis
+    assert policies == ["api", "daily"] if adapter.is_on_redis else policies == ["api"]
+    assert ("other fingerprints under daily" in shown.stderr) != adapter.is_on_redis
     for key in (api, pair, "2001:db8::/56"):
-        assert cli("reset", door.file, key).stdout.startswith("Cleared")
-    assert door.statuses("/api", "/pair", peer=B, headers={"X-Key": KEY}) == [200, 200]
-    assert door.statuses("/a", peer="2001:db8:0:2::1") + door.statuses("/a") == [200, 429]
+        assert cli("reset", adapter.file, key).stdout.startswith("Cleared")
+    assert adapter.statuses("/api", "/pair", peer=B, headers={"X-Key": KEY}) == [200, 200]
+    assert adapter.statuses("/a", peer="2001:db8:0:2::1") + adapter.statuses("/a") == [200, 429]
 
 
-def test_a_fingerprint_outlasts_the_list_and_on_redis_the_host(door, tmp_path, monkeypatch):
-    door.statuses("/api", "/api", headers={"X-Key": KEY})
-    [[client]] = [each["clients"] for each in as_json("top", door.file)["policies"]]
-    door.middleware.limiter._engine.file._published.board.spare[:] = bytes(MEMORY_BYTES)
-    assert as_json("show", door.file, client["key"])["counters"][0]["state"] == "limited"
+def test_a_fingerprint_outlasts_the_list_and_on_redis_the_host(adapter, tmp_path, monkeypatch):
+    adapter.statuses("/api", "/api", headers={"X-Key": KEY})
+    [[client]] = [each["clients"] for each in as_json("top", adapter.file)["policies"]]
+    adapter.middleware.limiter._engine.file._in_force.shared.spare[:] = bytes(MEMORY_BYTES)
+    assert as_json("show", adapter.file, client["key"])["counters"][0]["state"] == "limited"
 
     monkeypatch.setenv("LIMITGATE_RUNTIME_DIR", str(tmp_path / "another host"))
-    other = Limiter.from_file(door.file)
-    done = cli("reset", door.file, client["key"])
-    if door.is_on_redis:
+    other = Limiter.from_file(adapter.file)
+    done = cli("reset", adapter.file, client["key"])
+    if adapter.is_on_redis:
         assert other.hit(KEY, "api").allowed
     else:
         assert (done.returncode, "only on the host that gave it" in done.stderr) == (1, True)

@@ -64,16 +64,17 @@ def test_the_most_policies_load_and_decide(tmp_path):
 def test_the_longest_requests_take_time_in_proportion():
     code = """
         from limitgate import Limiter, Policy
-        from tests.support.gate_doors import GateDoor
+        from tests.support.gate_adapters import GateAdapter
         policy = Policy("p", 10**6, 60, path="/a", key=["path", "cookie:c", "arg:k"])
-        door = GateDoor(Limiter([policy], trusted_proxies="203.0.113.7", deny={"arg:k": "no"}))
+        limiter = Limiter([policy], trusted_proxies="203.0.113.7", deny={"arg:k": "no"})
+        adapter = GateAdapter(limiter)
         for _ in range(5):
             for piece in ("/", "/..", "/%2e", ";", "%", "/a%2f", "?&", "\\\\"):
-                door.send("/a/" + piece * (64_000 // len(piece)))
+                adapter.send("/a/" + piece * (64_000 // len(piece)))
             pieces = {"X-Forwarded-For": "203.0.113.7,", "Cookie": "c=;", "Connection": "a,"}
             for name, piece in pieces.items():
-                door.send("/a", headers={name: piece * (64_000 // len(piece))})
-            door.send("/a", headers=[("Cookie", "")] * 6000)
-        print(door.calls > 0)
+                adapter.send("/a", headers={name: piece * (64_000 // len(piece))})
+            adapter.send("/a", headers=[("Cookie", "")] * 6000)
+        print(adapter.calls > 0)
     """
     assert python(code, preexec_fn=capped) == "True"

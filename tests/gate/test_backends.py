@@ -11,7 +11,7 @@ import pytest
 
 from limitgate._gate import scoreboard
 from limitgate._gate.proxy.pool import open_connection
-from tests.support.doors import A
+from tests.support.adapters import A
 from tests.support.fake_gate import LOOP, FakeGate, requests_in, responses_in
 from tests.support.servers import wait_until
 

@@ -4,7 +4,7 @@ import pytest
 
 from limitgate._gate import scoreboard
 from limitgate._gate.http1 import scanning
-from tests.support.doors import PROXY, A, B
+from tests.support.adapters import PROXY, A, B
 from tests.support.fake_gate import LOOP, FakeGate, responses_in
 
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"

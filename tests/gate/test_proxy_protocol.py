@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from limitgate._gate.http1.proxy_protocol import read_header
 from limitgate._gate.http1.scanning import BadMessage
-from tests.support.doors import PROXY, A, B
+from tests.support.adapters import PROXY, A, B
 from tests.support.fake_gate import requests_in, responses_in
 
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"

@@ -7,7 +7,7 @@ import pytest
 from limitgate import Limiter
 from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.http1.scanning import BadMessage
-from tests.support.doors import PROXY, A
+from tests.support.adapters import PROXY, A
 from tests.support.fake_gate import FakeGate, requests_in, responses_in
 from tests.support.gates import write_policies
 

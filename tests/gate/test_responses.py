@@ -4,7 +4,7 @@ import h11
 import pytest
 
 from limitgate import Policy
-from tests.support.doors import A
+from tests.support.adapters import A
 from tests.support.fake_gate import requests_in, responses_in
 
 GET = b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"

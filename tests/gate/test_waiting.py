@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from limitgate import Policy
-from tests.support.doors import A
+from tests.support.adapters import A
 from tests.support.fake_gate import LOOP, requests_in, responses_in
 
 pytestmark = pytest.mark.parametrize("make_gate", ["later"], indirect=True)

@@ -4,7 +4,7 @@ import pytest
 
 from limitgate import Limiter, Policy
 from limitgate._config.store_urls import RedisUrl
-from tests.support.doors import WsgiDoor
+from tests.support.adapters import WsgiAdapter
 
 IPV4, IPV6 = "203.0.113.7", "2001:db8:1:2::3"
 HEADERS = {"X-Key": "k1", "Authorization": "Bearer t", "Cookie": "id=c1"}
@@ -30,7 +30,7 @@ def test_each_kind_of_key_has_the_name_that_it_had(shared_redis, key, peer, writ
     shared_redis.do("FLUSHALL")
     policy = Policy("My API", 9, "1h", key=key)
     limiter = Limiter([policy], store=shared_redis.url, namespace="Shop", store_timeout=10)
-    WsgiDoor(limiter=limiter).send("/Items/7?user=%C3%A9", peer=peer, headers=HEADERS)
+    WsgiAdapter(limiter=limiter).send("/Items/7?user=%C3%A9", peer=peer, headers=HEADERS)
     name = f"limitgate:1:Shop:my%20api:fixed-window:{{{written}}}"
     assert shared_redis.client.keys() == [name.encode()]
 

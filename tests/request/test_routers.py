@@ -19,7 +19,7 @@ from limitgate._core.errors import BadRequest
 from limitgate._engine.plan import Overrides
 from limitgate.asgi.messages import read_scope
 from limitgate.wsgi.environ import read_environ
-from tests.support.doors import http_scope, wsgi_environ
+from tests.support.adapters import http_scope, wsgi_environ
 
 # For each route, its policy's pattern and its own path in Starlette's syntax.
 ROUTES = {

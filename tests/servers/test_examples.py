@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from limitgate import Limiter
-from tests.support.doors import A, B
+from tests.support.adapters import A, B
 from tests.support.redis import Redis
 from tests.support.servers import ROOT, Process, fetch, free_port, in_parallel, tally, wait_until
 

@@ -7,8 +7,8 @@ import pytest
 
 from limitgate import Limiter
 from limitgate._config import files, lint
-from tests.support.doors import A, B
-from tests.support.gate_doors import GateDoor
+from tests.support.adapters import A, B
+from tests.support.gate_adapters import GateAdapter
 from tests.support.nginx import nginx
 from tests.support.servers import ROOT, fetch, free_port
 
@@ -23,7 +23,7 @@ def port_of(tmp_path, clock):
     def open_gate(section, *warned):
         (file := tmp_path / "policies.json").write_text(block(section, "json"))
         assert tuple(each.place for each in lint.warnings(files.load(str(file)))) == warned
-        gate = GateDoor(limiter := Limiter.from_file(file, clock=clock, store="memory://"))
+        gate = GateAdapter(limiter := Limiter.from_file(file, clock=clock, store="memory://"))
         gate.limiter = limiter
         return gate
 

@@ -34,7 +34,7 @@ def test_the_base_package_runs_the_middleware_and_the_extra_the_gate(tmp_path, m
     run(python, "-m", "pip", "install", "limitgate[gate,redis]", check=True)
     build = "interpreted" if "no compiler" in source else "compiled"
     assert run(limitgate, "--version").stdout.endswith(f", {build}\n")
-    assert not run(python, "-c", "import limitgate._stores.failover", cwd=tmp_path).stderr
+    assert not run(python, "-c", "import limitgate._stores.redis_store", cwd=tmp_path).stderr
     back, front, admin = free_port(), free_port(), free_port()
     options = (f"--upstream=http://127.0.0.1:{back}", f"--listen=:{front}", f"--admin=:{admin}")
     with (

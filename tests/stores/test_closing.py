@@ -7,7 +7,7 @@ from flask import Flask
 
 import limitgate
 from limitgate import Limiter, Policy
-from limitgate._engine.homes import published
+from limitgate._engine.server_records import published
 from limitgate.flask import rate_limit
 from limitgate.wsgi import RateLimitMiddleware
 from tests.support.gates import write_policies

@@ -11,11 +11,11 @@ from limitgate import Limiter
 from limitgate._gate.options import Address, Backend, Options
 from limitgate._gate.proxy import endpoints, pool
 from limitgate._gate.proxy.forward_auth import ForwardAuthConnection
-from limitgate._gate.proxy.greeting import Greeting
+from limitgate._gate.proxy.handshake import Handshake
 from limitgate._gate.proxy.relay import ProxyConnection
 from limitgate._gate.proxy.service import Service
 from limitgate._gate.scoreboard import Scoreboard
-from tests.support.doors import A, Response
+from tests.support.adapters import A, Response
 
 LOOP = asyncio.new_event_loop()
 
@@ -117,7 +117,7 @@ class FakeGate:
 
     def connect(self, peer=A):
         if self.service.options.proxy_protocol:
-            return FakeTransport(self, Greeting(self.service, self._protocol), peer)
+            return FakeTransport(self, Handshake(self.service, self._protocol), peer)
         return FakeTransport(self, self._protocol(self.service), peer)
 
     def wait(self, seconds):

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.doors import Response
+from tests.support.adapters import Response
 
 ROOT = Path(__file__).parents[2]
 

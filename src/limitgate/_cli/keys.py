@@ -17,7 +17,7 @@ from limitgate._core.view import Client
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Plan
 from limitgate._request.encoding import keyless
-from limitgate._stores.aliases import is_fingerprint
+from limitgate._stores.fingerprints import is_fingerprint
 
 _LIKE_IPV4 = re.compile(r"[0-9]+(\.[0-9*]+){2,}[.,:;]?(:[0-9]+)?")
 

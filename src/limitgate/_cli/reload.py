@@ -26,9 +26,9 @@ def reload(file: str, as_json: bool) -> None:
         raise click.ClickException(running.not_running(file))
     versions = []
     for each in users:
-        is_complete = adopt_variables(homes := each.homes(), each.published_text())
+        is_complete = adopt_variables(servers := each.servers(), each.published_text())
         with contextlib.suppress(PolicyError):  # The reload reports and counts that.
-            is_complete &= adopt_variables(homes, files.read_file(each.path))
+            is_complete &= adopt_variables(servers, files.read_file(each.path))
         if not is_complete:
             # What this shell lacks is no fault in the file, so it fails before it can be counted.
             each.published()

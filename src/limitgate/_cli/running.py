@@ -6,18 +6,18 @@ import click
 
 from limitgate._cli.output import note
 from limitgate._cli.variables import variables_in
-from limitgate._engine.homes import Home, published
 from limitgate._engine.reloading import PolicyFile
+from limitgate._engine.server_records import ServerRecord, published
 from limitgate._stores import mounts
-from limitgate._stores.shm import board
 from limitgate._stores.shm.directory import CAN_SHARE
+from limitgate._stores.shm.published_policy import owners
 
 
 def users_of(path: str) -> list[PolicyFile]:
     """The file under each path by which it is in use, with the given one first."""
     paths = [os.path.abspath(path)]
     if CAN_SHARE:
-        theirs = sorted(os.fsdecode(home.path) for home in published())
+        theirs = sorted(os.fsdecode(server.path) for server in published())
         paths += [each for each in theirs if os.path.realpath(each) == os.path.realpath(path)]
     files = [PolicyFile(each, {}) for each in dict.fromkeys(paths)]
     return list({file.path: file for file in files if file.is_in_use}.values())
@@ -28,7 +28,7 @@ def other_accounts(path: str) -> list[str]:
     if not CAN_SHARE:
         return []
     paths = {os.path.abspath(path), os.path.realpath(path)}
-    return sorted({name for each in paths for name in board.owners(mounts.file_identity(each))})
+    return sorted({name for each in paths for name in owners(mounts.file_identity(each))})
 
 
 def not_running(path: str) -> str:
@@ -38,24 +38,24 @@ def not_running(path: str) -> str:
     return f"{said}. Run this on the server's host, as its user, with its LIMITGATE_RUNTIME_DIR"
 
 
-def home_of(file: PolicyFile) -> Home | None:
+def record_of(file: PolicyFile) -> ServerRecord | None:
     """Where a file's users count. If they disagree, LIMITGATE_STORE must pick among them."""
-    names = variables_in(file.published_text(), homes := file.homes())
+    names = variables_in(file.published_text(), servers := file.servers())
 
-    def places(among: list[Home]) -> int:
+    def stores(among: list[ServerRecord]) -> int:
         return len({(e.store, e.namespace, *map(e.variables.get, names)) for e in among})
 
-    if places(homes) > 1:
+    if stores(servers) > 1:
         wanted = os.environ.get("LIMITGATE_STORE") or None
-        chosen = [each for each in homes if wanted is not None and each.store == wanted]
-        if places(chosen) != 1:
-            pids = ", ".join(map(str, sorted({each.pid for each in homes})))
+        chosen = [each for each in servers if wanted is not None and each.store == wanted]
+        if stores(chosen) != 1:
+            pids = ", ".join(map(str, sorted({each.pid for each in servers})))
             raise click.ClickException(
                 f"the users of {file.path} (processes {pids}) differ in their store, namespace or "
                 "variables. Set LIMITGATE_STORE to the store that you mean, or end the others"
             )
-        homes = chosen
-    homes.sort(key=lambda each: (each.mode, len(each.overrides), each.pid))
-    if any((each.mode, each.overrides) != (homes[0].mode, homes[0].overrides) for each in homes):
-        note(f"this file's users differ in their settings; this goes by process {homes[0].pid}.")
-    return homes[0] if homes else None
+        servers = chosen
+    servers.sort(key=lambda each: (each.mode, len(each.overrides), each.pid))
+    if any((e.mode, e.overrides) != (servers[0].mode, servers[0].overrides) for e in servers):
+        note(f"this file's users differ in their settings; this goes by process {servers[0].pid}.")
+    return servers[0] if servers else None

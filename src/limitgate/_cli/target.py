@@ -14,9 +14,9 @@ from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import log
 from limitgate._engine.engine import Engine
-from limitgate._engine.homes import Home
-from limitgate._engine.making import engine_following
+from limitgate._engine.factory import engine_following
 from limitgate._engine.reloading import PolicyFile
+from limitgate._engine.server_records import ServerRecord
 from limitgate._stores import choice
 
 # Code can override these, and the command line cannot learn with what.
@@ -57,12 +57,12 @@ def open_target(path: str) -> Target:
     if len(users) > 1 and users[0].path != os.path.abspath(path):
         paths = " and ".join(each.path for each in users)
         raise click.ClickException(f"servers run on this file as {paths}; give one of those")
-    if users and (home := running.home_of(users[0])) is not None:
-        file, settings = _as_running(users[0], home)
-        unknown = [name for name in _HIDDEN_OVERRIDES if name in home.overrides]
+    if users and (server := running.record_of(users[0])) is not None:
+        file, settings = _as_running(users[0], server)
+        unknown = [name for name in _HIDDEN_OVERRIDES if name in server.overrides]
         if unknown:
             note(f"the app's code overrides {', '.join(unknown)}, and this goes by the file's.")
-        has_app = not all(each.is_gate for each in users[0].homes())
+        has_app = not all(each.is_gate for each in users[0].servers())
         return Target(_engine(file, settings, is_store_known=True), "", unknown, has_app)
     engine = _engine(PolicyFile(path, {}, is_private=True), files.load(path), is_store_known=False)
     target = Target(engine, running.not_running(path), [])
@@ -71,17 +71,17 @@ def open_target(path: str) -> Target:
     return target
 
 
-def _as_running(found: PolicyFile, home: Home) -> tuple[PolicyFile, Settings]:
+def _as_running(found: PolicyFile, server: ServerRecord) -> tuple[PolicyFile, Settings]:
     """The file and its settings, with the variables, mode and overrides of a server."""
-    adopt_variables([home], text := found.published_text())
-    os.environ["LIMITGATE_MODE"] = home.mode
-    overrides = {**home.overrides, "namespace": home.namespace}
+    adopt_variables([server], text := found.published_text())
+    os.environ["LIMITGATE_MODE"] = server.mode
+    overrides = {**server.overrides, "namespace": server.namespace}
     file = PolicyFile(found.path, {name: value for name, value in overrides.items() if value})
     settings = file.published()
-    assert settings is not None  # `found` keeps the board.
+    assert settings is not None  # `found` keeps the shared file.
     if _read_or_none(file.path) != text:
         note(f"{file.path} has changed since it was loaded; reload to apply it.")
-    return file, settings.changed(store=home.store)
+    return file, settings.changed(store=server.store)
 
 
 def _engine(file: PolicyFile, settings: Settings, is_store_known: bool) -> Engine:

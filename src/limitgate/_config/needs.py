@@ -1,4 +1,4 @@
-"""What some policies need of the door or the store that they run on."""
+"""What some policies need of the adapter or the store that they run on."""
 
 from collections.abc import Iterator
 

@@ -15,7 +15,7 @@ from limitgate._engine.terms import Amounts
 from limitgate._request.encoding import Key
 from limitgate._stores import choice
 from limitgate._stores.base import Store
-from limitgate._stores.idle import IdleStore
+from limitgate._stores.null import NullStore
 
 Clock = Callable[[], float]
 #: One key for every policy, or a dict by policy, which also selects them.
@@ -23,7 +23,7 @@ Keys = Key | dict[str, Any]
 
 
 class _NoStore(Store):
-    batcher = place = None
+    batcher = identity = None
 
 
 class Engine:
@@ -44,7 +44,7 @@ class Engine:
         #: Whether anything has asked for its plan.
         self.is_used = False
         self.is_closed = False
-        #: What it is known by among equal engines, of which `making` keeps the first.
+        #: What it is known by among equal engines, of which `factory` keeps the first.
         self.key: Hashable = None
         self.store_url = store_url
         path = file.path if file else None
@@ -89,7 +89,7 @@ class Engine:
             self.store.configure(plan.settings)
 
     def _store_for(self, plan: Plan) -> Store:
-        return IdleStore(self._opened) if plan.mode == "off" else self._opened
+        return NullStore(self._opened) if plan.mode == "off" else self._opened
 
     def charges(
         self, key: object, names: Names, cost: object, tier: object, limit: object

@@ -15,9 +15,9 @@ from limitgate._core.decision import Decision, decision_of
 from limitgate._core.process import members
 from limitgate._engine import call_sites, serving
 from limitgate._engine.engine import Engine, Hitting, Keys
+from limitgate._engine.factory import close, engine_on_file, set_up
 from limitgate._engine.hold import Hold
 from limitgate._engine.limits import Match
-from limitgate._engine.making import close, engine_on_file, set_up
 from limitgate._engine.metrics import prometheus_text
 from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation

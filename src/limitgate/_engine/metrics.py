@@ -55,19 +55,19 @@ class Snapshot(msgspec.Struct):
 def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
     """What `metrics` gives, as numbers. A table or a counter that limiters share is added once."""
     total, stats, files = Snapshot(), {}, {}
-    rules_by_place: dict[object, dict[str, Rule]] = {}
+    rules_by_store: dict[object, dict[str, Rule]] = {}
     if of is None:
         of = [engine for engine in process.tracked(Engine) if not engine.is_closed]
     for engine in of:
-        plan, place = engine.plan(), engine.store.place
-        stats[place] = engine.store.stats
-        rules_by_place.setdefault(place, {}).update({e.rule.label: e.rule for e in plan.limits})
+        plan, store = engine.plan(), engine.store.identity
+        stats[store] = engine.store.stats
+        rules_by_store.setdefault(store, {}).update({e.rule.label: e.rule for e in plan.limits})
         total.policy_version = max(total.policy_version, plan.version)
         total.policy_hashes.add(_policy_hash(engine))
         if engine.file is not None:
             files[engine.file.path] = engine.file.failed_reloads
-    for place, rules in rules_by_place.items():
-        found, counts = stats[place].totals(), stats[place].outcomes(list(rules.values()))
+    for store, rules in rules_by_store.items():
+        found, counts = stats[store].totals(), stats[store].outcomes(list(rules.values()))
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)
         total.denials += found.denials

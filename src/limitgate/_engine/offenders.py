@@ -12,7 +12,7 @@ from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
 from limitgate._engine.refusals import Entry, is_address
 from limitgate._engine.reservation import Reservation
-from limitgate._stores.aliases import fingerprint
+from limitgate._stores.fingerprints import fingerprint
 
 
 class Offender(msgspec.Struct):

@@ -31,7 +31,7 @@ _MOST_SELECTIONS: Final = 1000
 
 
 class Overrides:
-    """What a door says of a request in place of its policies. `None` leaves it to them."""
+    """What an adapter says of a request in place of its policies. `None` leaves it to them."""
 
     def __init__(
         self,
@@ -185,7 +185,7 @@ class Plan:
         return reasons or [f"{self.limits[each].rule.name} replaces it" for each in replacers]
 
     def charges(self, match: Match, request: RequestView, overrides: Overrides) -> list[Charge]:
-        """What a request incurs under each limit. Every door comes here."""
+        """What a request incurs under each limit. Every adapter comes here."""
         charges = []
         for limit in match.limits:
             if limit.rule.shadow:
@@ -220,7 +220,7 @@ class Plan:
 
 
 def _number_for(request: RequestView, limit: Limit, tier: object, given: object) -> object:
-    """For a policy whose limit is a function. A door's number comes first, and then a tier's."""
+    """For a policy whose limit is a function. An adapter's number comes before a tier's."""
     if limit.share(given) is not None:
         return given
     return None if limit.has_limit_for(tier) else ask(limit.limit_function, request)

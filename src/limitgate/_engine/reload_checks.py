@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from limitgate._config import needs
 from limitgate._config.form import Faults
 from limitgate._config.schema import Settings
-from limitgate._engine.homes import Home, checksum
+from limitgate._engine.server_records import ServerRecord, checksum
 
 FIXED_AT_START = ("store", "capacity")
 
@@ -26,8 +26,8 @@ def check_same_store(in_use: list[dict[str, str]], wanted: dict[str, str]) -> No
     faults.check()
 
 
-def check_usable(settings: Settings, users: list[Home]) -> None:
-    if not all(home.sees_responses for home in users):
+def check_usable(settings: Settings, users: list[ServerRecord]) -> None:
+    if not all(server.sees_responses for server in users):
         needs.check_without_responses(settings)
-    if any(home.store is None for home in users):
+    if any(server.store is None for server in users):
         needs.check_without_store(settings)

@@ -8,9 +8,9 @@ from limitgate._config import files
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice, log
-from limitgate._engine import homes, locations, reload_checks
-from limitgate._engine.homes import Announcement, Home
-from limitgate._engine.published import Published
+from limitgate._engine import locations, reload_checks, server_records
+from limitgate._engine.in_force import PolicyInForce
+from limitgate._engine.server_records import Announcement, ServerRecord
 from limitgate._engine.server_start import ServerStart
 from limitgate._stores.shm.directory import CAN_SHARE
 
@@ -29,14 +29,14 @@ class PolicyFile:
         """A private one neither reaches the file's other users nor hears of them."""
         self.path = locations.absolute(path)
         self._overrides = overrides
-        self._published = Published(self.path, CAN_SHARE and not is_private)
-        self.publication = self._published.publication
-        self.refusals = self._published.refusals
+        self._in_force = PolicyInForce(self.path, CAN_SHARE and not is_private)
+        self.publication = self._in_force.publication
+        self.refusals = self._in_force.refusals
         #: The published version that was last read, and its text.
         self.version, self._text = 0, b""
         #: The last text that was valid here.
         self.text_in_force = b""
-        #: As in `Home`.
+        #: As in `ServerRecord`.
         self._fixed: dict[str, str] = {}
         self._start: ServerStart | None = None
         self._announcement: Announcement | None = None
@@ -44,17 +44,17 @@ class PolicyFile:
 
     @property
     def failed_reloads(self) -> int:
-        return self._published.board.failed_reloads if self._published.board else 0
+        return self._in_force.shared.failed_reloads if self._in_force.shared else 0
 
     @property
     def is_in_use(self) -> bool:
-        return self._published.version > 0
+        return self._in_force.version > 0
 
     def read(self) -> Settings:
         """The settings to start with. A worker takes its siblings' if a reload would be refused."""
-        if self._published.board is not None:
-            self._published.board.keep()
-            self._start = ServerStart(self._published.identity)
+        if self._in_force.shared is not None:
+            self._in_force.shared.keep()
+            self._start = ServerStart(self._in_force.identity)
         first = self._start.text() if self._start else None
         settings = self._read_file(None) if first is None else self._read_after(first)
         self._fixed = self._fixed_in(settings)
@@ -63,60 +63,60 @@ class PolicyFile:
     def start(self) -> int:
         """Publish what `read` found, now that it has proved usable. Gives its version."""
         if not self.version:
-            self.version = self._published.publish(self._text, if_changed=True)
+            self.version = self._in_force.publish(self._text, if_changed=True)
         if self._start is not None:
             self._start.record(self._text)
         return self.version
 
     def published(self) -> Settings | None:
         """The settings that the file's running users have; `None` if there are none."""
-        if not (found := self._published.read())[0]:
+        if not (found := self._in_force.read())[0]:
             return None
         self.version, self._text = found
         settings = self._parse(self._text)
         if self._announcement:  # Whoever starts on the file publishes it, and asks nobody.
-            reload_checks.check_usable(settings, [self._announcement.home])
+            reload_checks.check_usable(settings, [self._announcement.server])
         self.text_in_force = self._text
         return settings
 
     def published_text(self) -> bytes:
-        return self._published.read()[1]
+        return self._in_force.read()[1]
 
-    def homes(self) -> list[Home]:
+    def servers(self) -> list[ServerRecord]:
         """Those of the file's running users."""
-        return homes.on_file(self._published.identity) if self._published.board else []
+        return server_records.on_file(self._in_force.identity) if self._in_force.shared else []
 
-    def announce(self, home: Home) -> None:
+    def announce(self, server: ServerRecord) -> None:
         """Tell the command line where to look, for as long as this process uses the file."""
-        if self._published.board is not None:
-            file = self.path, self._published.identity, self._overrides, self._fixed
-            self._announcement = Announcement(homes.of_this_process(home, *file))
+        if self._in_force.shared is not None:
+            file = self.path, self._in_force.identity, self._overrides, self._fixed
+            self._announcement = Announcement(server_records.of_this_process(server, *file))
 
     def reload(self) -> int:
         """Validate the file and publish it. Gives the new version."""
         self._rejoin_if_deleted()
         try:
-            settings, users = self._parse(text := files.read_file(self.path)), self.homes()
-            in_use = [home.fixed for home in users] or [self._fixed]
+            settings, users = self._parse(text := files.read_file(self.path)), self.servers()
+            in_use = [server.fixed for server in users] or [self._fixed]
             reload_checks.check_same_store(in_use, self._fixed_in(settings))
             reload_checks.check_usable(settings, users)
         except PolicyError:
-            self._published.count_failed_reload()
+            self._in_force.count_failed_reload()
             raise
-        return self._published.publish(text, if_changed=False)
+        return self._in_force.publish(text, if_changed=False)
 
     def catch_up(self, version: int) -> tuple[int, Settings | None]:
         """The published version, and its settings if they are new and valid here."""
         self.publication.check_at = time.monotonic() + _CHECK_EVERY_S
         try:
-            if self._rejoin_if_deleted() or self._published.version != version:
+            if self._rejoin_if_deleted() or self._in_force.version != version:
                 settings = self.published()
                 return self.version, settings
         except (PolicyError, StoreUnavailable, OSError) as error:
             self._log_failure(self.path, error)
             if isinstance(error, PolicyError):
-                self._published.count_failed_reload()
-            return self._published.version, None
+                self._in_force.count_failed_reload()
+            return self._in_force.version, None
         return version, None
 
     def _read_file(self, first: Settings | None) -> Settings:
@@ -146,6 +146,6 @@ class PolicyFile:
     def _rejoin_if_deleted(self) -> bool:
         if self._announcement is not None:
             self._announcement.renew_if_deleted()
-        has_rejoined = self._published.rejoin_if_deleted(self.version, self._text)
-        self.refusals = self._published.refusals
+        has_rejoined = self._in_force.rejoin_if_deleted(self.version, self._text)
+        self.refusals = self._in_force.refusals
         return has_rejoined

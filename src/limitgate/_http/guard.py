@@ -76,7 +76,7 @@ class Guard:
         """Equal middlewares in one stack are one limit, which charges a request once."""
         made: list[object] = []
         for earlier in context.reservations:
-            if earlier.store.place is self.engine.store.place:
+            if earlier.store.identity is self.engine.store.identity:
                 made += map(_terms_of, earlier.match.limits, earlier.charges)
         terms = map(_terms_of, match.limits, charges)
         kept = [position for position, each in enumerate(terms) if each not in made]

@@ -6,17 +6,17 @@ from limitgate._config import shorthand
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 from limitgate._engine.engine import Clock
+from limitgate._engine.factory import engine_for, read_settings, store_url_for
 from limitgate._engine.limiter import Limiter
-from limitgate._engine.making import engine_for, read_settings, store_url_for
 from limitgate._http.guard import Guard
 
 
-def guard_from(door: str, limiter: object, options: dict[str, Any], *hooks: Any) -> Guard:
+def guard_from(adapter: str, limiter: object, options: dict[str, Any], *hooks: Any) -> Guard:
     """The guard of a middleware, in the policy form or the short form."""
     if limiter is None:
         settings, clock = read_short_form(options)
         engine = engine_for(settings, store_url_for(settings, clock is not None), clock)
-        return Guard(Limiter._around(engine), door, *hooks, is_short_form=True)  # type: ignore[misc]
+        return Guard(Limiter._around(engine), adapter, *hooks, is_short_form=True)  # type: ignore[misc]
     if not isinstance(limiter, Limiter):
         raise PolicyError(f"limiter: this is a {type(limiter).__name__}; pass a Limiter")
     if options:
@@ -24,7 +24,7 @@ def guard_from(door: str, limiter: object, options: dict[str, Any], *hooks: Any)
             f"{', '.join(options)} cannot be given beside limiter=; "
             "put it in the limiter or in one of its policies"
         )
-    return Guard(limiter, door, *hooks)
+    return Guard(limiter, adapter, *hooks)
 
 
 def read_short_form(options: dict[str, Any]) -> tuple[Settings, Clock | None]:

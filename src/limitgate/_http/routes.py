@@ -22,7 +22,7 @@ from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice
 from limitgate._core.process import process
 from limitgate._core.view import RequestView
-from limitgate._engine import making, serving
+from limitgate._engine import factory, serving
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.plan import Names
 from limitgate._engine.steps import run_async, run_blocking
@@ -135,7 +135,7 @@ class RouteLimit:
         offered = sorted(LimitKeywords.__optional_keys__)
         self._fields, self._settings = shorthand.split_options(options, offered)
         policies = self._policies("", (86_400,))
-        making.check_route(policies, self._settings, self._declared_middleware)
+        factory.check_route(policies, self._settings, self._declared_middleware)
         self._methods = policies[0].methods
         self._rates.update(read_rates(self._rate) if isinstance(self._rate, str) else ())
 
@@ -270,7 +270,7 @@ class RouteLimit:
             policies = self._policies(name, windows)
             sibling = next((each.engine for each in siblings.values()), None)
             try:
-                engine = making.engine_on_route(
+                engine = factory.engine_on_route(
                     policies, self._settings, outer.engine if outer else None, sibling
                 )
             except StoreUnavailable as error:

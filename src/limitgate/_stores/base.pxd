@@ -1,5 +1,5 @@
 cdef class Store:
-    cdef public object batcher, place
+    cdef public object batcher, identity
     cdef object __weakref__
 
     cpdef list run(self, int operation, charges)

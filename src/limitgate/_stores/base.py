@@ -59,7 +59,7 @@ class Store:
     #: `None` for a store that never waits for a network.
     batcher: Batcher | None
     #: The same object for stores that have the same counters and statistics.
-    place: object
+    identity: object
 
     @property
     def stats(self) -> Stats:

@@ -84,7 +84,7 @@ def _on_this_host(url: str | None, settings: Settings, path: str | None, clock: 
 
 def _on_redis(url: str, settings: Settings, users: str | None, clock: Clock | None) -> Store:
     try:
-        from limitgate._stores.failover import open_redis
+        from limitgate._stores.redis_store import open_redis
     except ModuleNotFoundError as error:
         raise StoreUnavailable(
             f"a Redis store needs the redis extra ({error.name} is missing). "

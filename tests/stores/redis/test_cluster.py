@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from limitgate import Limiter, Policy
-from tests.support.doors import A, B, WsgiDoor
+from tests.support.adapters import A, B, WsgiAdapter
 from tests.support.inside import snapshot
 from tests.support.redis import STRICT, cluster, cluster_url
 from tests.support.servers import in_parallel, wait_until
@@ -25,16 +25,18 @@ def test_counters_spread_over_the_shards_from_one_seed(nodes):
 
 def test_a_request_that_needs_several_shards_is_all_or_nothing(nodes):
     policies = [Policy("address", 3, 60), Policy("key", 2, 60, key="header:X-Key")]
-    door = WsgiDoor(limiter=(limiter := Limiter(policies, store=cluster_url(nodes), **STRICT)))
-    assert door.statuses(*"////", headers={"X-Key": "a}{b"}) == [200, 200, 429, 429]
-    assert door.statuses(*"//", headers={"X-Key": "other"}) == [200, 429]
+    adapter = WsgiAdapter(
+        limiter=(limiter := Limiter(policies, store=cluster_url(nodes), **STRICT))
+    )
+    assert adapter.statuses(*"////", headers={"X-Key": "a}{b"}) == [200, 200, 429, 429]
+    assert adapter.statuses(*"//", headers={"X-Key": "other"}) == [200, 429]
     assert limiter.peek("other", "key").remaining == 1
     assert snapshot(limiter).requests["address"] == {
         "allowed": 3,
         "limited": 1,
         "shadow_limited": 0,
     }
-    passed = in_parallel(40, lambda: door.send(peer=B, headers={"X-Key": A}).status).count(200)
+    passed = in_parallel(40, lambda: adapter.send(peer=B, headers={"X-Key": A}).status).count(200)
     assert 1 <= passed <= 2
     assert limiter.peek(B, "address").remaining == 3 - passed
 
@@ -97,9 +99,9 @@ def test_one_endpoint_that_enforces_slots_works_under_a_plain_url():
 
         assert list(map(bool, asyncio.run(one_turn()))) == [True] * 4 + [False] * 4
         policies = [Policy("address", 3, 60), Policy("key", 2, 60, key="header:X-Key")]
-        door = WsgiDoor(limiter=Limiter(policies, store=node.url, **STRICT))
-        assert door.statuses(*"///", headers={"X-Key": "a"}) == [200, 200, 429]
-        assert door.statuses(*"//", headers={"X-Key": "b"}) == [200, 429]
+        adapter = WsgiAdapter(limiter=Limiter(policies, store=node.url, **STRICT))
+        assert adapter.statuses(*"///", headers={"X-Key": "a"}) == [200, 200, 429]
+        assert adapter.statuses(*"//", headers={"X-Key": "b"}) == [200, 429]
 
 
 def test_a_plain_url_follows_redirections(nodes):

@@ -15,10 +15,10 @@ from limitgate._core.algorithms import ALGORITHMS, TwoWindows
 from limitgate._core.charges import Charge, Correction, Rule
 from limitgate._stores import remote
 from limitgate._stores.blocking import run_blocking
-from limitgate._stores.failover import RedisStore
 from limitgate._stores.redis.client import RedisClient
 from limitgate._stores.redis.dialer import Dialer
 from limitgate._stores.redis.script import digest
+from limitgate._stores.redis_store import RedisStore
 from limitgate._stores.remote import BAN, DECIDE, PAY, SETTLE, Failure, Item, Job
 from limitgate._stores.shm import copies
 from limitgate._stores.shm.store import LocalStore

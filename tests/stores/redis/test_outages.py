@@ -12,7 +12,7 @@ import pytest
 
 from limitgate import Limiter, Policy, StoreUnavailable
 from limitgate._core.algorithms import ALGORITHMS
-from tests.support.doors import AsgiDoor, WsgiDoor
+from tests.support.adapters import AsgiAdapter, WsgiAdapter
 from tests.support.inside import snapshot
 from tests.support.redis import Redis, Relay, persistent
 from tests.support.servers import free_port, python, wait_until
@@ -211,15 +211,15 @@ def test_a_refund_or_release_whose_reply_is_lost_takes_effect_once(server, relay
         assert server.observer(policy).peek("k").remaining == 5
 
 
-@pytest.mark.parametrize("door", [AsgiDoor, WsgiDoor])
+@pytest.mark.parametrize("adapter", [AsgiAdapter, WsgiAdapter])
 @pytest.mark.parametrize(
     ("on_store_error", "statuses"),
     [(None, [200, 200, 429]), ("allow", [200] * 3), ("deny", [503] * 3)],
 )
-def test_while_redis_is_stopped(door, on_store_error, statuses, caplog):
+def test_while_redis_is_stopped(adapter, on_store_error, statuses, caplog):
     url = f"redis://user:hunter2@127.0.0.1:{free_port()}"
     limiter = Limiter("2/hour", store=url, on_store_error=on_store_error, exempt="/health")
-    assert door(limiter=limiter).statuses("/", "/", "/", "/health") == [*statuses, 200]
+    assert adapter(limiter=limiter).statuses("/", "/", "/", "/health") == [*statuses, 200]
     [record] = [each for each in caplog.records if url.partition("@")[2] in each.message]
     assert "Connection refused" in record.message
     assert "limitgate_store_errors_total 3\n" in limiter.metrics()

@@ -10,7 +10,7 @@ from limitgate._config.schema import Settings
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import UNITS, Calendar
 from limitgate._core.charges import Charge, Correction, Counter, Rule, Verdict, strictest
-from limitgate._stores.failover import open_redis
+from limitgate._stores.redis_store import open_redis
 from limitgate._stores.shm.store import LocalStore
 
 YEAR_US = 366 * 86_400 * 10**6

@@ -12,7 +12,7 @@ from typing import Any
 
 from limitgate._core.logs import Notice
 from limitgate._gate.proxy.forward_auth import ForwardAuthConnection
-from limitgate._gate.proxy.greeting import Greeting
+from limitgate._gate.proxy.handshake import Handshake
 from limitgate._gate.proxy.relay import ProxyConnection
 from limitgate._gate.proxy.service import Service
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
@@ -33,7 +33,7 @@ class Acceptor:
         kind = ProxyConnection if options.backends else ForwardAuthConnection
         self._connect: Any = functools.partial(kind, service)
         if options.tls or options.proxy_protocol:
-            self._connect = functools.partial(Greeting, service, kind)
+            self._connect = functools.partial(Handshake, service, kind)
         # TLS needs the loop's own transport under it.
         self._adopt = (
             poller_of(service.batch).adopt if HAS_EPOLL and not options.tls else self._hand_over

@@ -20,9 +20,9 @@ from typing import Any
 from limitgate._config import files, needs
 from limitgate._core.logs import log
 from limitgate._engine import locations
-from limitgate._engine.homes import Home
+from limitgate._engine.factory import engine_on_file
 from limitgate._engine.limiter import Limiter
-from limitgate._engine.making import engine_on_file
+from limitgate._engine.server_records import ServerRecord
 from limitgate._gate import logs
 from limitgate._gate.options import Options, StartError, is_loopback
 from limitgate._gate.process import admin
@@ -76,7 +76,7 @@ def _limiter(path: str, options: Options) -> Limiter:
     limiter = Limiter._around(engine_on_file(path, {}, checks_store=True))
     if (file := limiter._engine.file) is not None:
         store = limiter._engine.store_url
-        file.announce(Home(store, is_gate=True, sees_responses=bool(options.backends)))
+        file.announce(ServerRecord(store, is_gate=True, sees_responses=bool(options.backends)))
     return limiter
 
 

@@ -4,7 +4,7 @@ from limitgate._gate.http1.bodies cimport Body, body_of
 from limitgate._gate.http1.fields cimport as_block
 from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.http1.scanning cimport has_head
-from limitgate._gate.proxy.ending cimport TimedConnection
+from limitgate._gate.proxy.timeouts cimport TimedConnection
 from limitgate._gate.proxy.exchange cimport Exchange
 from limitgate._http.responses cimport Reply
 

@@ -23,8 +23,8 @@ from limitgate._gate.proxy.connection import (
     SETTLING,
     STREAMING,
 )
-from limitgate._gate.proxy.ending import TimedConnection
 from limitgate._gate.proxy.exchange import Exchange
+from limitgate._gate.proxy.timeouts import TimedConnection
 from limitgate._http.responses import Reply
 
 # A refused request's body is read and dropped up to this size; a larger one ends the connection.

@@ -12,8 +12,8 @@ from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError, p
 from limitgate._stores.redis.dialer import Dialer
 from limitgate._stores.redis.failures import failure_of
 from limitgate._stores.redis.node import Node
+from limitgate._stores.redis.retries import give_up, reroute
 from limitgate._stores.redis.routing import Call, Routes, Trip
-from limitgate._stores.redis.setbacks import give_up, reroute
 from limitgate._stores.remote import MAYBE_RAN, NOT_RUN, RESET, Failure, Item, Job, Steps, Wait
 
 # Enough for a moved slot that is moving again, to a node that lacks the script, key by key.

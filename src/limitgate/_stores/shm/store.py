@@ -150,7 +150,7 @@ class LocalStore(Store):
         self._log_eviction(table.words[EVICTIONS], table.capacity)
 
     def _use(self, table: Table) -> None:
-        self.table = self.place = table
+        self.table = self.identity = table
 
     def current_table(self) -> Table:
         """For a reader, which joins a file that has replaced ours, and puts no deleted one back."""

@@ -14,7 +14,7 @@ from typing import Any, Final
 from xxhash import xxh3_64_intdigest
 
 from limitgate._core.charges import Charge, Counter, Verdict
-from limitgate._stores.aliases import ALIAS
+from limitgate._stores.fingerprints import ALIAS
 from limitgate._stores.shm import layout
 from limitgate._stores.shm.layout import (
     ACCOUNTS,
