@@ -223,15 +223,47 @@ def through_wsgi(*stack):
 
 for through in through_asgi, through_wsgi:
     equal = {"rate": "4/hour", "namespace": through.__name__}
-    lenient = {**equal, "rate": "6/hour", "burst": 9}
     other = {**equal, "rate": "2/hour; 5/day"}
     print(through(equal, equal), through(equal), through(other, {**other, "rate": "5/day"}))
-    print(through(lenient, {**lenient, "burst": 0}) <= 6)
 """
 
 
 def test_equal_middlewares_are_one_limit_that_charges_a_request_once(run, url):
-    assert run(STACK).split() == ["4", "0", "2", "True"] * 2
+    assert run(STACK).split() == ["4", "0", "2"] * 2
+
+
+TWINS = {
+    "key functions": "{'key': user}, {'key': org}",
+    "limit functions": "{'limit': five}, {'limit': fifty}",
+    "a shadow": "{}, {'mode': 'shadow'}",
+    "count": "{}, {'count': 404}",
+    "cost": "{'cost': 0}, {}",
+    "burst": "{'burst': 9}, {}",
+    "lambdas": "{'key': lambda request: 'u'}, {'key': lambda request: 'o'}",
+}
+
+
+@pytest.mark.parametrize(
+    ("twins", "url"),
+    [*((each, "default") for each in TWINS), ("a shadow", "shm")],
+    indirect=["url"],
+)
+def test_middlewares_that_count_in_different_ways_never_share(run, url, twins):
+    code = f"""
+        import werkzeug.exceptions, werkzeug.test
+        from limitgate.wsgi import RateLimitMiddleware
+        def user(request): return "1"
+        def org(request): return "1"
+        def five(request): return 5
+        def fifty(request): return 50
+        app = werkzeug.exceptions.NotFound()
+        for options in {TWINS[twins]}:
+            app = RateLimitMiddleware(app, **dict(limit=5, window="1h") | options)
+        get = lambda: werkzeug.test.Client(app).get(environ_base=dict(REMOTE_ADDR="192.0.2.1"))
+        print([get().status_code for _ in range(9)].count(404))
+    """
+    said = run(code)
+    assert "its own name=" in said if url or twins == "lambdas" else said == "5"
 
 
 def test_a_decorator_around_a_factory_changes_no_counter(run):

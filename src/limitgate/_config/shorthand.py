@@ -91,6 +91,17 @@ def short_form(fields: Mapping[str, Any]) -> Policy:
     return _named({**fields, **numbers}, "")
 
 
+def traits_of(policy: Policy) -> dict[str, object]:
+    """How a policy counts, beyond what its name says. A function stands as its code or type."""
+    traits: dict[str, object] = {}
+    for name in ("key", "limit", "burst", "cost", "cost_header", "count", "mode"):
+        if callable(value := getattr(policy, name)):
+            traits[name] = getattr(value, "__code__", type(value))
+        elif name not in ("key", "limit") and value != Policy.fields[name].default:
+            traits[name] = value
+    return traits
+
+
 def _or_60(value: object) -> object:
     if isinstance(value, timedelta):
         value = value.total_seconds()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from limitgate._config import needs, shorthand
+from limitgate._config.quoting import shown
 from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import PolicyError
 from limitgate._core.process import members, process
@@ -21,6 +22,7 @@ from limitgate._stores import choice
 from limitgate._stores.shm.keep_list import follow_predecessor
 
 _MOST_KEPT = 1000
+_UNNAMED_STORES = (None, "memory://")
 #: A route limit with one of these opens a store of its own.
 _STORE_OPTIONS = frozenset(("store", "clock", "capacity", "on_store_error", "store_timeout"))
 
@@ -30,7 +32,7 @@ def set_up(limiter: Hitting, policies: object, options: dict[str, Any], site: Ca
     settings, clock = read_settings(policies, options)
     url, from_rates = store_url_for(settings, clock is not None), isinstance(policies, str)
     is_unnamed, scope = from_rates and "name" not in options, ""
-    if is_unnamed and url in (None, "memory://"):  # In a named store, other programs must find it.
+    if is_unnamed and url in _UNNAMED_STORES:  # In a named store, other programs must find it.
         scope = call_sites.scope_of(site, [policy.name for policy in settings.policies])
     plan = Plan(settings, scope, applies_all=from_rates)
     limiter._engine = _engine(plan, url, clock, None, site)
@@ -53,11 +55,22 @@ def store_url_for(settings: Settings, has_clock: bool) -> str | None:
     return choice.chosen_url(settings.store is not None, settings, has_clock)
 
 
-def engine_for(
-    settings: Settings, url: str | None, clock: Clock | None = None, file: str | None = None
-) -> Engine:
-    """For a middleware or a route limit. The table of a policy `file` replaces the default one."""
-    return _engine(Plan(settings, "", applies_all=True), url, clock, None if url else file, None)
+def engine_for_middleware(settings: Settings, clock: Clock | None, is_named: bool) -> Engine:
+    """Unnamed middlewares that count in different ways never share, though their names be equal."""
+    url = store_url_for(settings, clock is not None)
+    traits = {} if is_named else shorthand.traits_of(settings.policies[0])
+    # In a named store, stored counts and other programs go by the name alone.
+    names = {name: getattr(value, "co_qualname", value) for name, value in traits.items()}
+    plan = Plan(settings, str(names) if names and url in _UNNAMED_STORES else "", applies_all=True)
+    if not (is_named or _is_private(settings, clock) or process.in_test_run):
+        seen: dict[object, object] = process.kept("middlewares' traits", dict)
+        for rule in (limit.rule for limit in plan.limits):
+            if seen.setdefault((url, rule.label), traits) != traits:
+                raise PolicyError(
+                    f"two middlewares go by {shown(rule.name)}, and so would share their counters, "
+                    "but they count in different ways. Give each its own name="
+                )
+    return _engine(plan, url, clock, None, None)
 
 
 def engine_on_route(
@@ -70,7 +83,8 @@ def engine_on_route(
         engine = Engine(Plan(settings, "", applies_all=True), url, None, clock, beside._opened)
         engine.store.resume(engine.rules())
     else:
-        engine = engine_for(settings, url, clock, outer.file.path if outer and outer.file else None)
+        file = outer.file.path if outer and outer.file and url is None else None
+        engine = _engine(Plan(settings, "", applies_all=True), url, clock, file, None)
     if outer is not None:
         outer.route_engines.add(engine)
     return engine

@@ -6,7 +6,7 @@ from limitgate._config import shorthand
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 from limitgate._engine.engine import Clock
-from limitgate._engine.factory import engine_for, read_settings, store_url_for
+from limitgate._engine.factory import engine_for_middleware, read_settings
 from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
 
@@ -15,7 +15,7 @@ def guard_from(adapter: str, limiter: object, options: dict[str, Any], *hooks: A
     """The guard of a middleware, in the policy form or the short form."""
     if limiter is None:
         settings, clock = read_short_form(options)
-        engine = engine_for(settings, store_url_for(settings, clock is not None), clock)
+        engine = engine_for_middleware(settings, clock, is_named="name" in options)
         return Guard(Limiter._around(engine), adapter, *hooks, is_short_form=True)  # type: ignore[misc]
     if not isinstance(limiter, Limiter):
         raise PolicyError(f"limiter: this is a {type(limiter).__name__}; pass a Limiter")
