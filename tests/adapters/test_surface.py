@@ -11,7 +11,7 @@ REQUEST_NAMES = {"method", "path", "host", "ip", "header", "arg", "cookie", "raw
 LIMITER_NAMES = {
     *["hit", "peek", "reset", "ahit", "apeek", "areset"],
     *["acquire", "aacquire", "ban", "aban", "usage", "ausage", "settle"],
-    *["reserve", "reload", "metrics", "from_file"],
+    *["reserve", "reload", "metrics", "from_file", "close"],
 }
 
 

@@ -27,10 +27,9 @@ from django.urls import path
 from rest_framework import routers, views, viewsets
 
 from limitgate import Limiter
-from limitgate.asgi import streams
 from limitgate.django import rate_limit
 
-budget, streams.LONGEST_HOLD_S = Limiter("1/hour"), 60
+budget = Limiter("1/hour")
 
 class Items(viewsets.ViewSet):
     @rate_limit("5/hour")
@@ -43,11 +42,8 @@ class Items(viewsets.ViewSet):
 
 @rate_limit("9/hour")
 def stream(request):
-    def body():
-        with budget.reserve("k"):
-            yield b"a"
-
-    return StreamingHttpResponse(body())
+    with budget.reserve("k", request=request):
+        return StreamingHttpResponse(iter([b"a"]))
 
 @rate_limit("1/minute", algorithm="concurrency")
 def download(request):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from limitgate._config.schema import Settings
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import UNITS, Calendar
-from limitgate._core.charges import Charge, Correction, Counter, Rule, Verdict, strictest
+from limitgate._core.charges import Charge, Correction, Rule, strictest
 from limitgate._stores.redis_store import open_redis
 from limitgate._stores.shm.store import LocalStore
 
@@ -17,7 +17,10 @@ YEAR_US = 366 * 86_400 * 10**6
 # Keys expire by Redis's own clock, which the test's clock does not stop.
 KEEP_ALL = "for _, key in ipairs(redis.call('KEYS', '*')) do redis.call('PERSIST', key) end"
 # Each store numbers its resets in its own way.
-FIELDS = sorted({*Counter.__slots__, *Verdict.__slots__} - {"resets"})
+FIELDS = [
+    *["stamp", "count", "extra", "drain"],
+    *["rule", "now_us", "allowed", "remaining", "reset_us", "wait_us"],
+]
 ZONES = ["UTC", "Europe/Berlin", "Australia/Lord_Howe"]
 labels = itertools.count()
 
