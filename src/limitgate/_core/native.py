@@ -13,7 +13,8 @@ IS_COMPILED: Final[bool] = False
 
 _libc = ctypes.PyDLL(None) if os.name == "posix" else None
 
-monotonic: Final = time.monotonic
+# freezegun would replace the bare function, and so stop timeouts in this build alone.
+monotonic: Final = partial(time.monotonic)
 
 
 def now_us() -> int:

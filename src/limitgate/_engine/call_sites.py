@@ -18,7 +18,6 @@ from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import log
 from limitgate._core.process import process
-from limitgate._engine.engine import Hitting
 
 # Handlers may make limits of ever new rates or namespaces.
 _MOST_LIMITS = 20_000
@@ -44,7 +43,7 @@ class _Record:
     def __init__(self, site: CallSite) -> None:
         #: Of the latest.
         self.site = site
-        self.limiter: weakref.ref[Hitting] | None = None
+        self.limiter: weakref.ref[Any] | None = None
         #: Whether one was dropped unused, as by a handler that did not need it.
         self.is_disposable = False
         self.is_logged = False

@@ -21,7 +21,4 @@ cdef class Engine:
     cdef _catch_up(self)
 
     cpdef list charges(self, key, names, cost, tier, limit)
-
-
-cdef class Hitting:
-    cdef public Engine _engine
+    cpdef object hit(self, key, names, cost, tier, limit)

@@ -11,7 +11,6 @@ from limitgate._core.process import process
 from limitgate._engine import modes
 from limitgate._engine.plan import Names, Plan
 from limitgate._engine.reloading import PolicyFile
-from limitgate._engine.terms import Amounts
 from limitgate._request.encoding import Key
 from limitgate._stores import choice
 from limitgate._stores.base import Store
@@ -97,6 +96,10 @@ class Engine:
         """What a call from code incurs."""
         return self.plan().select(names, key).charges(key, cost, tier, limit)
 
+    def hit(self, key: object, names: Names, cost: object, tier: object, limit: object) -> Decision:
+        charges = self.charges(key, names, cost, tier, limit)
+        return decision_of(strictest(self.store.decide(charges)))
+
     def rules(self) -> list[Rule]:
         return [limit.rule for limit in self.plan().limits]
 
@@ -106,25 +109,3 @@ class Engine:
         names = ("namespace", "capacity", "on_store_error", "store_timeout", "ipv6_prefix", "jwt")
         inherited = {name: getattr(settings, name) or None for name in names}
         return inherited | {"store": self.store_url, "clock": self.clock}
-
-
-class Hitting:
-    """The limiter inherits this, so that its most frequent call is compiled too."""
-
-    _engine: Engine
-
-    def hit(
-        self,
-        key: Keys,
-        policy: Names = None,
-        cost: Amounts = None,
-        tier: object = None,
-        limit: Amounts = None,
-    ) -> Decision:
-        """Charge every named policy, or none of them if one refuses. This never waits.
-
-        Without `cost` or `limit`, each policy has its own. Both, and `key`, may be dicts by policy.
-        """
-        assert self._engine is not None, "Limiter.__init__ has not run"
-        charges = self._engine.charges(key, policy, cost, tier, limit)
-        return decision_of(strictest(self._engine.store.decide(charges)))

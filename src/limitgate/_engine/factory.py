@@ -14,7 +14,7 @@ from limitgate._core.errors import PolicyError
 from limitgate._core.process import members, process
 from limitgate._engine import call_sites, locations
 from limitgate._engine.call_sites import CallSite
-from limitgate._engine.engine import Clock, Engine, Hitting
+from limitgate._engine.engine import Clock, Engine
 from limitgate._engine.plan import Plan
 from limitgate._engine.reloading import PolicyFile
 from limitgate._engine.server_records import ServerRecord
@@ -27,7 +27,7 @@ _UNNAMED_STORES = (None, "memory://")
 _STORE_OPTIONS = frozenset(("store", "clock", "capacity", "on_store_error", "store_timeout"))
 
 
-def set_up(limiter: Hitting, policies: object, options: dict[str, Any], site: CallSite) -> None:
+def set_up(limiter: Any, policies: object, options: dict[str, Any], site: CallSite) -> None:
     """Give a `Limiter` its engine."""
     settings, clock = read_settings(policies, options)
     url, from_rates = store_url_for(settings, clock is not None), isinstance(policies, str)

@@ -14,7 +14,7 @@ from limitgate._core.charges import Verdict, strictest
 from limitgate._core.decision import Decision, decision_of
 from limitgate._core.process import members
 from limitgate._engine import call_sites, serving
-from limitgate._engine.engine import Engine, Hitting, Keys
+from limitgate._engine.engine import Engine, Keys
 from limitgate._engine.factory import close, engine_on_file, set_up
 from limitgate._engine.hold import Hold
 from limitgate._engine.limits import Match
@@ -26,12 +26,14 @@ from limitgate._engine.waiting import Waiter
 from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, bans_of
 
 
-class Limiter(Hitting):
+class Limiter:
     """Applies policies, or the rates in a string such as "10/second; 1000/day".
 
     The keyword arguments are a policy file's settings, and `clock`, which gives Unix seconds.
     With a rate string they may also be a policy's fields, such as `algorithm`.
     """
+
+    _engine: Engine
 
     def __init__(
         self, policies: str | Policy | Iterable[Policy], **options: Unpack[RateKeywords]
@@ -48,6 +50,20 @@ class Limiter(Hitting):
         limiter = cls.__new__(cls)
         limiter._engine = engine
         return limiter
+
+    def hit(
+        self,
+        key: Keys,
+        policy: Names = None,
+        cost: Amounts = None,
+        tier: object = None,
+        limit: Amounts = None,
+    ) -> Decision:
+        """Charge every named policy, or none of them if one refuses. This never waits.
+
+        Without `cost` or `limit`, each policy has its own. Both, and `key`, may be dicts by policy.
+        """
+        return self._engine.hit(key, policy, cost, tier, limit)
 
     def peek(
         self,

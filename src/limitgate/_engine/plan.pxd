@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.charges cimport Charge
 from limitgate._core.native cimport monotonic
-from limitgate._core.request cimport ask
+from limitgate._core.callbacks cimport ask
 from limitgate._core.view cimport RequestView
 from limitgate._engine.limits cimport Limit, Match
 from limitgate._request.clients cimport Clients

@@ -6,11 +6,11 @@ from typing import Any, Final
 
 from limitgate._config.quoting import shown, suggestion
 from limitgate._config.schema import Settings
+from limitgate._core.callbacks import ask
 from limitgate._core.charges import Charge
 from limitgate._core.errors import BadRequest, Denied, PolicyError
 from limitgate._core.logs import Notice
 from limitgate._core.native import monotonic
-from limitgate._core.request import ask
 from limitgate._core.view import RequestView
 from limitgate._engine.limits import Limit, Match
 from limitgate._engine.modes import mode_of

@@ -1,7 +1,7 @@
 cimport cython
 
 from limitgate._core.charges cimport Charge, Verdict
-from limitgate._core.request cimport ask
+from limitgate._core.callbacks cimport ask
 from limitgate._core.view cimport RequestView
 from limitgate._engine.engine cimport Engine
 from limitgate._engine.limits cimport Limit, Match

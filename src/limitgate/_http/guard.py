@@ -6,10 +6,11 @@ from logging import INFO
 from typing import Any
 
 from limitgate._core import native
+from limitgate._core.callbacks import Pending, ask
 from limitgate._core.charges import Charge, Verdict
 from limitgate._core.decision import Decision
 from limitgate._core.errors import Denied
-from limitgate._core.request import Pending, Request, ask
+from limitgate._core.request import Request
 from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit, Match

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.request cimport ask
+from limitgate._core.callbacks cimport ask
 from limitgate._core.view cimport RequestView
 cimport limitgate._request.paths as paths
 from limitgate._request.clients cimport Clients

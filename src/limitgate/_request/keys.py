@@ -7,7 +7,7 @@ from uuid import UUID
 
 from limitgate._config.http import Source
 from limitgate._config.patterns import PathPattern
-from limitgate._core.request import ask
+from limitgate._core.callbacks import ask
 from limitgate._core.view import RequestView
 from limitgate._request import paths
 from limitgate._request.clients import Clients

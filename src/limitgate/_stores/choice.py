@@ -43,6 +43,8 @@ def open_store(
     """The store at `url`, for a limiter that is made in code or from the file at `path`."""
     clock_ns: Clock = time.time_ns if clock is None else lambda: round(clock() * 1e6) * 1000
     if url is None or url.startswith(("memory://", "shm://", "file://")):
+        if clock is None and process.in_test_run:
+            clock_ns = _mockable_clock
         return _on_this_host(url, settings, path, clock_ns)
     if process.in_test_run or clock is not None:
         return _on_redis(url, settings, None, None if clock is None else clock_ns)
@@ -91,6 +93,11 @@ def _on_redis(url: str, settings: Settings, users: str | None, clock: Clock | No
             'In a clone of limitgate, run: pip install ".[redis]"'
         ) from None
     return open_redis(url, settings, users, clock)
+
+
+def _mockable_clock() -> int:
+    """freezegun and time-machine move this one. A compiled store reads the C library's."""
+    return time.time_ns()
 
 
 def _users(path: str | None) -> str:

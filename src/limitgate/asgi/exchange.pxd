@@ -18,16 +18,8 @@ cdef class Exchange:
     cdef object __weakref__
 
     cpdef object show(self, scope)
-    cdef inline object start(self, app, scope, send, Guard guard)
+    cpdef object start(self, app, scope, send, Guard guard)
     cdef inline object _call(self, app, scope, send)
     cpdef tuple close(self, bint has_failed)
     cpdef object pass_on(self, message)
     cdef inline object _begin(self, start)
-
-
-cdef class Guarded:
-    cdef public object app, _root_path
-    cdef public Guard _guard
-
-
-cpdef object start_guarded(Guarded guarded, Exchange exchange, scope, send)

@@ -160,22 +160,6 @@ class Exchange:
         return head
 
 
-class Guarded:
-    """An app behind a guard. The middleware inherits these fields, which compiled code reads."""
-
-    app: App
-    _guard: Guard
-    #: FastAPI's own `root_path` reaches the scope only inside it.
-    _root_path: str
-
-
-def start_guarded(guarded: Guarded, exchange: Exchange, scope: Scope, send: Send) -> Any:
-    assert guarded._guard is not None, "the middleware could not be built"
-    if guarded._root_path:
-        scope["root_path"] = guarded._root_path
-    return exchange.start(guarded.app, scope, send, guarded._guard)
-
-
 def _with_our_code(message: Message) -> Message:
     if message.get("code") != _LITESTAR_CRASH:
         return message

@@ -1,22 +1,22 @@
 """The ASGI middleware."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Unpack
 
 from limitgate._config.keywords import ShortFormKeywords, TierFunction
 from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.request import Request
 from limitgate._engine.limiter import Limiter
-from limitgate._http.guard import OnLimited
+from limitgate._http.guard import Guard, OnLimited
 from limitgate._http.layers import layers
-from limitgate.asgi.exchange import Guarded, start_guarded
+from limitgate.asgi.exchange import Exchange
 from limitgate.asgi.frameworks import guard_for, hook_into, is_built_by_starlette
 from limitgate.asgi.messages import App, Receive, Scope, Send
 from limitgate.asgi.running import serving
 
 
-class RateLimitMiddleware(Guarded):
+class RateLimitMiddleware:
     """Limits the requests and WebSocket handshakes that reach `app`.
 
     Give it a `limiter`, a rate string, or the fields and settings of one policy, such as
@@ -36,6 +36,7 @@ class RateLimitMiddleware(Guarded):
         **options: Unpack[ShortFormKeywords],
     ) -> None:
         self.app = app
+        self._guard: Guard | None = None
         given = options if rate is None else {"rate": rate, **options}
         try:
             self._guard = guard_for(app, limiter, given, skip, tier, on_limited)
@@ -45,12 +46,20 @@ class RateLimitMiddleware(Guarded):
             self.app = functools.partial(_fail_startup, error)
             return
         self.limiter = self._guard.limiter
+        # FastAPI's own `root_path` reaches the scope only inside it.
         self._root_path = next(
             (getattr(each, "root_path", "") for each in layers(app) if hasattr(each, "openapi")), ""
         )
         hook_into(app)
 
-    __call__ = serving(start_guarded)
+    def _start(self, exchange: Exchange, scope: Scope, send: Send) -> Awaitable[None]:
+        if self._guard is None:
+            return self.app(scope, exchange.receive, send)  # This raises the error of the start.
+        if self._root_path:
+            scope["root_path"] = self._root_path
+        return exchange.start(self.app, scope, send, self._guard)
+
+    __call__ = serving(_start)
 
 
 async def _fail_startup(error: Exception, scope: Scope, receive: Receive, send: Send) -> None:

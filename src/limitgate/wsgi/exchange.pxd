@@ -17,16 +17,10 @@ cdef class Exchange:
     cdef tuple _head
     cdef bint _completes, _started
 
-    cdef inline object run(self, app, Guard guard)
+    cpdef object run(self, app, Guard guard)
     cdef object _turn_away(self, cause)
     cpdef object serve(self, app, bint may_answer=*)
     cdef _send_head(self)
 
     @cython.locals(code=long)
     cdef inline list _completed(self, status, list lines)
-
-
-cdef class Guarded:
-    cdef public object app
-    cdef public Guard _guard
-    cdef public bint _is_hooked

@@ -108,21 +108,3 @@ class Exchange:
         lines = context.complete(code, lines, context.unsent == 0)
         context.settle()
         return lines
-
-
-class Guarded:
-    """An app behind a guard. The middleware inherits this, so that its call is compiled too."""
-
-    app: App
-    _guard: Guard
-    _is_hooked: bool
-
-    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        assert self._guard is not None, "RateLimitMiddleware.__init__ has not run"
-        if not self._is_hooked:
-            self._hook()
-            self._is_hooked = True
-        return Exchange(environ, start_response).run(self.app, self._guard)
-
-    def _hook(self) -> None:
-        """Called before the first request, when the app is complete."""

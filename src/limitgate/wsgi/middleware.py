@@ -1,6 +1,6 @@
 """The WSGI middleware."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Unpack
 
 from limitgate._config.keywords import ShortFormKeywords, TierFunction
@@ -8,12 +8,12 @@ from limitgate._core.decision import Decision
 from limitgate._core.request import Request
 from limitgate._engine.limiter import Limiter
 from limitgate._http.middlewares import guard_from
-from limitgate.wsgi.environ import App
-from limitgate.wsgi.exchange import Guarded
+from limitgate.wsgi.environ import App, Environ, StartResponse
+from limitgate.wsgi.exchange import Exchange
 from limitgate.wsgi.frameworks import hook_into
 
 
-class RateLimitMiddleware(Guarded):
+class RateLimitMiddleware:
     """Limits the requests that reach `app`.
 
     Give it a `limiter`, a rate string, or the fields and settings of one policy, such as
@@ -38,5 +38,8 @@ class RateLimitMiddleware(Guarded):
         self.limiter = self._guard.limiter
         self._is_hooked = False
 
-    def _hook(self) -> None:
-        hook_into(self.app)
+    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        if not self._is_hooked:  # The app is complete only at its first request.
+            hook_into(self.app)
+            self._is_hooked = True
+        return Exchange(environ, start_response).run(self.app, self._guard)
