@@ -7,7 +7,7 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
 
 cdef long _NO_RESPONSE
-cdef object _CONTEXT, _note_refusals_in
+cdef object _CONTEXT, process
 
 
 @cython.final
@@ -19,7 +19,7 @@ cdef class Context:
     cdef public Reservation latest
     cdef readonly Verdict verdict
     cdef public Verdict refusal
-    cdef readonly list raised
+    cdef public list raised
     cdef readonly bint heeds_response
     cdef public bint holds_slots, is_open, is_refused, defers_refusal
     cdef bint _is_preflight
@@ -50,6 +50,7 @@ cdef class Context:
     cdef _release(self)
 
 
+@cython.locals(context=Context)
 cpdef Context open_context(raw, Style style)
 
 @cython.locals(context=Context)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from limitgate._core.charges import Verdict, is_stricter
 from limitgate._core.decision import latest_refusal
 from limitgate._core.logs import Notice
+from limitgate._core.process import process
 from limitgate._engine.limits import checked_cost
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.serving import CONTEXT as CONTEXT
@@ -26,7 +27,6 @@ Raw = Any
 NO_RESPONSE: Final = 0
 _NO_RESPONSE: Final = NO_RESPONSE
 _CONTEXT: Final = CONTEXT
-_note_refusals_in: Final = latest_refusal.set
 
 _FILE_HANDOFFS: Final = frozenset(("http.response.pathsend", "http.response.zerocopysend"))
 _PLAIN_WORDING: Final = RateHeaders(["x-ratelimit"], exposed=False)
@@ -51,7 +51,7 @@ class Context:
         #: The verdict by which the latest guard has turned the request away.
         self.refusal: Verdict | None = None
         #: That of the latest `RateLimited`, unless it has had our answer.
-        self.raised: list[Verdict] = []
+        self.raised: list[Verdict] | None = None
         #: Whether the response's status or headers can change a charge.
         self.heeds_response = False
         self.holds_slots = False
@@ -180,7 +180,9 @@ class Context:
 def open_context(raw: Raw, style: Style) -> Context:
     """A new context, for the request that this thread or task is about to serve."""
     context = raw[_CONTEXT] = Context(style)
-    _note_refusals_in(context.raised)
+    if process.may_catch_refusals:
+        context.raised = []
+        latest_refusal.set(context.raised)
     return context
 
 
