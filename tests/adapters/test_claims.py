@@ -77,3 +77,23 @@ def test_a_route_limit_uses_its_middlewares_verifier(checks):
     app.wsgi_app = RateLimitMiddleware(app.wsgi_app, limit=9, key="claim:sub", jwt=JWT)
     sent = [app.test_client().get("/", headers=bearer(sub=name)) for name in "aba"]
     assert ([each.status_code for each in sent], len(checks)) == ([200, 200, 429], 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "claims"),
+    [
+        ("https://ex.com/claims.org", lambda value: {"https://ex.com/claims": {"org": value}}),
+        ("access.my.app.role", lambda value: {"access": {"my": 1, "my.app": {"role": value}}}),
+    ],
+)
+def test_a_claim_may_be_nested_under_a_name_with_dots(adapter, name, claims):
+    gate = adapter({"key": f"claim:{name}"}, jwt=JWT)
+    assert statuses(gate, *(bearer(**claims(each)) for each in "aba")) == [200, 200, 429]
+
+
+@pytest.mark.parametrize("name", ["scope", "scp"])
+def test_each_scope_of_a_token_matches(adapter, name):
+    tiers = {"pro": {f"claim:{name}": ["pro"]}}
+    gate = adapter({"limit": 0, "tiers": {"pro": {"limit": 9}}}, jwt=JWT, tiers=tiers)
+    sent = [bearer(**{name: each}) for each in ("read pro", ["read", "pro"], "read products")]
+    assert statuses(gate, *sent) == [200, 200, 429]

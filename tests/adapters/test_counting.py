@@ -112,6 +112,32 @@ def test_the_ietf_fields_parse_as_structured_lists(adapter):
     assert response["X-RateLimit-Remaining"] == "19"
 
 
+@pytest.mark.parametrize(
+    ("fields", "quota", "window"),
+    [
+        ({"algorithm": "leaky-bucket", "limit": 600}, 600, 60),
+        ({"algorithm": "token-bucket", "limit": 10, "window": 1, "burst": 100}, 10, 1),
+        ({"limit": 5, "window": "500ms"}, 10, 1),
+        ({"limit": 0}, 0, 60),
+    ],
+)
+@pytest.mark.one_store
+def test_the_stated_quota_is_the_rate_that_a_client_can_keep_up(adapter, fields, quota, window):
+    response = adapter(fields, headers="ietf").send()
+    assert response["RateLimit-Policy"] == f'"p0";q={quota};w={window}'
+    response = adapter(fields, headers=["draft-6", "draft-7"]).send()
+    assert response["RateLimit-Policy"] == f"{quota};w={window}"
+    assert response["RateLimit-Limit"] == str(quota)
+    assert response["RateLimit"].startswith(f"limit={quota},")
+
+
+@pytest.mark.parametrize(("left", "kept"), [(0, ['"a";r=50', '"b";r=0']), (40, None)])
+def test_every_line_of_an_apps_own_figures_is_weighed(middleware, left, kept):
+    own = f'RateLimit="a";r=50|RateLimit="b";r={left}'
+    response = middleware(limit=10, headers="ietf").send(headers={"X-Want-Header": own})
+    assert response.all("RateLimit") == (kept or ['"10/minute";r=9;t=60;a=9;w=60'])
+
+
 def test_retry_after_is_sent_with_no_dialect(adapter):
     gate = adapter(headers=[])
     gate.send()

@@ -67,6 +67,13 @@ def test_attempts_without_a_usable_name_share_their_addresses_counter(make):
     assert sent == [200] * 5 + [429]
 
 
+def test_the_name_may_be_nested():
+    app = flask.Flask(__name__)
+    app.post("/")(rate_limit("1/hour", login="user.email")(lambda: "a"))
+    sent = [app.test_client().post("/", json={"user": {"email": name}}) for name in "abA"]
+    assert [each.status_code for each in sent] == [200, 200, 429]
+
+
 def test_the_name_may_come_from_a_function():
     app = flask.Flask(__name__)
     app.get("/")(
@@ -87,7 +94,7 @@ import json, django
 from django.conf import settings
 apps = ["admin", "auth", "contenttypes", "messages", "sessions"]
 settings.configure(
-    SECRET_KEY="test", ROOT_URLCONF="__main__", ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None,
+    SECRET_KEY="k" * 32, ROOT_URLCONF="__main__", ALLOWED_HOSTS=["*"], LOGGING_CONFIG=None,
     INSTALLED_APPS=[*(f"django.contrib.{each}" for each in apps), "rest_framework.authtoken"],
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
     PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"], STATIC_URL="/static/",
@@ -103,6 +110,7 @@ from django.core.management import call_command
 from django.test import Client
 from django.urls import path
 from rest_framework.authtoken.views import obtain_auth_token
+from rest_framework_simplejwt.views import token_obtain_pair
 from limitgate.django import rate_limit
 
 call_command("migrate", verbosity=0)
@@ -113,10 +121,11 @@ urlpatterns = [
     path("login/", logins(LoginView.as_view(template_name="admin/login.html"))),
     path("token/", logins(obtain_auth_token)),
     path("json/", logins(obtain_auth_token)),
+    path("jwt/", logins(token_obtain_pair)),
     path("admin/", admin.site.urls),
 ]
 found = {}
-for url in ("/login/", "/admin/login/", "/token/", "/json/"):
+for url in ("/login/", "/admin/login/", "/token/", "/json/", "/jwt/"):
     options = {"content_type": "application/json"} if url == "/json/" else {}
     sent = [Client().post(url, {"username": n, "password": p}, **options) for n, p in ATTEMPTS]
     found[url] = [each.status_code for each in sent]
@@ -126,10 +135,11 @@ print(json.dumps(found))
 
 def test_the_login_views_of_django_and_rest_framework():
     found = json.loads(python(f"ATTEMPTS = {ATTEMPTS!a}\n{SITE}").splitlines()[-1])
-    page, token = (
-        [good] * 7 + [bad] * 5 + [429] * 26 + [bad] for good, bad in [(302, 200), (200, 400)]
+    page, token, jwt = (
+        [good] * 7 + [bad] * 5 + [429] * 26 + [bad]
+        for good, bad in [(302, 200), (200, 400), (200, 401)]
     )
-    assert found == {"/login/": page, "/admin/login/": page, "/token/": token, "/json/": token}
+    assert list(found.values()) == [page, page, token, token, jwt]
 
 
 @pytest.mark.parametrize(

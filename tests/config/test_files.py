@@ -141,7 +141,7 @@ def test_another_syntax_for_a_variable_does_not_become_a_secret(text, monkeypatc
     found = faults(document(text))
     assert [each.endswith('write "${NAME}"') for each in found] == [True] * 3
     monkeypatch.setenv("KEY", text)
-    assert parse(json.dumps(document("${KEY}")).encode(), "p.json").jwt.secret == text
+    assert parse(json.dumps(document("${KEY}")).encode(), "p.json").jwt[0].secret == text
 
 
 def test_a_variable_in_code_does_not_become_the_secret_of_tokens():

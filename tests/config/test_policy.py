@@ -12,7 +12,7 @@ from limitgate._config.schema import Settings
 
 ORDER = (
     "name limit window path methods host key algorithm burst cost cost_header count ban tiers "
-    "tier mode when unless replaces refusal max_wait calendar"
+    "tier mode when unless replaces refusal max_wait calendar description"
 )
 POLICIES = [
     Policy("least", 9, "1m"),
@@ -85,3 +85,32 @@ def test_a_policy_is_frozen():
 
 def test_settings_print_no_secret():
     assert "hunter2" not in repr(Settings([], store="redis://:hunter2@db"))
+
+
+@pytest.mark.parametrize(
+    ("written", "remedy"),
+    [
+        *[(each, "write one like") for each in ("PST", "IST", "Asia/Beijing", "Etc/GMT+15")],
+        ("UTC+5:30", "write one like"),
+        ("UTC+8", '"Etc/GMT-8"'),
+        ("gmt-05:00", '"Etc/GMT+5"'),
+        ("Europe/Berln", '"Europe/Berlin"'),
+        ("New York", '"America/New_York"'),
+    ],
+)
+def test_a_suggested_zone_has_the_time_that_was_meant(written, remedy):
+    with pytest.raises(PolicyError) as caught:
+        Policy("p", 1, "1d", calendar=written)
+    assert remedy in str(caught.value)
+
+
+def test_a_policy_and_a_file_may_hold_a_note():
+    note = "Raised for the launch.\nAsk the API team."
+    policy = {"name": "p", "limit": 1, "window": 1, "description": note}
+    settings = Settings.read({"description": "", "policies": [policy]})
+    assert settings.policies[0].description == note
+
+
+def test_a_header_in_wsgis_spelling_is_refused():
+    with pytest.raises(PolicyError, match='write "X-Api-Key"'):
+        Policy("p", 1, 1, key="header:HTTP_X_API_KEY")

@@ -3,6 +3,7 @@
 import hmac
 import http.server
 import json
+import socket
 import threading
 import time
 
@@ -33,6 +34,8 @@ def key_set(**keys):
 
 
 def verifier(**settings):
+    if "://" in settings.get("jwks", ""):
+        settings["audience"] = "*"
     limiter = Limiter([Policy("p", 1, 60, key="claim:sub")], jwt=settings, store="memory://")
     return limiter._engine.plan().clients.tokens
 
@@ -107,6 +110,8 @@ def test_a_file_of_keys_is_found_beside_the_policy_file(tmp_path, field, content
         ({"public_key": "-----BEGIN PUBLIC KEY-----"}, "not a public key in PEM"),
         ({"jwks": "absent.json"}, "jwks: cannot read this file"),
         ({"jwks": __file__}, "not a JWKS"),
+        ({"jwks": "https://id.test"}, 'add your "audience" or "issuer", or write'),
+        ({"secret": SECRET, "issuer": "https://id.test/*"}, "issuer: .* list each value"),
         ({"jwks": "ftp://id.test"}, "neither a path nor"),
     ],
 )
@@ -216,3 +221,41 @@ def test_a_failed_fetch_is_logged_with_its_cause(issuer, caplog):
     verifier(jwks=f"http://127.0.0.1:{free_port()}/keys")
     for cause in ("HTTP status 500", "no signing key is there", "Connection refused"):
         assert f"could not be loaded ({cause})" in caplog.text
+
+
+def test_each_issuer_has_its_own_keys_and_place(tmp_path):
+    (tmp_path / "a.json").write_text(key_set(old=OLD))
+    issuers = [
+        {"jwks": "a.json", "issuer": "a"},
+        {"public_key": pem(NEW), "issuer": "b"},
+        {"secret": SECRET, "source": "cookie:id"},
+    ]
+    (file := tmp_path / "p.json").write_text(json.dumps({"policies": [], "jwt": issuers}))
+    checker = Limiter.from_file(file, store="memory://")._engine.plan().clients.tokens
+    for _ in ("checked", "remembered"):
+        for key, name in (OLD, "a"), (NEW, "b"):
+            found = [subject(checker, bearer(key, "ES256", sub=7, iss=each)) for each in "ab"]
+            assert found == [7 if each == name else None for each in "ab"]
+        cookie = {"Cookie": f"id={bearer(sub=8)['Authorization'][7:]}"}
+        assert (subject(checker, cookie | forged()), subject(checker, bearer(sub=8))) == (8, None)
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n"])
+def test_a_key_server_that_drips_gets_one_load_at_a_time_and_is_cut_off(monkeypatch, caplog, start):
+    monkeypatch.setattr(signing_keys, "RETRY_S", 0)
+    monkeypatch.setattr(signing_keys, "TIMEOUT_S", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/keys"
+        keys = signing_keys.SigningKeys(Jwt.read({"jwks": url, "audience": "*"}))
+        loads = []
+        monkeypatch.setattr(
+            keys, "_start_loading", lambda: loads.append("TimeoutError" in caplog.text)
+        )
+        with server.accept()[0] as connection, pytest.raises(OSError):
+            connection.sendall(start)
+            for _ in range(3000):
+                keys.refresh()
+                connection.sendall(b" ")
+                time.sleep(0.01)
+    wait_until(lambda: "could not be loaded (TimeoutError)" in caplog.text)
+    assert all(loads)

@@ -56,7 +56,7 @@ def parse(document: bytes, path: str, overrides: Mapping[str, object] | None = N
     except ValueError as error:
         raise PolicyError(f"{path} is not valid {syntax}: {error}") from None
     for name, section in fields.items():
-        if spelled(name) == "jwt" and isinstance(section, dict):
+        if spelled(name) == "jwt":
             anchor_paths(section, os.path.dirname(os.path.abspath(path)))
     try:
         return Settings.read(fields, overrides)

@@ -38,6 +38,9 @@ def header_name(value: object) -> str:
     read = text(value, "X-API-Key")
     if not _TOKEN.fullmatch(read):
         raise PolicyError(f'{shown(value)} is not a header name; write one such as "X-API-Key"')
+    if read.startswith("HTTP_"):
+        meant = shown(read.removeprefix("HTTP_").replace("_", "-").title())
+        raise PolicyError(f"{shown(value)} is WSGI's name for a header; write {meant}")
     return read.lower()
 
 

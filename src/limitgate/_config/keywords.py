@@ -44,7 +44,8 @@ class _Settings(TypedDict, total=False):
     headers: Dialect | Iterable[Dialect] | None
     cors_origins: Words
     mode: OverallMode | None
-    jwt: Section
+    jwt: Section | Iterable[Section]
+    description: str | None
     refusal: Section
     clock: Callable[[], float] | None
 

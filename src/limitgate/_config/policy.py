@@ -116,6 +116,9 @@ class Policy(Form):
     calendar: Field[str | tzinfo | None, str | None] = Field(
         zone_name, "The time zone whose minutes, days or months are the windows.", default=None
     )
+    description: Field[str | None, str | None] = Field(
+        values.note, "A note for people. It has no effect.", default=None
+    )
 
     @property
     def key_sources(self) -> tuple[Source, ...]:

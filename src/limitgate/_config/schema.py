@@ -122,8 +122,10 @@ class Settings(Form):
     cors_origins: Field[Words, tuple[str, ...]] = Field(
         list_of(http.origin), "Origins whose scripts may read a refusal.", default=()
     )
-    jwt: Field[Section | Jwt, Jwt | None] = Field(
-        Kind(Jwt.read, Jwt.schema()), "How tokens are verified for claim:NAME.", default=None
+    jwt: Field[Section | Jwt | Iterable[Section | Jwt], tuple[Jwt, ...]] = Field(
+        list_of(Kind(Jwt.read, Jwt.schema())),
+        "How tokens are verified for claim:NAME. A list has an entry for each issuer.",
+        default=(),
     )
     refusal: Field[Section | Refusal, Refusal | None] = Field(
         Kind(Refusal.read, Refusal.schema()), "The response to a refused request.", default=None
@@ -132,6 +134,9 @@ class Settings(Form):
         one_of(*get_args(keywords.OverallMode)),
         "Puts every limit in shadow, or turns it off. LIMITGATE_MODE overrides it.",
         default="enforce",
+    )
+    description: Field[str | None, str | None] = Field(
+        values.note, "A note for people. It has no effect.", default=None
     )
 
     def sources(self) -> list[tuple[str, Source]]:
@@ -153,7 +158,7 @@ class Settings(Form):
         if "ietf" in drafts and len(drafts) > 1:
             faults.add("headers", '"ietf" and the drafts give one header two syntaxes; keep one')
         _check_replacements(self.policies or (), faults)
-        if self.jwt is None and not any(fault.place.startswith("jwt") for fault in faults):
+        if not self.jwt and not any(fault.place.startswith("jwt") for fault in faults):
             for place, source in self.sources():
                 if source.kind == "claim":
                     faults.add(place, f'{source} needs the setting "jwt"; write {Jwt.example}')

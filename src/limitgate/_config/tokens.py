@@ -19,12 +19,13 @@ def _is_url(place: str) -> bool:
     return place.lower().startswith(("https://", "http://"))
 
 
-def anchor_paths(written: dict[str, Any], directory: str) -> None:
+def anchor_paths(written: Any, directory: str) -> None:
     """Make the paths in a file's `jwt` mean the same from any working directory."""
-    for name, value in written.items():
-        is_text = spelled(name) in ("jwks", "publickey") and isinstance(value, str)
-        if is_text and "://" not in value and not is_pem(value):
-            written[name] = os.path.join(directory, value.strip())
+    for entry in written if isinstance(written, list) else [written]:
+        for name, value in entry.items() if isinstance(entry, dict) else ():
+            is_text = spelled(name) in ("jwks", "publickey") and isinstance(value, str)
+            if is_text and "://" not in value and not is_pem(value):
+                entry[name] = os.path.join(directory, value.strip())
 
 
 @kind(type="string")
@@ -59,7 +60,10 @@ def _jwks(value: object) -> str:
 
 @kind(type="string")
 def _word(value: object) -> str:
-    return text(value, "https://api.example.com")
+    read = text(value, "https://api.example.com")
+    if "*" in read and read != "*":
+        raise PolicyError('this is compared whole; list each value, or write "*" to accept any')
+    return read
 
 
 @kind(type="string", pattern="^(header|arg|cookie):.+$", examples=["cookie:session"])
@@ -80,10 +84,10 @@ class Jwt(Form):
         _jwks, "The URL or the path of a set of keys.", default=None
     )
     audience: Field[Words, tuple[str, ...]] = Field(
-        list_of(_word), "A token's aud must hold one of these.", default=()
+        list_of(_word), 'The aud of a token must hold one of these. "*" accepts any.', default=()
     )
     issuer: Field[Words, tuple[str, ...]] = Field(
-        list_of(_word), "A token's iss must be one of these.", default=()
+        list_of(_word), 'The iss of a token must be one of these. "*" accepts any.', default=()
     )
     source: Field[str | None, Source] = Field(
         _place, "Where a request holds its token.", default=Source("header", "authorization")
@@ -101,6 +105,12 @@ class Jwt(Form):
             faults.add("", 'give exactly one of "secret", "public_key" and "jwks"')
         elif not all(map(importlib.util.find_spec, ("jwt", "cryptography"))):
             faults.add("", 'this needs PyJWT and cryptography; install limitgate\'s extra "jwt"')
+        elif self.url and not (self.audience or self.issuer):
+            problem = (
+                "a provider may sign all its customers' tokens with these keys; add your "
+                '"audience" or "issuer", or write "audience": "*" if any token will do'
+            )
+            faults.add("jwks", problem)
         elif self.url is None:
             field = "jwks" if self.jwks else "public_key"
             try:

@@ -53,6 +53,13 @@ def name(value: object) -> str:
     return read
 
 
+@kind(type="string")
+def note(value: object) -> str:
+    if not isinstance(value, str):
+        raise PolicyError(f"{shown(value)} is not text; write it in quotes")
+    return value
+
+
 def one_of(*choices: str) -> Kind[str]:
     by_spelling = {spelled(choice): choice for choice in choices}
 

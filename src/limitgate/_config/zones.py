@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from datetime import UTC, tzinfo
 
 from limitgate._config import values
@@ -20,12 +21,20 @@ def zone_name(value: object) -> str:
     if not known:
         raise PolicyError(f"{shown(value)} needs time zone data; run: pip install tzdata")
     if (folded := name.casefold().replace(" ", "_")) not in known:
-        close = difflib.get_close_matches(folded, known, 1)
-        remedy = (
-            f"did you mean {shown(known[close[0]])}?" if close else 'write one like "Asia/Tokyo"'
-        )
+        meant = _meant_by(folded, known)
+        remedy = f"did you mean {shown(meant)}?" if meant else 'write one like "Asia/Tokyo"'
         raise PolicyError(f"{shown(name)} is not a time zone; {remedy}")
     return known[folded]
+
+
+def _meant_by(folded: str, known: dict[str, str]) -> str | None:
+    """The zone of an offset, or of a city. Names that are merely alike have other times."""
+    if offset := re.fullmatch(r"(?:utc|gmt)?_?([+-])0?([0-9]+)(?::?00)?", folded):
+        return known.get(f"etc/gmt{'-' if offset[1] == '+' else '+'}{offset[2]}")  # Signs reversed.
+    cities = {each.rpartition("/")[2]: known[each] for each in known if "/" in each}
+    city = folded.rpartition("/")[2]
+    close = difflib.get_close_matches(city, cities, 1, cutoff=0.85)
+    return cities[close[0]] if close and re.fullmatch(r"[a-z_-]{4,}", city) else None
 
 
 def zone_of(name: str) -> tzinfo:

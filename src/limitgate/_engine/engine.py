@@ -57,7 +57,7 @@ class Engine:
         self.route_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
         process.track(self)
         if plan.clients.tokens is not None:
-            plan.clients.tokens.keys.wait()
+            plan.clients.tokens.wait_for_keys()
 
     def plan(self) -> Plan:
         """The settings in force, which a reload may have just changed."""

@@ -1,5 +1,6 @@
 """Rate limit headers in each dialect, as text for WSGI or as bytes for ASGI and the gate."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
@@ -131,35 +132,33 @@ class RateHeaders:
         rule, wait, remaining = verdict.rule, verdict.wait_us, verdict.remaining
         # The drafts ask that Retry-After point no earlier than the reset that stands beside it.
         after = seconds_up(wait if 0 < wait < NEVER else max(0, verdict.reset_us - verdict.now_us))
-        window = seconds_up(rule.window_us)
+        window, quota = seconds_up(rule.window_us), rule.size
+        if quota and not rule.algorithm.holds_slot:
+            # Clients pace themselves by this, so it is the rate that lasts, without any burst.
+            quota = rule.limit * (window * 1_000_000) // rule.window_us
         if "ietf" in self._drafts:
             item = _quoted(rule)
             unit = ';qu="concurrent-requests"' if rule.algorithm.holds_slot else f";w={window}"
             return {
                 # Drafts 8 to 11 read r and t; draft 12 reads a and w.
                 "RateLimit": f"{item};r={remaining};t={after};a={remaining};w={after}",
-                "RateLimit-Policy": f"{item};q={rule.size}{unit}",
+                "RateLimit-Policy": f"{item};q={quota}{unit}",
             }
-        fields = {"RateLimit-Policy": f"{rule.size};w={window}"}
+        fields = {"RateLimit-Policy": f"{quota};w={window}"}
         if "draft-6" in self._drafts:
-            fields |= zip(
-                _DIALECTS["draft-6"], map(str, (rule.size, remaining, after)), strict=False
-            )
+            fields |= zip(_DIALECTS["draft-6"], map(str, (quota, remaining, after)), strict=False)
         if "draft-7" in self._drafts:
-            fields["RateLimit"] = f"limit={rule.size}, remaining={remaining}, reset={after}"
+            fields["RateLimit"] = f"limit={quota}, remaining={remaining}, reset={after}"
         return fields
 
 
 def _merged(lines: Lines, figures: Lines, verdict: Verdict, rate_names: frozenset[Any]) -> Lines:
-    ours = {name.lower(): (name, value) for name, value in figures}
-    theirs: dict[Any, tuple[Any, Any]] = {}
-    for name, value in lines:
-        if name.lower() in rate_names:
-            theirs.setdefault(name.lower(), (name, value))
-    stay = _strictness(list(theirs.values())) >= (-verdict.remaining, seconds_up(verdict.reset_us))
-    kept = ours | theirs if stay else theirs | ours
+    theirs = [line for line in lines if line[0].lower() in rate_names]
     others = [line for line in lines if line[0].lower() not in rate_names and line not in figures]
-    return others + list(kept.values())
+    stay = _strictness(theirs) >= (-verdict.remaining, seconds_up(verdict.reset_us))
+    stricter, looser = (theirs, figures) if stay else (figures, theirs)
+    taken = {name.lower() for name, _ in stricter}
+    return others + stricter + [line for line in looser if line[0].lower() not in taken]
 
 
 def _readable(dialects: Sequence[str]) -> str:
@@ -175,13 +174,15 @@ def _quoted(rule: Rule) -> str:
 
 def _strictness(headers: Lines) -> tuple[float, float]:
     """Orders an app's own figures as policies are ordered: fewest remaining, then latest reset."""
-
-    def number(name: str) -> int | None:
-        match = _NUMBER.fullmatch(find(headers, name) or "")
-        return int(match[1]) if match else None
-
-    parameters = _REMAINING_PARAMETER.findall(_QUOTED.sub("", find(headers, "ratelimit") or ""))
-    stated = [number("x-ratelimit-remaining"), number("ratelimit-remaining")]
-    stated += map(int, parameters)
-    fewest = min((each for each in stated if each is not None), default=float("inf"))
-    return -fewest, number("x-ratelimit-reset") or float("inf")
+    fewest: Any = math.inf
+    reset: Any = math.inf
+    for name, value in headers:
+        name, text = as_text(name).lower(), as_text(value)
+        if name == "ratelimit":
+            for stated in _REMAINING_PARAMETER.findall(_QUOTED.sub("", text)):
+                fewest = min(fewest, int(stated))
+        elif (number := _NUMBER.fullmatch(text)) and name.endswith("-remaining"):
+            fewest = min(fewest, int(number[1]))
+        elif number and name == "x-ratelimit-reset":
+            reset = int(number[1])
+    return -fewest, reset

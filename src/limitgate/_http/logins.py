@@ -8,6 +8,7 @@ from typing import Any
 from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 from limitgate._http.overrides import taking_request
+from limitgate._request.sources import value_at
 
 _LONGEST_NAME = 1000
 
@@ -36,7 +37,7 @@ def name_in(submitted: object, field: str | None) -> object:
     if type(submitted) is CoroutineType:
         return _name_later(submitted, field)
     if field is not None:
-        submitted = submitted.get(field) if isinstance(submitted, Mapping) else None
+        submitted = value_at(submitted, field)
     return _folded(str(submitted).strip()) if isinstance(submitted, str | int | float) else None
 
 

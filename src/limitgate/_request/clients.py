@@ -25,7 +25,7 @@ class Clients:
     """Tells who sent a request, under one set of settings."""
 
     def __init__(self, settings: Settings) -> None:
-        self.tokens = None if settings.jwt is None else tokens_under(settings.jwt)
+        self.tokens = tokens_under(settings.jwt) if settings.jwt else None
         self._proxies = Networks([[each for each in settings.trusted_proxies if each is not None]])
         self.has_proxies = bool(settings.trusted_proxies)
         self._nobody = Client(b"", -1, None in settings.trusted_proxies)

@@ -3,10 +3,13 @@
 Loading is done in a thread that ends with it, so no request waits, and a fork has nothing to mend.
 """
 
+import contextlib
 import math
+import os
+import socket
 import threading
 import time
-from typing import Final
+from typing import Any, Final
 
 from limitgate._config import key_files
 from limitgate._config.key_files import SigningKey
@@ -28,6 +31,8 @@ class SigningKeys:
         self.keys: list[SigningKey] = [] if self._url else settings.local_keys()
         self._is_fixed = bool(settings.secret) or key_files.is_pem(settings.public_key or "")
         self._tried_at = -math.inf
+        #: The process that is loading, as a fork does not inherit the thread.
+        self._loading_in: int | None = None
         self._due_at = time.monotonic() + REFRESH_S
         self._log_failure = Notice(
             "The keys for jwt could not be loaded (%s). The %d known keys stay in use, and other "
@@ -42,8 +47,9 @@ class SigningKeys:
         return self.keys
 
     def refresh(self) -> None:
-        """Start loading the keys, unless that was just tried."""
-        if not self._is_fixed and time.monotonic() >= self._tried_at + RETRY_S:
+        """Start loading the keys, unless that is under way or was just tried."""
+        is_due = not self._is_fixed and time.monotonic() >= self._tried_at + RETRY_S
+        if is_due and self._loading_in != os.getpid():
             self._start_loading()
 
     def wait(self) -> None:
@@ -53,7 +59,7 @@ class SigningKeys:
             first.join(TIMEOUT_S)
 
     def _start_loading(self) -> threading.Thread:
-        self._tried_at = time.monotonic()
+        self._tried_at, self._loading_in = time.monotonic(), os.getpid()
         self._due_at = self._tried_at + RETRY_S
         thread = threading.Thread(target=self._load, name="limitgate keys", daemon=True)
         thread.start()
@@ -65,6 +71,8 @@ class SigningKeys:
         except Exception as error:
             self._log_failure(_cause(error), len(self.keys))
             return
+        finally:
+            self._loading_in = None
         if [vars(key) for key in keys] != [vars(key) for key in self.keys]:
             self.keys = keys
         self._due_at = time.monotonic() + REFRESH_S
@@ -82,11 +90,37 @@ def _cause(error: BaseException) -> str:
 
 
 def _fetch(url: str) -> list[SigningKey]:
+    """A socket's timeout is for each read, so a timer cuts off a server that drips its answer."""
+    import http.client
     import urllib.request
 
+    deadline, timers = time.monotonic() + TIMEOUT_S, []
+
+    def response(connection: socket.socket, *args: Any, **kwargs: Any) -> Any:
+        timers.append(timer := threading.Timer(deadline - time.monotonic(), _cut, [connection]))
+        timer.daemon = True
+        timer.start()
+        return http.client.HTTPResponse(connection, *args, **kwargs)
+
+    class Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+        def do_open(self, http_class: Any, req: Any, **options: Any) -> Any:
+            timed: Any = type("Timed", (http_class,), {"response_class": staticmethod(response)})
+            return super().do_open(timed, req, **options)
+
     request = urllib.request.Request(url, headers={"User-Agent": "limitgate"})
-    with urllib.request.urlopen(request, timeout=TIMEOUT_S) as response:
-        return key_files.keys_in_set(response.read(key_files.MAX_KEYS_BYTES))
+    try:
+        with urllib.request.build_opener(Handler).open(request, timeout=TIMEOUT_S) as answer:
+            return key_files.keys_in_set(answer.read(key_files.MAX_KEYS_BYTES))
+    except Exception as error:
+        raise TimeoutError if time.monotonic() >= deadline else error from None
+    finally:
+        for timer in timers:
+            timer.cancel()
+
+
+def _cut(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)  # Below any TLS.
 
 
 def signing_keys(settings: Jwt) -> SigningKeys:

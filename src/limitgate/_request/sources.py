@@ -1,6 +1,7 @@
 """The places in a request that hold text, as keys, conditions and lists all read them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from limitgate._config.http import Source
 from limitgate._config.patterns import PathPattern
@@ -154,6 +155,16 @@ def sent_reader(source: Source) -> Reader:
         is_credentials = source.name in ("authorization", "proxy-authorization")
         return Credentials(source) if is_credentials else Header(source)
     return {"arg": Argument, "cookie": Cookie, "host": Host, "method": Method}[source.kind](source)
+
+
+def value_at(fields: object, name: str) -> Any:
+    """A field by a name in which a dot may lead into an object, or be part of a name."""
+    if not isinstance(fields, Mapping):
+        return None
+    value, head = fields.get(name), name
+    while value is None and (head := head.rpartition(".")[0]):
+        value = value_at(fields.get(head), name[len(head) + 1 :])
+    return value
 
 
 def _as_written(value: str) -> str:

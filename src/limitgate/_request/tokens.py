@@ -17,12 +17,14 @@ from limitgate._config.tokens import Jwt
 from limitgate._core.process import process
 from limitgate._core.view import RequestView
 from limitgate._request.signing_keys import signing_keys
-from limitgate._request.sources import Reader, sent_reader
+from limitgate._request.sources import Reader, sent_reader, value_at
 
 MAX_TOKEN_LENGTH: Final = 16_384
 MAX_REMEMBERED: Final = 20_000
 #: Allows for clocks that differ, and for apps that accept a token a little past its expiry.
 LEEWAY_S: Final = 60.0
+#: OAuth lists scopes in one string.
+_SPACE_SEPARATED: Final = ("scope", "scp")
 
 
 class _NoClaims(dict[str, Any]):
@@ -45,9 +47,9 @@ _UNCHECKED = {f"verify_{name}": False for name in ("exp", "nbf", "iat", "sub", "
 
 
 class _Signed:
-    """A token that one of `keys` has signed."""
+    """A token that was found to be signed when the known keys were `keys`."""
 
-    def __init__(self, claims: dict[str, Any], keys: list[SigningKey]) -> None:
+    def __init__(self, claims: dict[str, Any], keys: list[list[SigningKey]]) -> None:
         self.keys = keys
         try:
             self.start = float(claims.get("nbf", -math.inf)) - LEEWAY_S
@@ -58,20 +60,23 @@ class _Signed:
 
 
 class Tokens:
-    def __init__(self, settings: Jwt) -> None:
-        self._settings = settings
-        self.reader = sent_reader(settings.source)
-        self.keys = signing_keys(settings)
+    def __init__(self, settings: tuple[Jwt, ...]) -> None:
+        self._issuers = [(each, signing_keys(each)) for each in settings]
+        self.readers = {each.source: sent_reader(each.source) for each in settings}
         #: Gives the Unix time by which tokens expire.
         self.clock: Callable[[], float] = time.time
-        self._signed: OrderedDict[bytes, _Signed] = OrderedDict()
+        self._signed: OrderedDict[tuple[Source, bytes], _Signed] = OrderedDict()
+
+    def wait_for_keys(self) -> None:
+        for _, keys in self._issuers:
+            keys.wait()
 
     def claims(self, request: RequestView) -> dict[str, Any]:
         if request.answers is None:
             request.answers = {}
         claims: dict[str, Any] | None = request.answers.get(id(self))
         if claims is None:
-            claims = request.answers[id(self)] = self._claims_in(self._token(request))
+            claims = request.answers[id(self)] = self._first_verified(request)
         return claims
 
     def finding(self, request: RequestView) -> str:
@@ -79,20 +84,20 @@ class Tokens:
         claims = self.claims(request)
         return f"not verified, as {claims.reason}" if isinstance(claims, _NoClaims) else "verified"
 
-    def _token(self, request: RequestView) -> str:
-        values = self.reader.sure_values(request)
-        if not values or len(values[0]) > MAX_TOKEN_LENGTH:
-            return ""
-        return values[0][values[0].rfind(" ") + 1 :]  # What stands before it is a scheme.
+    def _first_verified(self, request: RequestView) -> dict[str, Any]:
+        claims: dict[str, Any] = _ABSENT
+        for source, reader in self.readers.items():
+            values = reader.sure_values(request)
+            if values and len(values[0]) <= MAX_TOKEN_LENGTH and isinstance(claims, _NoClaims):
+                claims = self._claims_in(values[0].rpartition(" ")[2], source)  # After any scheme.
+        return claims
 
-    def _claims_in(self, token: str) -> dict[str, Any]:
-        if not token:
-            return _ABSENT
-        digest = hashlib.sha256(token.encode("utf-8", "surrogatepass")).digest()
-        keys = self.keys.current()
+    def _claims_in(self, token: str, source: Source) -> dict[str, Any]:
+        digest = source, hashlib.sha256(token.encode("utf-8", "surrogatepass")).digest()
+        keys = [each.current() for _, each in self._issuers]
         signed = self._signed.get(digest)
-        if signed is None or signed.keys is not keys:
-            claims = self._verify(token, keys)
+        if signed is None or signed.keys != keys:
+            claims = self._verify(token, source)
             if isinstance(claims, _NoClaims) and not claims.is_signed:
                 self._signed.pop(digest, None)
                 return claims
@@ -103,36 +108,44 @@ class Tokens:
                     self._signed.popitem(last=False)
         return signed.claims if signed.start <= self.clock() < signed.end else _OUT_OF_TIME
 
-    def _verify(self, token: str, keys: list[SigningKey]) -> dict[str, Any]:
+    def _verify(self, token: str, source: Source) -> dict[str, Any]:
         import jwt
 
         try:
             header = jwt.get_unverified_header(token)
         except (jwt.PyJWTError, ValueError, RecursionError):
             return _MALFORMED
-        name, audience, issuers = header.get("kid"), self._settings.audience, self._settings.issuer
-        options: Any = _UNCHECKED | {"verify_aud": bool(audience)}
-        outcome = _UNKNOWN_KEY
-        for key in keys:
+        name, outcome = header.get("kid"), _UNKNOWN_KEY
+        issuers = [(each, keys) for each, keys in self._issuers if each.source == source]
+        for settings, key in [(each, key) for each, keys in issuers for key in keys.keys]:
             if (name and key.name and name != key.name) or header.get("alg") not in key.algorithms:
                 continue
-            try:
-                claims = jwt.decode(
-                    token, key.key, key.algorithms, options, audience=audience or None
-                )
-            except (jwt.InvalidAudienceError, jwt.MissingRequiredClaimError):
-                return _WRONG_AUDIENCE
-            except (jwt.PyJWTError, ValueError, TypeError, RecursionError):
-                outcome = _FORGED
-            else:
-                return claims if not issuers or claims.get("iss") in issuers else _WRONG_ISSUER
-        self.keys.refresh()  # The issuer may have a new key.
+            if not isinstance(claims := _decode(token, key, settings), _NoClaims):
+                return claims
+            outcome = outcome if outcome.is_signed else claims
+        for _, keys in () if outcome.is_signed else issuers:
+            keys.refresh()  # The issuer may have a new key.
         return outcome
 
 
-def tokens_under(settings: Jwt) -> Tokens:
+def _decode(token: str, key: SigningKey, settings: Jwt) -> dict[str, Any]:
+    import jwt
+
+    audience = () if "*" in settings.audience else settings.audience
+    issuers = () if "*" in settings.issuer else settings.issuer
+    options: Any = _UNCHECKED | {"verify_aud": bool(audience)}
+    try:
+        claims = jwt.decode(token, key.key, key.algorithms, options, audience=audience or None)
+    except (jwt.InvalidAudienceError, jwt.MissingRequiredClaimError):
+        return _WRONG_AUDIENCE
+    except (jwt.PyJWTError, ValueError, TypeError, RecursionError):
+        return _FORGED
+    return claims if not issuers or claims.get("iss") in issuers else _WRONG_ISSUER
+
+
+def tokens_under(settings: tuple[Jwt, ...]) -> Tokens:
     """Route limits that inherit a middleware's `jwt` share its work."""
-    return process.shared((Tokens, id(settings)), lambda: Tokens(settings))
+    return process.shared((Tokens, *map(id, settings)), lambda: Tokens(settings))
 
 
 class Claim(Reader):
@@ -141,21 +154,11 @@ class Claim(Reader):
     def __init__(self, source: Source, tokens: Tokens) -> None:
         Reader.__init__(self, source)
         self._tokens = tokens
-        self._steps = source.name.split(".")
 
     def values(self, request: RequestView) -> list[str]:
-        claims = self._tokens.claims(request)
-        value: Any = claims.get(self.name)
-        if value is None:
-            value = claims
-            for step in self._steps:
-                value = value.get(step) if isinstance(value, dict) else None
-        values = []
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str):
-                values.append(item)
-            elif isinstance(item, int | float):
-                values.append(str(item).lower())
+        values = self._items(request)
+        if self.name in _SPACE_SEPARATED:
+            values += [word for each in values if " " in each for word in each.split()]
         return values
 
     def sure_values(self, request: RequestView) -> list[str]:
@@ -163,7 +166,17 @@ class Claim(Reader):
         return self.values(request)
 
     def key(self, request: RequestView) -> str | None:
-        values = self.values(request)
-        if not values:
-            self._tokens.reader.key(request)  # Two tokens are a fault, like any repeated key.
+        values = self._items(request)
+        for reader in () if values else self._tokens.readers.values():
+            reader.key(request)  # Two tokens are a fault, like any repeated key.
         return ",".join(sorted(values)) or None
+
+    def _items(self, request: RequestView) -> list[str]:
+        value = value_at(self._tokens.claims(request), self.name)
+        values = []
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, str):
+                values.append(item)
+            elif isinstance(item, int | float):
+                values.append(str(item).lower())
+        return values

@@ -17,6 +17,10 @@ from limitgate.django.exchange import Exchange, answer, attributes_of, raw_of, r
 
 # These are attributes of Django's request.
 _EXCHANGE, _WAITING, _REFUSALS = "_limitgate_exchange", "_limitgate_waiting", "_limitgate_refusals"
+_TOKEN_VIEWS = (
+    ("rest_framework.authtoken.views", "ObtainAuthToken"),
+    ("rest_framework_simplejwt.views", "TokenViewBase"),
+)
 
 
 def context_for(request: Any) -> Context:
@@ -126,9 +130,8 @@ def _throttled() -> Any:
 
 
 def _gives_token(view: Any, response: Any) -> bool:
-    """REST framework's own login view sends no `user_logged_in`."""
-    module = sys.modules.get("rest_framework.authtoken.views")
-    if not isinstance(view, getattr(module, "ObtainAuthToken", ())):
+    """These login views send no `user_logged_in`."""
+    kinds = tuple(getattr(sys.modules.get(module), name, ()) for module, name in _TOKEN_VIEWS)
+    if not isinstance(view, kinds) or not isinstance(data := getattr(response, "data", None), dict):
         return False
-    data = getattr(response, "data", None)
-    return isinstance(data, dict) and "token" in data and not response.exception
+    return ("token" in data or "access" in data) and not response.exception
