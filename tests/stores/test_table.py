@@ -34,7 +34,7 @@ def test_a_flood_frees_no_blocked_client_and_turns_no_newcomer_away(limiter, clo
     assert all(limiter.hit(key, "once") for key in range(100_000))
     assert not limiter.hit("A", "once")
     assert not limiter.hit("A", "banning")
-    assert snapshot(limiter).evictions == 100_000 - 997  # Two counters and a ban stay.
+    assert snapshot(limiter).evictions == 100_000 - 998  # A counter and a ban stay.
     [record] = caplog.records
     assert "Raise `capacity`, which is now 1000" in record.message
 

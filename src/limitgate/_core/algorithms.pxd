@@ -4,17 +4,18 @@ from limitgate._core.charges cimport Algorithm, Ban, Rule, Verdict
 from limitgate._core.integers cimport i64, i128
 
 cdef i64 CONCURRENCY_RETRY_US, MAX_COUNT, NEVER
-cdef Ban NO_BAN
 
 cdef i128 ceil_div(i128 dividend, i128 divisor) except? -1
 
 
 cdef class FixedWindow(Algorithm):
     @cython.locals(
-        now=i64, start=i64, count=i64, window=i64, drain=i64, passed=i128, room=i64, reset=i128,
-        wait=i128,
+        now=i64, start=i64, count=i64, window=i64, drain=i64, passed=i128, room=i64, wait=i128,
     )
     cpdef step(self, Verdict verdict, i64 cost)
+
+    @cython.locals(windows=i128)
+    cpdef i128 expiry(self, Verdict verdict) except? -1
     cpdef refund(self, Verdict verdict, i64 amount, Verdict charged)
 
 
@@ -23,6 +24,7 @@ cdef class CalendarWindow(FixedWindow):
 
     @cython.locals(now=i64, start=i64, end=i64, count=i64, room=i64, wait=i64)
     cpdef step(self, Verdict verdict, i64 cost)
+    cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
 cdef class TwoWindows(Algorithm):
@@ -35,6 +37,7 @@ cdef class SlidingWindow(TwoWindows):
         room=i128, reset=i128, whole=i128, fading=i128, wait=i128,
     )
     cpdef step(self, Verdict verdict, i64 cost)
+    cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
 cdef class Concurrency(TwoWindows):
@@ -43,6 +46,7 @@ cdef class Concurrency(TwoWindows):
         lapse=i64,
     )
     cpdef step(self, Verdict verdict, i64 cost)
+    cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
 cdef class TokenBucket(Algorithm):
@@ -50,9 +54,11 @@ cdef class TokenBucket(Algorithm):
 
     @cython.locals(
         now=i64, count=i128, window=i128, drain=i128, refill=i128, room=i128, lack=i128, wait=i128,
-        reset=i128,
     )
     cpdef step(self, Verdict verdict, i64 cost)
+
+    @cython.locals(window=i128)
+    cpdef i128 expiry(self, Verdict verdict) except? -1
 
     @cython.locals(window=i128, elapsed=i128, unpaid=i128, lacking=i128)
     cpdef refund(self, Verdict verdict, i64 amount, Verdict charged)
@@ -63,8 +69,8 @@ cdef class LeakyBucket(TokenBucket):
 
 
 @cython.locals(wait=i64)
-cpdef Ban peek(Verdict verdict, i64 cost, Ban ban)
-cpdef Ban step_with_ban(Verdict verdict, i64 cost, Ban ban)
-cdef bint _is_in_force(Ban ban, Rule rule, i64 now) except -1
+cpdef peek(Verdict verdict, i64 cost, Ban ban)
+cpdef step_with_ban(Verdict verdict, i64 cost, Ban ban)
+cpdef bint is_in_force(Ban ban, Rule rule, i64 now) except -1
 cpdef Ban joined(Ban one, Ban other, Rule rule, i64 now)
 cpdef bint settle(Verdict verdict, i64 change, Verdict charged) except -1

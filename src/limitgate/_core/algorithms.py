@@ -6,7 +6,7 @@
 from typing import Final
 
 from limitgate._core.calendars import Calendar
-from limitgate._core.charges import MAX_COUNT, NEVER, NO_BAN, Algorithm, Ban, Rule, Verdict
+from limitgate._core.charges import MAX_COUNT, NEVER, Algorithm, Ban, Rule, Verdict
 
 #: A slot may come free at any moment, so a client is told to look again soon.
 CONCURRENCY_RETRY_US: Final = 1_000_000
@@ -31,13 +31,18 @@ class FixedWindow(Algorithm):
         room = rule.size - count - cost
         if room >= 0:
             count, drain = count + cost, rule.limit
-        reset = start + (window if 0 < count <= drain else ceil_div(count, drain) * window)
+        verdict.stamp, verdict.count, verdict.drain = start, count, drain
         if room >= 0:
-            verdict.admit(room, reset)
+            verdict.admit(room, self.expiry(verdict))
         else:
             wait = NEVER if cost > rule.size else start + ceil_div(-room, drain) * window - now
-            verdict.refuse(wait, room + cost, reset)
-        verdict.stamp, verdict.count, verdict.drain = start, count, drain
+            verdict.refuse(wait, room + cost, self.expiry(verdict))
+
+    def expiry(self, verdict: Verdict) -> int:
+        windows = (
+            1 if 0 < verdict.count <= verdict.drain else ceil_div(verdict.count, verdict.drain)
+        )
+        return verdict.stamp + windows * verdict.rule.window_us
 
     def refund(self, verdict: Verdict, amount: int, charged: Verdict) -> None:
         if verdict.stamp == charged.stamp:
@@ -69,6 +74,10 @@ class CalendarWindow(FixedWindow):
             verdict.refuse(wait, room + cost, end if count else now)
         verdict.stamp, verdict.count, verdict.drain = start, count, rule.limit
 
+    def expiry(self, verdict: Verdict) -> int:
+        _, start, end, _ = self.calendar.around(verdict.now_us)
+        return end if verdict.count and verdict.stamp == start else 0
+
 
 class TwoWindows(Algorithm):
     """Keeps the counts of this window and the previous one, which are multiples of Unix time."""
@@ -96,7 +105,8 @@ class SlidingWindow(TwoWindows):
         room = -excess - ceil_div(previous * left, window)
         if room >= 0:
             count, drain = count + cost, rule.limit
-        reset = now + left + ceil_div(count, drain) * window if count or previous else now
+        verdict.stamp, verdict.count, verdict.extra, verdict.drain = now, count, previous, drain
+        reset = self.expiry(verdict)
         if room >= 0:
             verdict.admit(room, reset)
         elif cost > rule.size:
@@ -109,8 +119,12 @@ class SlidingWindow(TwoWindows):
             fading = min(count - whole * drain, drain)
             wait = left + whole * window + ceil_div((excess - whole * drain) * window, fading)
             verdict.refuse(wait, room + cost, reset)
-        verdict.stamp, verdict.count, verdict.extra = now, count, previous
-        verdict.drain = drain
+
+    def expiry(self, verdict: Verdict) -> int:
+        stamp, window = verdict.stamp, verdict.rule.window_us
+        if not verdict.count and not verdict.extra:
+            return stamp
+        return stamp - stamp % window + (1 + ceil_div(verdict.count, verdict.drain)) * window
 
 
 class Concurrency(TwoWindows):
@@ -125,7 +139,8 @@ class Concurrency(TwoWindows):
         room, end = rule.size - count - previous, now - now % window + window
         if cost <= room:
             count += cost
-        reset = end + window if count else end if previous else now
+        verdict.stamp, verdict.count, verdict.extra = now, count, previous
+        verdict.drain, reset = rule.limit, self.expiry(verdict)
         if cost <= room:
             verdict.admit(room - cost, reset)
         elif cost > rule.size:
@@ -133,8 +148,11 @@ class Concurrency(TwoWindows):
         else:
             lapse = end if count + cost <= rule.size else end + window
             verdict.refuse(min(lapse - now, CONCURRENCY_RETRY_US), room, reset)
-        verdict.stamp, verdict.count, verdict.extra = now, count, previous
-        verdict.drain = rule.limit
+
+    def expiry(self, verdict: Verdict) -> int:
+        stamp, window = verdict.stamp, verdict.rule.window_us
+        end = stamp - stamp % window + window
+        return end + window if verdict.count else end if verdict.extra else stamp
 
 
 class TokenBucket(Algorithm):
@@ -157,24 +175,23 @@ class TokenBucket(Algorithm):
             refill %= window
         if count <= 0:
             count = refill = 0
+        verdict.stamp, verdict.count, verdict.extra, verdict.drain = now, count, refill, drain
         room = rule.size - count - cost
-        if room >= 0:
-            count, drain = count + cost, rule.limit
-            verdict.admit(room, now + ceil_div(count * window - refill, drain))
+        lack = (count - max(0, rule.size - cost)) * window - refill
+        wait = 0 if room >= 0 else ceil_div(lack, rule.limit)
+        if room < 0 and cost > self.largest_cost(rule):
+            verdict.refuse(NEVER, room + cost, self.expiry(verdict))
+        elif room >= 0 or (wait <= rule.max_wait_us and count + cost <= MAX_COUNT):
+            verdict.count, verdict.drain = count + cost, rule.limit
+            verdict.admit(max(0, room), self.expiry(verdict))
+            verdict.wait_us = wait
         else:
-            lack = (count - max(0, rule.size - cost)) * window - refill
-            wait = ceil_div(lack, rule.limit)
-            if cost > self.largest_cost(rule):
-                verdict.refuse(NEVER, room + cost, now + ceil_div(count * window - refill, drain))
-            elif wait <= rule.max_wait_us and count + cost <= MAX_COUNT:
-                count, drain = count + cost, rule.limit
-                verdict.admit(0, now + ceil_div(count * window - refill, drain))
-                verdict.wait_us = wait
-            else:
-                reset = now + ceil_div(count * window - refill, drain)
-                verdict.refuse(ceil_div(lack, drain), room + cost, reset)
-        verdict.stamp, verdict.count, verdict.extra = now, count, refill
-        verdict.drain = drain
+            verdict.refuse(ceil_div(lack, drain), room + cost, self.expiry(verdict))
+
+    def expiry(self, verdict: Verdict) -> int:
+        window = verdict.rule.window_us
+        refill = verdict.extra if verdict.extra < window else 0
+        return verdict.stamp + ceil_div(verdict.count * window - refill, verdict.drain)
 
     def refund(self, verdict: Verdict, amount: int, charged: Verdict) -> None:
         window, elapsed = verdict.rule.window_us, max(0, verdict.now_us - charged.stamp)
@@ -202,40 +219,35 @@ ALGORITHMS: Final[dict[str, Algorithm]] = {
 }
 
 
-def peek(verdict: Verdict, cost: int, ban: Ban) -> Ban:
-    """Judge `cost` and add nothing. Gives the ban that is in force."""
+def peek(verdict: Verdict, cost: int, ban: Ban) -> None:
+    """Judge `cost` and add nothing."""
     rule, now, trial = verdict.rule, verdict.now_us, verdict.counter()
     rule.algorithm.step(trial, cost)
     rule.algorithm.step(verdict, 0)
     verdict.allowed, verdict.wait_us = trial.allowed, trial.wait_us
-    if not _is_in_force(ban, rule, now):
-        return NO_BAN
+    if not is_in_force(ban, rule, now):
+        return
     if not ban.is_imposed:
         # No clock stepped backwards, and no earlier setting, makes it longer than a new one.
         ban = Ban(min(ban.end_us, max(now + rule.ban_us, verdict.reset_us)), False)
     wait = 0 if trial.allowed else trial.wait_us
     verdict.refuse(max(wait, ban.end_us - now), 0, max(verdict.reset_us, ban.end_us))
-    return ban
+    verdict.ban = ban
 
 
-def step_with_ban(verdict: Verdict, cost: int, ban: Ban) -> Ban:
-    """`step` for a key that may be banned. Gives the ban in force, which refusals never extend."""
+def step_with_ban(verdict: Verdict, cost: int, ban: Ban) -> None:
+    """`step` for a key that may be banned. A refusal may begin a ban, and never extends one."""
     rule, now = verdict.rule, verdict.now_us
-    if not _is_in_force(ban, rule, now):
-        if not rule.ban_us:
-            rule.algorithm.step(verdict, cost)
-            return NO_BAN
-        trial = verdict.counter()
-        rule.algorithm.step(trial, cost)
-        if trial.allowed:
-            rule.algorithm.step(verdict, cost)
-            return NO_BAN
-        length = max(rule.ban_us, trial.wait_us if trial.wait_us < NEVER else 0)
+    if not is_in_force(ban, rule, now):
+        rule.algorithm.step(verdict, cost)
+        if verdict.allowed or not rule.ban_us:
+            return
+        length = max(rule.ban_us, verdict.wait_us if verdict.wait_us < NEVER else 0)
         ban = Ban(min(now + length, NEVER), False)
-    return peek(verdict, cost, ban)
+    peek(verdict, cost, ban)
 
 
-def _is_in_force(ban: Ban, rule: Rule, now: int) -> bool:
+def is_in_force(ban: Ban, rule: Rule, now: int) -> bool:
     return ban.end_us > now and (ban.is_imposed or rule.ban_us > 0)
 
 

@@ -3,6 +3,7 @@ cimport cython
 from limitgate._core.integers cimport i64, i128
 
 cdef i64 _NEVER
+cdef Ban _NO_BAN
 
 
 cdef class Algorithm:
@@ -11,6 +12,7 @@ cdef class Algorithm:
     cdef readonly bint holds_slot
 
     cpdef step(self, Verdict verdict, i64 cost)
+    cpdef i128 expiry(self, Verdict verdict) except? -1
     cpdef refund(self, Verdict verdict, i64 amount, Verdict charged)
 
 
@@ -21,7 +23,7 @@ cdef class Rule:
     cdef readonly Algorithm algorithm
     cdef readonly i64 limit, size, window_us
     cdef public i64 ban_us, max_wait_us
-    cdef public bint shadow
+    cdef public bint shadow, is_provisional
     cdef public object refusal
     cdef tuple limit_line
 
@@ -54,6 +56,7 @@ cdef class Counter:
 @cython.no_gc
 cdef class Verdict(Counter):
     cdef public Rule rule
+    cdef public Ban ban
     cdef public i64 now_us, resets, remaining, reset_us, wait_us
     cdef public bint allowed
 

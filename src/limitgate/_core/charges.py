@@ -23,6 +23,10 @@ class Algorithm:
         """Bring a counter up to the present, and then admit and add `cost`, or refuse it."""
         raise NotImplementedError
 
+    def expiry(self, verdict: "Verdict") -> int:
+        """When a stored counter is empty again. Under another window, that is another time."""
+        raise NotImplementedError
+
     def refund(self, verdict: "Verdict", amount: int, charged: "Verdict") -> None:
         """Take back what is left of an earlier charge. What time has forgiven stays spent."""
         raise NotImplementedError
@@ -53,6 +57,8 @@ class Rule:
         self.shadow = shadow
         #: A bucket admits what fits within this time. Only a caller that will wait sets it.
         self.max_wait_us = 0
+        #: Whether its caller will wait and ask again, so that a refusal is not tallied.
+        self.is_provisional = False
         #: The response that its policy asks for, if any. No store reads it.
         self.refusal: Any = None
         #: The header line that states its size, cached by the adapter that first sends it.
@@ -63,6 +69,7 @@ class Rule:
         name, label, algorithm = self.name, self.label, self.algorithm
         rule = Rule(name, label, algorithm, limit, size, self.window_us, self.ban_us, self.shadow)
         rule.refusal, rule.max_wait_us = self.refusal, self.max_wait_us
+        rule.is_provisional = self.is_provisional
         return rule
 
 
@@ -94,6 +101,7 @@ class Ban:
 
 
 NO_BAN: Final = Ban(0, False)
+_NO_BAN: Final = NO_BAN
 
 
 class Counter:
@@ -132,6 +140,8 @@ class Verdict(Counter):
         self.allowed = True
         #: Until a refused cost fits, or until an admitted one has its turn.
         self.wait_us = 0
+        #: The ban that refuses it, if any.
+        self.ban = _NO_BAN
         self.remaining = remaining
         #: When the whole allowance is back.
         self.reset_us = reset_us if reset_us < _NEVER else _NEVER

@@ -4,4 +4,5 @@ cdef class Store:
 
     cpdef list run(self, int operation, charges)
     cpdef list decide(self, list charges)
+    cpdef list recall(self, list charges)
     cpdef list settle(self, list corrections)

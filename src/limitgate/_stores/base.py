@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from limitgate._config.schema import Settings
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
-from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, bans_of
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, UNBAN, bans_of
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -97,6 +97,14 @@ class Store:
     def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
         """Lock each key out for at least this long. Costs are ignored."""
         return self.run(BAN, bans_of(charges, length_us))
+
+    def unban(self, charges: list[Charge]) -> list[Verdict]:
+        """End each key's ban, and keep its counter. Costs must be 0."""
+        return self.run(UNBAN, charges)
+
+    def recall(self, charges: list[Charge]) -> list[Verdict] | None:
+        """`decide`, for a request that a store across a network has just refused. Never waits."""
+        return None
 
     def configure(self, settings: Settings) -> None:
         """Take up the settings that a reload may change."""

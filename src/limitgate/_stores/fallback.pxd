@@ -9,7 +9,7 @@ from limitgate._stores.remote cimport Item, Job
 from limitgate._stores.shm.store cimport LocalStore
 from limitgate._stores.shm.table cimport Table
 
-cdef int DECIDE, RAN, SETTLE
+cdef int DECIDE, PEEK, RAN, SETTLE
 cdef i64 CLOCK_OFFSET, OWED_AT, PAID_AT, VERSION, _MOST_JOBS_A_LOCK
 
 
@@ -29,7 +29,7 @@ cdef class Fallback:
     @cython.locals(start=Py_ssize_t)
     cdef list _in_steps(self, operation, list items)
 
-    @cython.locals(job=Job, item=Item, copy=Copy, rule=Rule, age_us=i64)
+    @cython.locals(job=Job, item=Item, copy=Copy, rule=Rule, age_us=i64, is_known=bint)
     cpdef list _conclude(self, Table table, list jobs, i64 now)
 
 

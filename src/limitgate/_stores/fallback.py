@@ -18,9 +18,11 @@ from limitgate._stores.remote import (
     DECIDE,
     MAYBE_RAN,
     PAY,
+    PEEK,
     RAN,
     RESET,
     SETTLE,
+    UNBAN,
     Failure,
     Item,
     Job,
@@ -105,8 +107,11 @@ class Fallback:
                     continue
                 table.words[CLOCK_OFFSET] = item.verdict.now_us - now
                 copy = copies.load(table, rule, item.digest, now)
+                is_known = copy.until != 0
                 job.verdicts.append(copy.take_reply(job.operation, item, job.sent_at, age_us))
-                copies.save(table, copy, now)
+                # A peek makes no copy, or a listing of all keys would evict those in use.
+                if is_known or (job.operation != PEEK and copy.until > copy.now):
+                    copies.save(table, copy, now)
             if not has_run(job):
                 self._answer(table, job, age_us, now)
             if job.operation == DECIDE:
@@ -123,7 +128,7 @@ class Fallback:
                 ours[index] = copies.load(table, item.charge.rule, item.digest, now)
                 job.failure = item.failure or job.failure
             is_refused |= item.verdict is not None and job.verdicts[index].refuses()
-        is_lost = operation == RESET or (operation == BAN and not counts_here)
+        is_lost = operation in (RESET, UNBAN) or (operation == BAN and not counts_here)
         if is_lost or (self.on_store_error == "deny" and operation != SETTLE and not is_refused):
             job.error = StoreUnavailable(str(job.failure))
 

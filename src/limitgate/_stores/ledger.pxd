@@ -6,7 +6,7 @@ from limitgate._stores.remote cimport Item
 
 cdef Ban NO_BAN
 cdef Counter _EMPTY
-cdef int DECIDE, RAN, RESET
+cdef int DECIDE, RAN, RESET, UNBAN
 
 
 @cython.final

@@ -33,7 +33,17 @@ from limitgate._core.charges import (
     Verdict,
     is_stricter,
 )
-from limitgate._stores.remote import BAN, DECIDE, MAYBE_RAN, RAN, RESET, SETTLE, Item, Payment
+from limitgate._stores.remote import (
+    BAN,
+    DECIDE,
+    MAYBE_RAN,
+    RAN,
+    RESET,
+    SETTLE,
+    UNBAN,
+    Item,
+    Payment,
+)
 
 IN_SYNC: Final = 0
 OWING: Final = 1
@@ -94,6 +104,8 @@ class Copy:
             figures = theirs.counter()  # Another policy refused, so this cost was not added.
             figures.count -= item.charge.cost
             self.rule.algorithm.step(figures, 0)
+        if operation == UNBAN and item.fate == RAN:
+            self.ban, self.owes_ban = NO_BAN, False
         if operation == RESET and item.fate == RAN:
             self.take_receipt(self.version)
         elif item.fate != RAN or self.state != IN_SYNC or self.version > sent_at:
@@ -140,13 +152,26 @@ class Copy:
         """This may start a ban. It charges nothing, as another policy may yet refuse."""
         verdict = self._current()
         verdict.resets = verdict.now_us
-        ban = algorithms.step_with_ban(verdict, cost, self.ban)
-        if ban.end_us > self.ban.end_us:
-            self._owe_ban(ban)
+        algorithms.step_with_ban(verdict, cost, self.ban)
+        if verdict.ban.end_us > self.ban.end_us:
+            if self._has_earned_ban(cost):
+                self._owe_ban(verdict.ban)
+            else:
+                verdict = self.peek(cost)
         if verdict.allowed:
             return self._refusal_by_own_slots(cost) or verdict
         self.is_heavy = True
         return verdict
+
+    def _has_earned_ban(self, cost: int) -> bool:
+        """Redis's figures may be stale, so only what this host has counted since can earn one."""
+        own = self.peek(0, heeds_ban=False)
+        owed = sum([max(0, debt.certain + debt.more) for debt in self._live_debts()])
+        own.count = min(own.count, owed)
+        if isinstance(self.rule.algorithm, TwoWindows):
+            own.extra = min(own.extra, owed - own.count)
+        self.rule.algorithm.step(own, cost)
+        return not own.allowed
 
     def impose_ban(self, length_us: int) -> Verdict:
         self._owe_ban(

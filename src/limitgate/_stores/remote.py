@@ -19,6 +19,7 @@ SETTLE: Final = 2
 RESET: Final = 3
 PAY: Final = 4
 BAN: Final = 5
+UNBAN: Final = 6
 
 #: What became of an item: it surely has not run, it may have, or it has.
 NOT_RUN: Final = 0

@@ -21,6 +21,7 @@ FIELDS = [
     *["stamp", "count", "extra", "drain"],
     *["rule", "now_us", "allowed", "remaining", "reset_us", "wait_us"],
 ]
+RARE = ["peek", "reset", "reload", "reload", "rollback", "ban", "unban"]
 ZONES = ["UTC", "Europe/Berlin", "Australia/Lord_Howe"]
 labels = itertools.count()
 
@@ -42,7 +43,7 @@ def rules(draw, label, algorithm):
 
 
 def comparable(verdicts):
-    return [[getattr(each, field) for field in FIELDS] for each in verdicts]
+    return [[each.ban.end_us, *(getattr(each, field) for field in FIELDS)] for each in verdicts]
 
 
 @settings(max_examples=settings.default.max_examples * 3, phases=[Phase.generate])
@@ -58,6 +59,7 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
     )
     names = [(f"\n\n{next(labels)}\n{algorithm}", algorithm) for algorithm in algorithms]
     current, held = [data.draw(rules(*name)) for name in names], []
+    versions = [current]
     for _ in range(data.draw(st.integers(1, 25))):
         rule = data.draw(st.sampled_from(current))
         window = rule.window_us
@@ -65,12 +67,15 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
             st.just(0) | st.integers(0, window // 3) | st.integers(-window // 9, 2 * window)
         )
         amounts = st.just(1) | st.integers(0, rule.size + 1) | st.just(rule.limit)
-        action = data.draw(
-            st.sampled_from(["decide"] * 6 + ["settle"] * 3 + ["peek", "reset", "reload", "ban"])
-        )
+        action = data.draw(st.sampled_from(["decide"] * 6 + ["settle"] * 3 + RARE))
         if action == "reload":
-            current = [data.draw(rules(*name)) for name in names]
+            versions.append(current := [data.draw(rules(*name)) for name in names])
             continue
+        if action == "rollback":
+            current = data.draw(st.sampled_from(versions))
+            continue
+        if action == "reset":  # A table finds only the side counters of the rules that it is given.
+            table.reset([Charge(each, b"k", 0) for version in versions for each in version])
         if action == "settle" and held:
             charge, *charged = held.pop(data.draw(st.integers(0, len(held) - 1)))
             true_cost = data.draw(st.just(0) | amounts | st.integers(0, 10**15))
@@ -79,7 +84,7 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
         else:
             action = action.replace("settle", "decide")
             charges = its_charges = [
-                Charge(each, b"k", 0 if action == "reset" else data.draw(amounts))
+                Charge(each, b"k", 0 if action in ("reset", "unban") else data.draw(amounts))
                 for each in current
             ]
         length = [data.draw(st.integers(1000, 2 * window))] if action == "ban" else []

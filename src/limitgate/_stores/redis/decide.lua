@@ -10,7 +10,8 @@
 local try, pack, read, keys = redis.pcall, struct.pack, struct.unpack, KEYS
 local NEVER, MAX_COUNT, CONCURRENCY_RETRY_US = 2 ^ 53, 1e15, 1e6
 local FIXED, SLIDING, BUCKET, CONCURRENCY, LEAKY, CALENDAR = 1, 2, 3, 4, 5, 6
-local DECIDE, PEEK, SETTLE, RESET, PAY, BAN = 0, 1, 2, 3, 4, 5
+local NAMES = 'fixed-window sliding-window token-bucket concurrency leaky-bucket'
+local DECIDE, PEEK, SETTLE, RESET, PAY, BAN, UNBAN = 0, 1, 2, 3, 4, 5, 6
 local START, CHARGE, PERIODS = '<ddBBBBBBBx', '<BBBBdddddd', '<dddd'
 local CORRECTION, PAYMENT = '<dddd', '<dddddddd'
 local LATE, VERDICT = '<i8', '<i8i8i8i8i8i8i8i8i8i8'
@@ -18,8 +19,10 @@ local LATE, VERDICT = '<i8', '<i8i8i8i8i8i8i8i8i8i8'
 -- expires and when its ban ends. After a reset two more times follow, which older scripts ignore:
 -- when that was, and when the counter would have expired. Until then no earlier charge is refunded.
 -- The end of an imposed ban is stored with a half added, which older scripts carry along.
+-- From `SIDES_AT` on come the side counters, each with its expiry and its window.
 -- A payment's receipt has the same shape: its version, cost, more and less, and when it expires.
 local ENTRY, TIMES_AT, ENTRY_BYTES, LAST_RESET = '<dddddd', 33, 48, '<dd'
+local BAN_AT, SIDES_AT = 41, 65
 
 local input = ARGV[1]
 local now, deadline, has_changes, has_fixed, has_sliding, has_bucket, has_slots, has_leaky,
@@ -234,6 +237,21 @@ if has_changes > 0 then
   end
 end
 
+-- A ban is kept under every algorithm's key, so that it outlasts a change of algorithm. Those keys
+-- are in the same slot, and a server that refuses them as undeclared goes without.
+local function share_ban(key, changed, renewed)
+  local start, own, finish = key:match('^(.*:)([%a-]+)(:{%x+})$')
+  for name in string.gmatch(own and NAMES or '', '%S+') do
+    local other = start .. name .. finish
+    local value = changed[other] or try('GET', other) or pack(ENTRY, 0, 0, 0, 0, 0, 0)
+    local its_end = name ~= own and not value.err and read('<d', value, BAN_AT)
+    if its_end and (ban_end > its_end or ban_end == 0 and its_end > now) then
+      changed[other] = value:sub(1, BAN_AT - 1) .. pack('<d', ban_end) .. value:sub(ENTRY_BYTES + 1)
+      renewed[other] = true
+    end
+  end
+end
+
 -- New values by key. Each is written once, however many requests of the batch touch it. Those
 -- that are `renewed` need a new expiry.
 local changed, renewed = {}, {}
@@ -252,9 +270,10 @@ for index = 1, #keys do
   ban_end = stored_ban - stored_ban % 1
   is_imposed = ban_end < stored_ban
 
-  local operation, is_last, shadow, amount, wait, remaining, reset, _
+  local operation, is_last, shadow, amount, wait, remaining, reset, empty_at, _
   operation, is_last, algorithm, shadow, limit, size, window, ban, max_wait, amount, at =
     read(CHARGE, input, at)
+  local own_window = window
   if algorithm == CALENDAR then
     local first, second, third, last
     first, second, third, last, at = read(PERIODS, input, at)
@@ -262,19 +281,40 @@ for index = 1, #keys do
     period_start = now < second and first or now < third and second or third
     window = (now < second and second or now < third and third or last) - period_start
   end
-  if operation == RESET then
-    -- A time, so that it still rises after the key has expired.
-    resets, resets_until = math.max(now, resets + 1), math.max(expires, resets_until)
-    expires, ban_end, is_imposed, renewed[key] = 0, 0, false, true
-  elseif operation == BAN then
-    join_ban(now + amount, true)
-    amount = 0
-  end
-  if expires <= now then stamp, count, extra, drain = now, 0, 0, 0 end
-  if drain < limit then drain = limit end
   local step = algorithm == FIXED and fixed_window or algorithm == SLIDING and sliding_window
     or algorithm == CONCURRENCY and concurrency or algorithm == CALENDAR and calendar_window
     or bucket
+
+  -- A counter that another window began is left alone, and this rule counts in a side counter.
+  local first_expires, is_side, sides = expires, false, ''
+  if expires > now and algorithm == CALENDAR then
+    is_side = stamp ~= period_start or expires ~= period_start + window
+  elseif expires > now and algorithm ~= CONCURRENCY then
+    _, _, reset = step(NEVER, stamp, drain, size, window, stamp, count, extra, drain)
+    is_side = expires ~= (reset < NEVER and reset or NEVER)
+  end
+  for side = SIDES_AT, old and #old or 0, ENTRY_BYTES do
+    local its_expiry, its_window = read('<dd', old, side + TIMES_AT - 1)
+    if its_expiry > now and its_window == own_window then
+      stamp, count, extra, drain, expires = read(ENTRY, old, side)
+      stamp, is_side = count + extra > 0 and stamp or now, first_expires > now
+    elseif its_expiry > now then
+      sides = sides .. old:sub(side, side + ENTRY_BYTES - 1)
+    end
+  end
+
+  if operation == RESET then
+    -- A time, so that it still rises after the key has expired.
+    resets, resets_until = math.max(now, resets + 1), math.max(first_expires, resets_until)
+    expires, ban_end, is_imposed, is_side, sides, renewed[key] = 0, 0, false, false, '', true
+  elseif operation == BAN then
+    join_ban(now + amount, true)
+    amount = 0
+  elseif operation == UNBAN then
+    ban_end, is_imposed = 0, false
+  end
+  if expires <= now then stamp, count, extra, drain = now, 0, 0, 0 end
+  if drain < limit then drain = limit end
 
   if operation == SETTLE or operation == PAY then
     local known_resets, its_stamp, its_count, its_extra, more, less, its_ban, room_before
@@ -322,6 +362,7 @@ for index = 1, #keys do
     end
     if is_banned then
       if not is_imposed then ban_end = math.min(ban_end, math.max(now + ban, reset)) end
+      empty_at = math.min(reset, NEVER)
       wait, remaining, reset = math.max(wait, ban_end - now), 0, math.max(reset, ban_end)
     end
     if wait > 0 and shadow == 0 and operation == DECIDE then admitted = false end
@@ -334,14 +375,26 @@ for index = 1, #keys do
 
   -- A refusal is always kept, and an admission once the whole request is admitted.
   if operation ~= PEEK then
-    if reset <= now then reset = 0 end
+    empty_at = empty_at or reset
+    if empty_at <= now then empty_at = 0 end
     if is_imposed then ban_end = ban_end + 0.5 end
-    local value = pack(ENTRY, stamp, count, extra, drain, reset, ban_end)
-    if resets > 0 then value = value .. pack(LAST_RESET, resets, resets_until) end
-    if not old or reset ~= expires or ban_end ~= stored_ban or #value ~= #old then
+    local value = pack(ENTRY, stamp, count, extra, drain, empty_at, ban_end)
+    if is_side then
+      empty_at = math.max(empty_at, first_expires)
+      sides = sides .. pack(ENTRY, stamp, count, extra, drain, empty_at, own_window)
+      value = old:sub(1, BAN_AT - 1) .. value:sub(BAN_AT)
+      resets_until = math.max(resets_until, empty_at) -- The key lives as long.
+    end
+    if resets > 0 or sides ~= '' then
+      value = value .. pack(LAST_RESET, resets, resets_until) .. sides
+    end
+    if not old or empty_at ~= expires or ban_end ~= stored_ban or #value ~= #old then
       renewed[key] = true
     end
-    if value == old then -- There is nothing to write.
+    if ban_end > now or stored_ban > now or operation == RESET or operation == UNBAN then
+      share_ban(key, changed, renewed)
+    end
+    if value == old or not old and empty_at + ban_end + resets == 0 then -- Nothing is to be kept.
     elseif wait > 0 or operation ~= DECIDE or (is_last == 1 and admitted) then
       changed[key] = value
     elseif admitted then

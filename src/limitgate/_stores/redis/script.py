@@ -14,7 +14,7 @@ from importlib import resources
 from typing import Final
 from urllib.parse import quote
 
-from limitgate._core.algorithms import CalendarWindow
+from limitgate._core.algorithms import CalendarWindow, is_in_force
 from limitgate._core.charges import Ban, Charge, Correction, Verdict
 from limitgate._stores.fingerprints import ALIAS
 from limitgate._stores.redis.connection import pack_command
@@ -183,11 +183,13 @@ def _decode(item: Item, reply: bytes, at: int) -> Verdict:
     verdict = item.verdict = Verdict(item.charge.rule, now)
     verdict.stamp, verdict.count, verdict.extra, verdict.drain = stamp, count, extra, drain
     verdict.resets = resets
-    if ban:
-        item.ban = Ban(abs(ban), ban < 0)
     if wait > 0:
         verdict.refuse(wait, remaining, reset)
     else:
         verdict.admit(remaining, reset)
         verdict.wait_us = -wait
+    if ban:
+        item.ban = Ban(abs(ban), ban < 0)
+        if wait > 0 and is_in_force(item.ban, verdict.rule, now):
+            verdict.ban = item.ban
     return verdict

@@ -76,6 +76,11 @@ ENTRIES_AT: Final = LENGTHS_AT + 4 * QUEUES
 COUNTER_BYTES: Final = 8 * ENTRY_WORDS + 4 * 4
 
 
+def side_of(label: str, window_us: int) -> tuple[str, int]:
+    """The label of the account for a window's side counters, and what is XORed into their tags."""
+    return f"{label}\n{window_us}", window_us * 0xD6E8FEB86659FD93 % 2**64
+
+
 def size_for(capacity: int, note_words: int = 0) -> int:
     return ENTRIES_AT + (capacity + 1) * (COUNTER_BYTES + 8 * note_words) + QUEUES * 8
 

@@ -5,7 +5,7 @@ from limitgate._core.charges cimport Ban, Charge, Correction, Counter, Verdict, 
 from limitgate._core.integers cimport i64, u64
 from limitgate._stores.shm.table cimport Row, Table
 
-cdef i64 ALLOWED, HEAVY, LIGHT, LIMITED, PROTECTED, RESETS, SHADOW_LIMITED, TALLIES_EACH
+cdef i64 ALLOWED, HEAVY, LIGHT, LIMITED, NEVER, PROTECTED, RESETS, SHADOW_LIMITED, TALLIES_EACH
 cdef u64 BAN_MARK, RESET_MARK
 cdef Ban NO_BAN
 
@@ -21,12 +21,17 @@ cpdef list settle(Table table, list corrections, i64 now)
 @cython.locals(verdict=Verdict)
 cpdef list record(Table table, list verdicts, i64 now)
 
+@cython.locals(is_foreign=bint, has_more=bint, side_tag=u64)
+cdef Row _look_up(Table table, Charge charge, i64 now)
+
+cdef i64 _expiry(Row row) except? -1
 cdef i64 _rank_of(Verdict verdict) except? -1
 
+@cython.locals(now=i64, tag=u64, entry=i64, account=i64, expires=i64)
 cdef _write(Table table, Row row)
 
 @cython.locals(outcome=i64)
 cdef _tally(Table table, i64 account, Verdict verdict)
-cdef Ban _ban_of(Table table, Row row)
+cdef Ban _ban_at(Table table, u64 tag)
 cdef _keep_ban(Table table, Row row, Ban ban)
 cdef bint _was_reset_since(Table table, Row row, Verdict charged) except -1

@@ -2,13 +2,26 @@
 
 A ban is an entry of its own beside the counter, so that policies without bans pay nothing for it.
 So is the note of a reset, which lasts as long as the counter would have.
+
+A counter belongs to the window that began it, which its expiry shows. A rule with another window
+leaves it alone, and counts in a side counter that starts from its figures. So a rollback finds it
+whole. Concurrency is the exception: all must see the same slots, whatever their window.
 """
 
 from typing import Any
 
 from limitgate._core import algorithms
-from limitgate._core.charges import NO_BAN, Ban, Charge, Correction, Counter, Verdict, strictest
-from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE
+from limitgate._core.charges import (
+    NEVER,
+    NO_BAN,
+    Ban,
+    Charge,
+    Correction,
+    Counter,
+    Verdict,
+    strictest,
+)
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, UNBAN
 from limitgate._stores.shm.layout import (
     ALLOWED,
     BAN_MARK,
@@ -20,34 +33,36 @@ from limitgate._stores.shm.layout import (
     RESETS,
     SHADOW_LIMITED,
     TALLIES_EACH,
+    side_of,
 )
-from limitgate._stores.shm.table import Row, Table
+from limitgate._stores.shm.table import Row, Table, tag_of
 
 
 def decide(table: Table, charges: list[Charge], now: int) -> list[Any]:
     verdicts, is_refused = [], False
     for charge in charges:
-        verdict, rule = table.look_up(charge, now), charge.rule
+        verdict, rule = _look_up(table, charge, now), charge.rule
         if not rule.ban_us and table.bans_until[verdict.account] <= now:
             rule.algorithm.step(verdict, charge.cost)
         else:
-            ban = algorithms.step_with_ban(verdict, charge.cost, _ban_of(table, verdict))
-            _keep_ban(table, verdict, ban)
+            algorithms.step_with_ban(verdict, charge.cost, _ban_at(table, verdict.tag))
+            _keep_ban(table, verdict, verdict.ban)
         if not verdict.allowed and verdict.refuses():
             is_refused = True
         verdicts.append(verdict)
     for verdict in verdicts:
         if not (is_refused and verdict.allowed):
             _write(table, verdict)
-            _tally(table, verdict.account, verdict)
+            if not (is_refused and verdict.rule.is_provisional):
+                _tally(table, verdict.account, verdict)
     return verdicts
 
 
 def peek(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for charge in charges:
-        verdict = table.look_up(charge, now)
-        algorithms.peek(verdict, charge.cost, _ban_of(table, verdict))
+        verdict = _look_up(table, charge, now)
+        algorithms.peek(verdict, charge.cost, _ban_at(table, verdict.tag))
         verdicts.append(verdict)
     return verdicts
 
@@ -55,11 +70,11 @@ def peek(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
 def settle(table: Table, corrections: list[Correction], now: int) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for each in corrections:
-        verdict, change = table.look_up(each, now), each.cost
+        verdict, change = _look_up(table, each, now), each.cost
         if change < 0 and _was_reset_since(table, verdict, each.charged):
             change = 0
         has_made_room = algorithms.settle(verdict, change, each.charged)
-        if has_made_room and each.rule.ban_us and not _ban_of(table, verdict).is_imposed:
+        if has_made_room and each.rule.ban_us and not _ban_at(table, verdict.tag).is_imposed:
             table.forget(verdict.tag ^ BAN_MARK)
         _write(table, verdict)
         verdicts.append(verdict)
@@ -69,10 +84,11 @@ def settle(table: Table, corrections: list[Correction], now: int) -> list[Verdic
 def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     table.words[RESETS] += 1
     for charge in charges:
-        row = table.look_up(charge, now)
-        expires = max(table.expiries[row.entry], table.expiries[table.find(row.tag ^ RESET_MARK)])
-        table.forget(row.tag ^ BAN_MARK)
-        table.forget(row.tag)
+        row = _look_up(table, charge, now)
+        tags = row.tag, row.side_tag, row.tag ^ RESET_MARK
+        expires = max([table.expiries[table.find(tag)] for tag in tags])
+        for tag in (row.tag, row.side_tag, row.tag ^ BAN_MARK):
+            table.forget(tag)
         if expires > now:
             note = table.entry_for(row.tag ^ RESET_MARK, now)
             table.write(note, Counter(now, row.resets), expires, row.account, LIGHT)
@@ -82,14 +98,25 @@ def reset(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
 def impose_ban(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for charge in charges:
-        verdict = table.look_up(charge, now)
+        verdict = _look_up(table, charge, now)
         ban = Ban(now + charge.cost, True)
-        ban = algorithms.joined(_ban_of(table, verdict), ban, charge.rule, now)
-        table.expect_bans(verdict.account, ban.end_us)
-        _keep_ban(table, verdict, algorithms.peek(verdict, 0, ban))
+        ban = algorithms.joined(_ban_at(table, verdict.tag), ban, charge.rule, now)
+        for account in (table.account(charge.rule.label), *table.siblings(charge.rule.label)):
+            table.expect_bans(account.number, ban.end_us)
+        algorithms.peek(verdict, 0, ban)
+        _keep_ban(table, verdict, verdict.ban)
         _write(table, verdict)
         verdicts.append(verdict)
     return verdicts
+
+
+def unban(table: Table, charges: list[Charge], now: int) -> list[Any]:
+    rows = [_look_up(table, charge, now) for charge in charges]
+    for row in rows:
+        table.forget(row.tag ^ BAN_MARK)
+        row.rule.algorithm.step(row, 0)
+        _write(table, row)
+    return rows
 
 
 BY_NUMBER: dict[int, Any] = {
@@ -98,6 +125,7 @@ BY_NUMBER: dict[int, Any] = {
     SETTLE: settle,
     RESET: reset,
     BAN: impose_ban,
+    UNBAN: unban,
 }
 
 
@@ -105,9 +133,41 @@ def record(table: Table, verdicts: list[Verdict], now: int) -> list[Verdict]:
     """Tally another store's decision. A refusal counts for the refusing policies only."""
     is_refused = strictest(verdicts).refuses()
     for verdict in verdicts:
-        if not (is_refused and verdict.allowed):
+        if not (is_refused and (verdict.allowed or verdict.rule.is_provisional)):
             _tally(table, table.account(verdict.rule.label).number, verdict)
     return verdicts
+
+
+def _look_up(table: Table, charge: Charge, now: int) -> Row:
+    row = table.look_up(charge, now)
+    is_foreign = row.drain != 0 and _expiry(row) != table.expiries[row.entry]
+    has_more = table.bans_until[row.account] > now
+    if (is_foreign or has_more) and not charge.rule.algorithm.holds_slot:
+        side_tag = row.tag ^ side_of(charge.rule.label, charge.rule.window_us)[1]
+        side = table.find(side_tag)
+        if table.expiries[side] > now:
+            table.read(side, row)
+            row.stamp = row.stamp if row.count or row.extra else now
+        if table.expiries[side] > now or is_foreign:
+            row.side_tag = side_tag
+    if has_more or charge.rule.ban_us:
+        _fetch_ban(table, charge, row)
+    return row
+
+
+def _fetch_ban(table: Table, charge: Charge, row: Row) -> None:
+    """Move a ban here from the same policy under another algorithm."""
+    for sibling in table.siblings(charge.rule.label):
+        tag = tag_of(charge.key, sibling)
+        ban = _ban_at(table, tag)
+        if tag != row.tag and ban.end_us > row.now_us:
+            ban = algorithms.joined(_ban_at(table, row.tag), ban, row.rule, row.now_us)
+            _keep_ban(table, row, ban)
+            table.forget(tag ^ BAN_MARK)
+
+
+def _expiry(row: Row) -> int:
+    return min(row.rule.algorithm.expiry(row), NEVER)
 
 
 def _rank_of(verdict: Verdict) -> int:
@@ -118,13 +178,21 @@ def _rank_of(verdict: Verdict) -> int:
 
 def _write(table: Table, row: Row) -> None:
     """Keep a counter until its whole allowance is back."""
-    if row.reset_us <= row.now_us:
-        table.forget(row.tag)
+    now, tag, entry, account = row.now_us, row.tag, row.entry, row.account
+    expires = row.reset_us if row.ban is NO_BAN else _expiry(row)
+    if row.side_tag and (first_expires := table.expiries[table.find(tag)]) > now:
+        # It lasts as long as the first counter, so that it starts from that only once.
+        tag, expires = row.side_tag, max(expires, first_expires)
+        table.expect_bans(account, expires)
+        account = table.account(side_of(row.rule.label, row.rule.window_us)[0]).number
+    elif row.side_tag:  # It becomes the first counter.
+        table.forget(row.side_tag)
+    if expires <= now:
+        table.forget(tag)
         return
-    entry = row.entry
-    if not entry or table.tags[entry] != row.tag:  # A write since the look-up may have evicted it.
-        entry = table.entry_for(row.tag, row.now_us)
-    table.write(entry, row, row.reset_us, row.account, _rank_of(row))
+    if not entry or table.tags[entry] != tag:  # A write since the look-up may have evicted it.
+        entry = table.entry_for(tag, now)
+    table.write(entry, row, expires, account, _rank_of(row))
 
 
 def _tally(table: Table, account: int, verdict: Verdict) -> None:
@@ -132,9 +200,9 @@ def _tally(table: Table, account: int, verdict: Verdict) -> None:
     table.tallies[account * TALLIES_EACH + outcome] += 1
 
 
-def _ban_of(table: Table, row: Row) -> Ban:
+def _ban_at(table: Table, tag: int) -> Ban:
     """A ban's entry expires when it ends, and has a count of 1 if it was imposed."""
-    entry = table.find(row.tag ^ BAN_MARK)
+    entry = table.find(tag ^ BAN_MARK)
     return Ban(table.expiries[entry], table.counts[entry] > 0) if entry else NO_BAN
 
 

@@ -21,13 +21,18 @@ cdef object xxh3_64_intdigest
 cdef class Account:
     cdef readonly i64 number
     cdef readonly object seed
+    cdef list siblings
+    cdef i64 known
+
+
+cpdef u64 tag_of(bytes key, Account account) except? 0
 
 
 @cython.final
 @cython.no_gc
 cdef class Row(Verdict):
     cdef readonly i64 account, entry
-    cdef readonly u64 tag
+    cdef readonly u64 tag, side_tag
 
 
 @cython.final

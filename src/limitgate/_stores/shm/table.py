@@ -13,6 +13,7 @@ from typing import Any, Final
 
 from xxhash import xxh3_64_intdigest
 
+from limitgate._core.algorithms import ALGORITHMS
 from limitgate._core.charges import Charge, Counter, Verdict
 from limitgate._stores.fingerprints import ALIAS
 from limitgate._stores.shm import layout
@@ -73,6 +74,15 @@ class Account:
         self.number = number
         #: With a key, this gives the tag of its counter.
         self.seed = seed
+        #: The policy's accounts under other algorithms, as found when there were `known` in all.
+        self.siblings: list[Account] = []
+        self.known = 0
+
+
+def tag_of(key: bytes, account: Account) -> int:
+    if key and key[0] == _ALIAS_MARK:
+        return int.from_bytes(key[1:])
+    return xxh3_64_intdigest(key, account.seed)
 
 
 class Row(Verdict):
@@ -80,7 +90,10 @@ class Row(Verdict):
 
     account: int
     entry: int
+    #: That of the key's first counter. Its other entries' tags derive from it.
     tag: int
+    #: If not 0, the figures are from a side counter with this tag.
+    side_tag: int
 
 
 class Table:
@@ -102,7 +115,7 @@ class Table:
         self._journal: memoryview = view[JOURNAL * 8 : (JOURNAL + 5) * 8].cast(_WORD)
         self.seeds = view[layout.SEEDS_AT : layout.TALLIES_AT].cast("Q")
         self.tallies: memoryview = view[layout.TALLIES_AT : layout.BANS_AT].cast(_WORD)
-        #: For each account, a time that no imposed ban outlasts. After it, none is looked for.
+        #: For each account, a time after which it has no imposed ban or side counter to look for.
         self.bans_until: memoryview = view[layout.BANS_AT : layout.HOLDINGS_AT].cast(_WORD)
         self._holdings = view[layout.HOLDINGS_AT : layout.LENGTHS_AT].cast("i")
         self._lengths = view[layout.LENGTHS_AT : layout.ENTRIES_AT].cast("i")
@@ -128,7 +141,20 @@ class Table:
         if account is None:
             seed = self.seed_of(label)
             account = self.accounts[label] = Account(self.open_account(seed), seed)
+            for sibling in self.siblings(label):
+                self.expect_bans(account.number, self.bans_until[sibling.number])
         return account
+
+    def siblings(self, label: str) -> list[Account]:
+        """The accounts that the same policy has under other algorithms."""
+        account = self.account(label)
+        if account.known != self.words[ACCOUNTS]:
+            start = label.rpartition("\n")[0]
+            seeds = {self.seed_of(f"{start}\n{name}") for name in ALGORITHMS} - {account.seed}
+            found = [Account(self.account_number(seed), seed) for seed in seeds]
+            account.siblings = [each for each in found if each.number]
+            account.known = self.words[ACCOUNTS]
+        return account.siblings
 
     def seed_of(self, label: str) -> int:
         secret = self.words[SECRET].to_bytes(8, signed=True)
@@ -176,11 +202,8 @@ class Table:
         if account is None:
             account = self.account(charge.rule.label)
         row = Row.__new__(Row)
-        if charge.key and charge.key[0] == _ALIAS_MARK:
-            row.tag = int.from_bytes(charge.key[1:])
-        else:
-            row.tag = xxh3_64_intdigest(charge.key, account.seed)
-        row.account = account.number
+        row.tag = tag_of(charge.key, account)
+        row.account, row.side_tag = account.number, 0
         row.entry = self.find(row.tag)
         row.rule = charge.rule
         row.now_us = now
@@ -357,8 +380,22 @@ class Table:
             rank = HEAVY
         else:
             rank = PROTECTED
+        if rank == PROTECTED and self.note_words and (entry := self._any_without_ban()):
+            return entry
         for turn in range(RANKS):  # After a death, a queue's length may be off.
             oldest = self._newer[self._node_of(first + (rank + turn) % RANKS)]
             if 0 < oldest <= self.capacity:
                 return oldest
         return self.words[HAND]
+
+    def _any_without_ban(self) -> int:
+        """In the ledger only bans are protected, and they go after every other entry."""
+        for rank in (LIGHT, HEAVY):
+            for account in range(1, self.words[ACCOUNTS] + 1):
+                if (
+                    0
+                    < (oldest := self._newer[self._node_of(account * RANKS + rank)])
+                    <= self.capacity
+                ):
+                    return oldest
+        return 0

@@ -74,9 +74,12 @@ class TableKeys:
     def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
         """For each live entry, its own and that of the counter whose ban it may be."""
         table, now = self._owner.table, self._owner.now_us()
-        by_account = {table.account_number(table.seed_of(rule.label)): rule for rule in rules}
+        accounts = {}
+        for rule in rules:
+            for label, mark in ((rule.label, 0), layout.side_of(rule.label, rule.window_us)):
+                accounts[table.account_number(table.seed_of(label))] = rule, mark
         for entry in range(1, table.used_entries() + 1):
-            rule = by_account.get(table.account_of(entry))
-            if rule is not None and table.expiries[entry] > now:
-                yield rule, ALIAS + table.tags[entry].to_bytes(8)
+            if table.expiries[entry] > now and (found := accounts.get(table.account_of(entry))):
+                rule, mark = found
+                yield rule, ALIAS + (table.tags[entry] ^ mark).to_bytes(8)
                 yield rule, ALIAS + (table.tags[entry] ^ layout.BAN_MARK).to_bytes(8)
