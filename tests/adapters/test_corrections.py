@@ -143,12 +143,28 @@ def test_wsgi_releases_on_an_exception_or_an_early_close(one_slot):
     assert one_slot.peek(A)
 
 
-@pytest.mark.parametrize("leaver", ["client", "backend"])
-def test_the_gate_releases_when_either_side_leaves(leaver):
-    gate = FakeGate(Limiter("1/minute", algorithm="concurrency"))
+@pytest.mark.parametrize("leave", ["hang_up", "half_close"])
+@pytest.mark.parametrize("end", ["answer", "begin a stream", "hang up", "time out", "stop"])
+def test_the_gate_holds_the_slot_of_a_client_that_left_while_the_backend_works(leave, end):
+    gate = FakeGate(Limiter("1/hour", algorithm="concurrency"))
     first, second = gate.connect(), gate.connect()
-    for client in (first, second):
-        client.send(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+    first.send(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+    getattr(first, leave)()
+    gate.wait(5)
+    second.send(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     assert [each.status for each in responses_in(second.take())] == [429]
-    (first if leaver == "client" else gate.backends[0]).hang_up()
+    second.hang_up()
+    [backend] = gate.backends
+    assert not backend.closed
+    if end == "hang up":
+        backend.hang_up()
+    elif end == "time out":
+        gate.wait(60)
+    elif end == "stop":
+        gate.service.draining = True
+        backend.act(first.protocol.abort)
+    else:
+        backend.send(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (end != "answer"))
     assert gate.limiter.peek(A)
+    assert backend.closed == (end != "answer")
+    assert not gate.service.connections.members

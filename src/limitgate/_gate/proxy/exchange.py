@@ -144,6 +144,9 @@ class Exchange:
         self.release()
         self._context.start_settling()
 
+    def holds_slots(self) -> bool:
+        return self._context.holds_slots
+
     def ends_with_its_client(self) -> bool:
         """Whether it holds a slot or waits for its turn, which only a client that is there may."""
         if self._context.latest is None:

@@ -12,7 +12,7 @@ cdef class TimedConnection(Inbound):
     cdef readonly Exchange exchange
     cdef Body body
     cdef public bint keep_alive
-    cdef bint may_send_more, _half_closed
+    cdef bint may_send_more, _half_closed, _is_lost
     cdef Py_ssize_t _unsent_bytes
 
     cdef object prepare(self)
@@ -20,6 +20,8 @@ cdef class TimedConnection(Inbound):
     cdef object on_upstream_timeout(self, Exchange exchange)
     cpdef object pause_writing(self)
     cpdef object resume_writing(self)
+    cdef bint _outlasts_client(self) except -1
+    cdef object _forget(self)
     cdef bint has_left(self) except -1
     cpdef object abort(self)
     cdef object end_exchange(self, int state)

@@ -33,7 +33,7 @@ class TimedConnection(Inbound):
         self.body: Body | None = None
         self.keep_alive = False
         self.may_send_more = True
-        self._half_closed = False
+        self._half_closed = self._is_lost = False
         self._unsent_bytes = 0
         self.prepare()
 
@@ -61,6 +61,18 @@ class TimedConnection(Inbound):
         return not self.service.has_tls  # TLS cannot stay half open.
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._half_closed = self._is_lost = True
+        self.write_paused = False
+        if not self._outlasts_client() or self not in self.service.connections.members:
+            self._forget()
+
+    def _outlasts_client(self) -> bool:
+        """A slot is held until the backend answers, as most work on after a disconnect."""
+        if self.exchange is None or self.state != FORWARDED or self.service.draining:
+            return False
+        return self.body is None and self.exchange.holds_slots()
+
+    def _forget(self) -> None:
         self.service.connections.members.discard(self)
         self.end_exchange(CLOSING)
 
@@ -79,13 +91,16 @@ class TimedConnection(Inbound):
             return False
         if self.exchange is None:
             return not (self.write_paused and self.has_input())
-        if self.state == FINISHING:
+        if self.state == FINISHING or self._outlasts_client():
             return False
         if self.exchange.ends_with_its_client():
             return True
         return self.body is not None and not self.has_input()
 
     def abort(self) -> None:
+        if self._is_lost:
+            self._forget()
+            return
         # To an HTTP/1.0 client a clean close can mean a whole body; only a reset cannot.
         is_http10 = self.exchange is not None and self.exchange.line.is_http10
         if is_http10 and not self.transport.is_closing():
@@ -102,6 +117,8 @@ class TimedConnection(Inbound):
 
     def close(self) -> None:
         """Send what is written, then close. Input is still read, or it would cause a reset."""
+        if self._is_lost:
+            self._forget()
         if self.state == CLOSING:
             return
         self.end_exchange(CLOSING)
@@ -124,7 +141,7 @@ class TimedConnection(Inbound):
             wait_s = service.idle_timeout_s if self._unsent_bytes or service.has_tls else _LINGER_S
         elif self.write_paused:
             wait_s = service.idle_timeout_s
-        elif self._half_closed:
+        elif self._half_closed and not self._outlasts_client():
             wait_s = _HALF_CLOSED_S
         else:
             wait_s = service.idle_timeout_s if self.exchange is None else service.upstream_timeout_s
@@ -134,7 +151,7 @@ class TimedConnection(Inbound):
         if self.service.draining:
             self._drain()
         if self.deadline < self.service.now:
-            self._on_deadline()
+            self._forget() if self._is_lost else self._on_deadline()
             self.wake()
 
     def _on_deadline(self) -> None:
