@@ -4,13 +4,13 @@ from limitgate._stores.on_loops cimport LoopLane
 from limitgate._stores.redis.script cimport digest
 from limitgate._stores.remote cimport Item, Job
 
-cdef Py_ssize_t _DIRECT_CALLERS
+cdef int DECIDE, PEEK, _DIRECT_CALLERS
 cdef object get_running_loop
 
 
 @cython.final
 cdef class Batcher:
-    cdef object _perform, _this_thread, _threads
+    cdef object _perform, _refusals, _this_thread, _threads
 
     @cython.locals(lane=_ThreadLane)
     cpdef list run(self, int operation, charges)

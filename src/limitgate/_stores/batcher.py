@@ -17,7 +17,8 @@ from limitgate._core.process import ForkLocal
 from limitgate._stores.blocking import in_background, run_blocking
 from limitgate._stores.on_loops import LoopLane, TrioLater
 from limitgate._stores.redis.script import digest
-from limitgate._stores.remote import Item, Job, Perform
+from limitgate._stores.refusal_cache import RefusalCache
+from limitgate._stores.remote import DECIDE, PEEK, Item, Job, Perform
 
 if TYPE_CHECKING:
     from limitgate._stores.base import Later
@@ -28,8 +29,8 @@ _DIRECT_CALLERS: Final = 3
 class Batcher:
     """`run` is for threads and greenlets, and `start` for event loops."""
 
-    def __init__(self, perform: Perform) -> None:
-        self._perform = perform
+    def __init__(self, perform: Perform, refusals: RefusalCache) -> None:
+        self._perform, self._refusals = perform, refusals
         self._threads = ForkLocal(lambda: _ThreadLane(perform))
         self._this_thread = threading.local()
 
@@ -42,6 +43,8 @@ class Batcher:
     def start(self, operation: int, charges: Sequence[Charge]) -> "Later":
         """Jobs run in the order in which a loop began them."""
         job = _job(operation, charges)
+        if operation not in (DECIDE, PEEK):  # No cached refusal may overtake it.
+            self._refusals.forget(charges)
         try:
             loop = get_running_loop()
         except RuntimeError:

@@ -36,10 +36,10 @@ def block(wait: Wait) -> None:
         select.select([wait.on], [], [], wait.timeout_s)
 
 
-def in_background(name: str, work: Callable[[], object]) -> bool:
+def in_background(name: str, work: Callable[[], object], daemon: bool = True) -> bool:
     """Start a thread. Fails while the interpreter shuts down, or has no threads to spare."""
     try:
-        threading.Thread(target=work, name=f"limitgate-{name}", daemon=True).start()
+        threading.Thread(target=work, name=f"limitgate-{name}", daemon=daemon).start()
     except RuntimeError:
         return False
     return True

@@ -1,5 +1,7 @@
 cimport cython
 
+cimport limitgate._core.algorithms as algorithms
+from limitgate._core.algorithms cimport FixedWindow
 from limitgate._core.charges cimport Ban, Counter, Rule, Verdict
 from limitgate._core.integers cimport i64
 from limitgate._stores.remote cimport Item
@@ -23,4 +25,6 @@ cdef class Copy:
     @cython.locals(theirs=Verdict, figures=Verdict, refusal=Verdict)
     cpdef Verdict take_reply(self, int operation, Item item, i64 sent_at, i64 age_us)
 
+    cpdef Verdict peek(self, i64 cost, bint heeds_ban=*)
+    cdef Verdict _current(self)
     cdef _keep(self, Verdict verdict)

@@ -19,6 +19,7 @@ from limitgate._stores.fallback import Fallback
 from limitgate._stores.redis.client import RedisClient
 from limitgate._stores.redis.dialer import Dialer
 from limitgate._stores.redis.scanning import RedisKeys
+from limitgate._stores.refusal_cache import RefusalCache
 from limitgate._stores.remote import DECIDE, Job, Steps
 from limitgate._stores.shm.copies import FORMAT_VERSION, NOTE_WORDS
 from limitgate._stores.shm.migrate_copies import migrate
@@ -39,9 +40,10 @@ class RedisStore(Store):
         self._fallback = Fallback(copies, settings.on_store_error)
         self._copies = copies
         self._watcher = Watcher(remote, self._fallback, TableStats(tallies, copies))
+        self._refusals = RefusalCache(copies, tallies)
         # Nothing refers back to this store, so its connections and watcher end when it is dropped.
-        self.pipeline = _Pipeline(remote, self._fallback, tallies, self._watcher)
-        self.batcher = self._batcher = Batcher(self.pipeline.perform)
+        self.pipeline = _Pipeline(remote, self._fallback, tallies, self._watcher, self._refusals)
+        self.batcher = self._batcher = Batcher(self.pipeline.perform, self._refusals)
 
     @property
     def stats(self) -> Stats:
@@ -54,6 +56,12 @@ class RedisStore(Store):
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
         return self._batcher.run(operation, charges)
+
+    def decide(self, charges: list[Charge]) -> list[Verdict]:
+        return self._refusals.recall(charges) or self._batcher.run(DECIDE, charges)
+
+    def recall(self, charges: list[Charge]) -> list[Verdict] | None:
+        return self._refusals.recall(charges)
 
     def configure(self, settings: Settings) -> None:
         self.remote.dialer.set_timeout(settings.store_timeout)
@@ -96,10 +104,16 @@ class _Pipeline:
     """The way of a batch: to Redis, and back through the ledger and the metrics."""
 
     def __init__(
-        self, remote: RedisClient, fallback: Fallback, tallies: LocalStore, watcher: Watcher
+        self,
+        remote: RedisClient,
+        fallback: Fallback,
+        tallies: LocalStore,
+        watcher: Watcher,
+        refusals: RefusalCache,
     ) -> None:
         self._perform, self._needs_watching = remote.perform, remote.needs_watching
         self._fallback, self._tallies, self._watcher = fallback, tallies, watcher
+        self._refusals = refusals
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
         while jobs:
@@ -116,6 +130,8 @@ class _Pipeline:
         self._tallies.transact(_tally, jobs)
         failure, failed = None, 0
         for job in jobs:
+            if job.operation == DECIDE:
+                self._refusals.note(job)
             if job.failure is not None:
                 failure, failed = job.failure, failed + 1
         if failure is not None:
@@ -123,7 +139,7 @@ class _Pipeline:
         elif self._watcher.is_reported_out:
             self._watcher.report_if_back(jobs)
         if failure is not None or self._fallback.has_debts() or self._needs_watching:
-            self._watcher.wake()
+            self._watcher.wake(has_reached_redis=failure is None)
         return undoing
 
 

@@ -41,12 +41,16 @@ class Watcher:
         self._log_outage = Notice("%s Until it is back, %s.", every_s=10)
         self._log_setup = Notice("%s Until that is fixed, %s.", every_s=10, level=logging.ERROR)
 
-    def wake(self) -> None:
-        self.used_at = time.monotonic()
-        self._thread.get().wake(self)
+    def wake(self, has_reached_redis: bool = False) -> None:
+        self.used_at, thread = time.monotonic(), self._thread.get()
+        if has_reached_redis and not thread.has_paid and self._fallback.has_debts():
+            # Python waits for this thread, so even a script that makes one call pays for all.
+            thread.has_paid = in_background("pay", self._pay, daemon=False)
+        thread.wake(self)
 
     def report(self, failure: Failure, failed_jobs: int) -> None:
         self.stats.note_failure(failed_jobs)
+        self._thread.get().has_paid &= not failed_jobs
         notice = self._log_setup if failure.is_setup else self._log_outage
         self.is_reported_out |= notice.due
         notice(str(failure), _MEANWHILE[self._fallback.on_store_error])
@@ -60,16 +64,22 @@ class Watcher:
     def _probe_and_pay(self) -> bool:
         """Try the servers that are down, and pay the others. Tells whether all of that worked."""
         failure = self._remote.watch(self.is_monitored)
-        for payments in self._fallback.all_payments() if self._fallback.has_debts() else ():
+        if self._fallback.has_debts():
+            failure = self._pay() or failure
+        if failure is not None:
+            self.report(failure, 0)
+        return failure is None
+
+    def _pay(self) -> Failure | None:
+        failure = None
+        for payments in self._fallback.all_payments():
             run_blocking(self._remote.perform(payments))
             self._fallback.take_receipts(payments)
             if failures := [job.items[0].failure for job in payments if not has_run(job)]:
                 failure = failures[0]
                 if len(failures) == len(payments):
                     break
-        if failure is not None:
-            self.report(failure, 0)
-        return failure is None
+        return failure
 
     def _is_needed(self, is_well: bool) -> bool:
         if self.is_monitored or self._fallback.has_debts():
@@ -83,6 +93,8 @@ class _Thread:
     """Runs while its watcher needs it, and does not keep it alive."""
 
     def __init__(self) -> None:
+        #: Whether this process has begun to pay since one of its calls last failed.
+        self.has_paid = False
         self._running = threading.Lock()
         self._wanted = threading.Event()
 

@@ -413,3 +413,62 @@ def test_a_calendar_goes_by_the_servers_clock(server, monkeypatch):
     )
     before = time.time()
     assert before < (reset := limiter.hit("k").reset_at) <= time.time() + 60 and reset % 60 == 0
+
+
+def test_as_many_keys_as_the_capacity_are_paid_whole(server, relay):
+    policy, capacity = Policy("p", 2, "1h", ban="7d"), 1500
+    limiter = Limiter(policy, store=server.url, capacity=capacity, store_timeout=10)
+    with failing(server, relay, "full"):
+        assert [bool(limiter.hit("banned")) for _ in range(3)] == [True, True, False]
+        assert limiter.hit("blocked", cost=2)
+        assert all(map(limiter.hit, range(capacity - 2)))
+    wait_until(lambda: not limiter._engine.store._fallback.has_debts(), 60)
+    observer = server.observer(policy)
+    assert {observer.peek(key).remaining for key in range(capacity - 2)} == {1}
+    assert not observer.peek("blocked") and observer.peek("banned").retry_after > 6 * 86_400
+    assert snapshot(limiter).evictions == 0
+
+
+def test_a_flood_of_one_policy_drops_no_ban_of_another_that_fills_the_table():
+    policies = [Policy("bans", 2, "1h"), Policy("flood", 2, "1h")]
+    limiter = Limiter(policies, store=f"redis://127.0.0.1:{free_port()}", capacity=100)
+    for key in range(98):
+        limiter.ban(key, "7d", "bans")
+    assert all(limiter.hit(key, "flood") for key in range(300))
+    assert not any(limiter.hit(key, "bans") for key in range(98))
+
+
+def test_scripts_that_make_one_call_pay_for_those_that_ran_in_an_outage(server, relay, tmp_path):
+    code = """
+        import os, sys
+        os.environ["LIMITGATE_RUNTIME_DIR"] = sys.argv[2]
+        from limitgate import Limiter
+        def main():
+            limiter = Limiter("20/hour", name="p", store=sys.argv[1], store_timeout=10)
+            return sum(bool(limiter.hit(key)) for key in sys.argv[3:])
+        print(main())
+    """
+
+    def run(host, *keys):
+        return int(python(code, relay.url, tmp_path / host, *keys))
+
+    passed = run("a", *"kkkkk") + run("b", *"kkkkk")
+    with failing(server, relay, "unreachable"):
+        passed += run("a", *"kkk", *range(300)) - 300 + run("a", *"kk") + run("b", *"kkk")
+    assert run("a", "another key") + run("b", "k") == 2
+    observer = server.observer(Policy("p", 20, "1h"))
+    assert {observer.peek(key).remaining for key in range(300)} == {19}
+    assert passed + 1 + run("a", *"kkkkk") == 20
+
+
+def test_a_stale_copy_refuses_and_bans_nobody(server, relay):
+    policy = Policy("p", 10, "1h", ban="1h")
+    one, other = server.observer(policy), Limiter(policy, store=relay.url)
+    with one.reserve("k", cost=9) as hold:
+        assert other.hit("k")
+        hold.refund()
+    with failing(server, relay, "unreachable"):
+        assert not other.hit("k")
+    wait_until(lambda: is_back(other) and not other._engine.store._fallback.has_debts())
+    assert one.hit("k").remaining == 8
+    wait_until(lambda: other.hit("k"))

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from limitgate import Policy
-from tests.support.servers import ROOT
+from tests.support.servers import ROOT, wait_until
 
 ALGORITHMS = ["fixed-window", "sliding-window", "token-bucket", "concurrency"]
 DECIDE, RESET = 0, 3
@@ -48,6 +48,7 @@ def test_old_and_new_hosts_keep_one_limit_also_across_resets(server, old_host, a
         assert old_host(server, algorithm) == (False, 0)
         assert not limiter.hit("k")
         reset()
+        assert limiter.peek("k")  # A peek always asks Redis, and so ends the cached refusal.
     assert server.client.pttl(*server.client.keys()) != -1
 
 
@@ -66,3 +67,21 @@ def test_an_old_host_leaves_an_imposed_ban_in_place(server, release, old_host, a
     limiter.ban("k", "1h")
     assert old_host(server, algorithm) == ((True, 9) if release == "0.1.0" else (False, 0))
     assert 3500 < limiter.hit("k").retry_after <= 3600
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[:3])
+def test_a_new_host_with_another_window_leaves_the_old_hosts_count(server, old_host, algorithm):
+    typo = server.observer(Policy("p", 10, "1ms", algorithm=algorithm))
+    assert old_host(server, algorithm, cost=7) == (True, 3)
+    for left in (2, 1, 0):
+        wait_until(lambda: typo.hit("k"))
+        assert old_host(server, algorithm) == (True, left)
+    assert server.client.ttl(*server.client.keys()) > 86_400
+
+
+def test_a_ban_reaches_old_hosts_that_have_another_algorithm(server, old_host):
+    limiter = server.observer(Policy("p", 10, "3650d", algorithm="token-bucket", ban="1h"))
+    assert not limiter.hit("k", cost=11)
+    assert old_host(server, "fixed-window", ban_us=3600 * 10**6) == (False, 0)
+    limiter.reset("k")
+    assert old_host(server, "fixed-window", ban_us=3600 * 10**6) == (True, 9)
