@@ -59,6 +59,21 @@ groups:
         annotations:
           summary: "The gates of {{ $labels.job }} have {{ $value }} different policy files."
 
+      - alert: LimitgateConfigDiffers
+        # Each gate whose store, namespace and mode are those of at most half of its job's.
+        expr: |
+          (limitgate_config_info and on (job, instance) limitgate_workers)
+            * on (job, store, store_namespace, mode) group_left ()
+              count by (job, store, store_namespace, mode)
+                (limitgate_config_info and on (job, instance) limitgate_workers)
+            <= on (job) group_left () count by (job) (limitgate_workers) / 2
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} differs from the other gates: it has the store {{ $labels.store }},
+            the namespace "{{ $labels.store_namespace }}" and the mode {{ $labels.mode }}.
+
       - alert: LimitgateReloadRefused
         expr: increase(limitgate_reload_failures_total[15m]) > 0
         labels: {severity: warning}

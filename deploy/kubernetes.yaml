@@ -42,10 +42,10 @@ spec:
             - {name: LIMITGATE_WORKERS, value: "1"}
             - {name: LIMITGATE_DRAIN_DELAY, value: 5s}
             - {name: LIMITGATE_DRAIN_TIMEOUT, value: 20s}
-            # Without this Redis URL each pod counts alone, and a new pod starts from zero.
+            # A pod that lacked this Redis URL would count alone, so it does not start.
             - name: LIMITGATE_STORE
               valueFrom:
-                secretKeyRef: {name: app-redis, key: url, optional: true}
+                secretKeyRef: {name: app-redis, key: url}
           ports:
             - {name: http, containerPort: 8080}
             - {name: monitor, containerPort: 9090}

@@ -90,3 +90,17 @@ def test_a_rate_as_a_limit_and_a_placeholder_as_a_key_are_told_what_to_write(tmp
     said = cli("check", write_policies(tmp_path / "p.json", policy)).stderr
     assert 'write "param:org"' in said
     assert 'write 100 here, and give the time as "window"' in said
+
+
+def test_a_store_in_the_environment_serves_a_calendar_quota(tmp_path, monkeypatch):
+    file = write_policies(tmp_path / "p.json", {"window": "1 month", "calendar": "UTC"})
+    assert "LIMITGATE_STORE" in cli("check", file).stdout
+    monkeypatch.setenv("LIMITGATE_STORE", "redis://127.0.0.1:1")
+    assert cli("check", file).stdout == f"{file} is valid: 1 policy.\n"
+
+
+def test_a_fingerprint_in_a_list_is_refused(tmp_path):
+    listed = {"header:X-API-Key": ["fp:29f361649ace"]}
+    file = write_policies(tmp_path / "p.json", {}, allow=listed, deny=listed, tiers={"pro": listed})
+    done = cli("check", file)
+    assert (done.returncode, done.stderr.count("write the key")) == (1, 3)

@@ -196,13 +196,6 @@ def test_a_gate_that_starts_reloads_the_file_for_its_running_users(tmp_path, ser
         assert app.peek(A).limit == 2
 
 
-def test_a_reload_says_which_policies_lose_their_counters(tmp_path, serving):
-    serving(file := write_policies(tmp_path / "p.json", {}, {}))
-    write_policies(file, {"limit": 7}, {"algorithm": "token-bucket"})
-    [said] = cli("reload", file).stderr.splitlines()
-    assert "p1 has a new algorithm, so it has none of its counters or bans" in said
-
-
 def test_a_link_leads_to_the_running_limiter(file, adapter):
     (link := file.with_name("link.json")).symlink_to(file)
     assert shown(link, "k1") == [("api", 2, 0, "banned")]

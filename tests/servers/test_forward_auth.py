@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from websockets.sync.client import connect
 
 from tests.support.gates import Gate, cli, write_policies
 from tests.support.nginx import nginx
@@ -69,6 +70,14 @@ def test_the_method_host_query_and_body_are_the_clients(port):
     uncounted = log_in("user=a", "b.test")
     assert (uncounted.json()["size"], "X-RateLimit-Limit" in uncounted) == (5000, False)
     assert fetch(port, source="127.0.0.3").status == 403
+
+
+def test_the_backend_sees_the_host_and_the_client_and_takes_websockets(port):
+    seen = fetch(port, "/headers", headers={"Host": "a.test:81"}, source="127.0.0.2").json()
+    assert (seen["host"], seen["x-forwarded-for"]) == ("a.test:81", "127.0.0.2")
+    with connect(f"ws://127.0.0.1:{port}/socket", subprotocols=["chat"], proxy=None) as socket:
+        socket.send(b"hello")
+        assert socket.recv(20) == b"hello"
 
 
 def test_each_client_behind_a_balancer_has_its_own_counter(port):

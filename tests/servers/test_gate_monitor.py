@@ -8,7 +8,7 @@ import textwrap
 
 from limitgate._cli.serve import serve
 from limitgate._config.files import parse
-from tests.support.gates import LIMITGATE, write_policies
+from tests.support.gates import LIMITGATE, Gate, write_policies
 from tests.support.servers import ROOT, Process, fetch, free_port, need, wait_until
 
 ALERTS = ROOT / "deploy/alerts.yaml"
@@ -89,6 +89,22 @@ def test_the_metrics_add_up_over_workers_and_are_what_the_alerts_need(
         assert re.match(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (INFO|WARNING) \S", line)
 
 
+def test_a_gate_shows_its_store_namespace_and_mode_and_no_password(tmp_path):
+    file = write_policies(tmp_path / "p.json", {}, namespace="shop")
+    store = f"127.0.0.1:{free_port()}/1"
+    env = {
+        "LIMITGATE_STORE": f"redis://me:s3cret@{store}?socket_timeout=1",
+        "LIMITGATE_MODE": "off",
+    }
+    for more, url, mode in ({}, "default", "enforce"), (env, f"redis://{store}", "off"):
+        with Gate(file, "--forward-auth", workers=1, env=more) as gate:
+            assert f'store {url}, namespace "shop", mode {mode}.' in gate.output()
+            assert gate.metrics()[
+                f'config_info{{store="{url}",store_namespace="shop",mode="{mode}"}}'
+            ]
+            assert "s3cret" not in gate.output() + str(gate.status())
+
+
 def test_options_come_from_the_environment_and_the_command_line_wins(tmp_path, backend):
     port, admin, second = free_port(), free_port(), f"http://127.0.0.2:{backend.port}"
     options = {"LISTEN": f":{port}", "ADMIN": f":{admin}", "WORKERS": "3", "WATCH": "true"}
@@ -121,6 +137,8 @@ def test_the_alerts_fire_for_a_sick_gate_and_not_for_a_sound_one(tmp_path):
         of("workers", instance="b"): one,
         of("policy_info", 'hash="1"'): one,
         of("policy_info", 'hash="1"', "b"): one,
+        of("config_info", 'store="default",mode="enforce"'): one,
+        of("config_info", 'store="default",mode="enforce"', "b"): one,
         of("backend_up"): one,
         of("store_up"): one,
         of("responses_total", 'status="200"'): rising,
@@ -143,8 +161,14 @@ def test_the_alerts_fire_for_a_sick_gate_and_not_for_a_sound_one(tmp_path):
     sick |= dict.fromkeys(['up{job="gate",instance="a"}', of("backend_up"), of("store_up")], flat)
     sick[of("backend_response_seconds_bucket", 'le="1"')] = flat
     sick[of("policy_info", 'hash="2"', "b")] = one
+    sick[of("config_info", 'store="default",mode="off"', "c")] = sick[of("workers", "", "c")] = one
     every = re.findall(r"alert: Limitgate(\w+)", ALERTS.read_text())
     tests = {"rule_files": [str(ALERTS)], "tests": [alerts([], **sound), alerts(every, **sick)]}
+    odd = 'count by (instance) (ALERTS{alertname="LimitgateConfigDiffers"})'
+    named = [{"labels": '{instance="c"}', "value": 1}]
+    tests["tests"][1]["promql_expr_test"] += [
+        {"expr": odd, "eval_time": "30m", "exp_samples": named}
+    ]
     (tmp_path / "tests.yaml").write_text(json.dumps(tests))
     promtool("check", "rules", ALERTS)
     promtool("test", "rules", tmp_path / "tests.yaml")

@@ -21,7 +21,6 @@ from limitgate._core.charges import Charge
 from limitgate._core.errors import StoreUnavailable
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Plan
-from limitgate._request.encoding import is_keyless
 from limitgate._request.lists import Lists
 
 
@@ -45,7 +44,7 @@ def ban(
 ) -> None:
     """Refuse KEY under the policies in FILE, on every host that shares the store.
 
-    KEY is as for `show`. A longer ban stays as it is, and `reset` lifts either. This lists what
+    KEY is as for `show`. A longer ban stays as it is, and `unban` lifts either. This lists what
     each policy now refuses, and exits 1 if none would refuse anything.
 
     \b
@@ -73,7 +72,7 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
         charge = Charge(limit.rule, data, 1)
         is_live = (before := status_of(engine, limit, charge)).is_in_use
         has_live_counter |= is_live
-        if not limit.rule.shadow and _applies_to(given, limit, data, is_live):
+        if not limit.rule.shadow and given.fits(limit, data, is_live):
             charges.append(charge)
             lengths.append(max(seconds, (before.state == "banned" and before.retry_after) or 0))
             scopes[limit].append(ban_scope.refused(plan, given, limit, data))
@@ -98,7 +97,7 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
     warnings = ban_scope.warnings(plan, given, scopes, has_live_counter)
     if max(lengths) > seconds:
         warnings.append(
-            f"an earlier ban stays, for {format_duration(max(lengths))}; `reset` lifts it."
+            f"an earlier ban stays, for {format_duration(max(lengths))}; `unban` lifts it."
         )
     seconds = min(lengths)
     if as_json:
@@ -124,15 +123,3 @@ def _check_limits_apply(plan: Plan, given: GivenKey) -> None:
     else:
         return
     raise click.ClickException(f"{problem}. To refuse a client, {DENY_INSTEAD}")
-
-
-def _applies_to(given: GivenKey, limit: Limit, key: bytes, is_live: bool) -> bool:
-    """Any text could be a path or a header's value, so the kind of key must fit the policy."""
-    first, *others = limit.policy.key_sources
-    if first.kind == "global" and not others:
-        return given.are_limits_named and given.parts == ["global"]
-    if is_live or given.are_limits_named or given.is_fingerprint or is_keyless(key):
-        return True
-    if others or first.kind == "manual":
-        return True
-    return first.kind == "ip" if given.client.key else bool(first.name)

@@ -17,6 +17,7 @@ _COMMANDS = (
     "explain",
     "show",
     "ban",
+    "unban",
     "reset",
     "replay",
     "schema",

@@ -16,8 +16,8 @@ from limitgate._core.charges import Charge
 from limitgate._core.view import Client
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Plan
-from limitgate._request.encoding import keyless
-from limitgate._stores.fingerprints import is_fingerprint
+from limitgate._request.encoding import is_keyless, keyless
+from limitgate._stores.fingerprints import fingerprint, is_fingerprint
 
 _LIKE_IPV4 = re.compile(r"[0-9]+(\.[0-9*]+){2,}[.,:;]?(:[0-9]+)?")
 
@@ -25,7 +25,9 @@ _LIKE_IPV4 = re.compile(r"[0-9]+(\.[0-9*]+){2,}[.,:;]?(:[0-9]+)?")
 class GivenKey:
     """An address, another plain key, the parts of a combined one, or a fingerprint."""
 
-    def __init__(self, target: Target, parts: Sequence[str], names: Sequence[str]) -> None:
+    def __init__(
+        self, target: Target, parts: Sequence[str], names: Sequence[str], is_plain: bool = False
+    ) -> None:
         """If `names` is not empty, only those policies are used."""
         self._target = target
         self._plan = plan = target.engine.plan()
@@ -34,7 +36,7 @@ class GivenKey:
         self.client: Client = plan.clients.parse(self.parts[0].strip() if len(parts) == 1 else None)
         self.limits = plan.select(names).limits if names else plan.limits
         self.are_limits_named = bool(names)
-        by_fingerprint = self._by_fingerprint()
+        by_fingerprint = [] if is_plain else self._by_fingerprint()
         self.is_fingerprint = bool(by_fingerprint)
         #: The counters that the key may have, whether or not they are live.
         self.counters = by_fingerprint or self._by_plain_key()
@@ -42,6 +44,26 @@ class GivenKey:
             raise click.UsageError(
                 "this policy's key has another number of parts; give each, in order"
             )
+
+    def fits(self, limit: Limit, key: bytes, is_live: bool) -> bool:
+        """Any text could be a path or a header's value, so the kind of key must fit the policy."""
+        first, *others = limit.policy.key_sources
+        if first.kind == "global" and not others:
+            return self.are_limits_named and self.parts == ["global"]
+        if is_live or self.are_limits_named or self.is_fingerprint or is_keyless(key):
+            return True
+        if others or first.kind == "manual":
+            return True
+        return first.kind == "ip" if self.client.key else bool(first.name)
+
+    def fingerprints(self) -> dict[str, str]:
+        """By policy, what `top` and the access log call this key, whether or not it is in use."""
+        keys = self._target.engine._opened.keys
+        return {
+            limit.rule.name: fingerprint(keys.alias(Charge(limit.rule, key, 0)))
+            for limit, key in self.counters
+            if self.fits(limit, key, False) and not is_keyless(key)
+        }
 
     def likely_mistake(self) -> str:
         """Why a key without a live counter is probably not the one that was meant, or ""."""

@@ -4,28 +4,28 @@ import contextlib
 
 import click
 
-from limitgate._cli import running
+from limitgate._cli import changes, running
 from limitgate._cli.options import json_option, policy_file
-from limitgate._cli.output import note, print_json
+from limitgate._cli.output import print_json, printable
+from limitgate._cli.target import open_target
 from limitgate._cli.variables import adopt_variables
 from limitgate._config import files
-from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 
 
 @click.command()
 @policy_file
+@click.option("--dry-run", is_flag=True, help="Only say what would change.")
 @json_option
-def reload(file: str, as_json: bool) -> None:
+def reload(file: str, dry_run: bool, as_json: bool) -> None:
     """Switch every running gate and middleware that uses FILE to its present text.
 
-    A policy keeps its counters and bans unless its name or algorithm changes. If FILE is invalid,
-    nothing changes. Run this as the servers' user, on their host.
+    This says what changes, and which counts and bans stop applying. If FILE is invalid, nothing
+    changes. Run this as the servers' user, on their host.
     """
     if not (users := running.users_of(file)):
         raise click.ClickException(running.not_running(file))
-    versions = []
-    for each in users:
+    for each in reversed(users):  # The report is of the last, which has the given path.
         is_complete = adopt_variables(servers := each.servers(), each.published_text())
         with contextlib.suppress(PolicyError):  # The reload reports and counts that.
             is_complete &= adopt_variables(servers, files.read_file(each.path))
@@ -36,15 +36,17 @@ def reload(file: str, as_json: bool) -> None:
         before = None
         with contextlib.suppress(PolicyError):  # The reload may be what fixes that.
             before = each.published()
-        versions.append(each.reload())
-        _note_new_algorithms(before, each.published())
+        version = None if dry_run else each.reload()
+        after = each.check()[1] if dry_run else each.published()
+    found = changes.changes(before, after) if before and after else []
+    lost = changes.losses(before, after) if before and after else {}
+    if lost and dry_run:
+        changes.count(open_target(file).engine, lost)
     if as_json:
-        return print_json({"version": versions[0]})
-    click.echo(f"Reloaded: version {versions[0]}.")
-
-
-def _note_new_algorithms(before: Settings | None, after: Settings | None) -> None:
-    earlier = {each.name.casefold(): each.algorithm for each in before.policies} if before else {}
-    for policy in after.policies if after else ():
-        if earlier.get(policy.name.casefold(), policy.algorithm) != policy.algorithm:
-            note(f"{policy.name} has a new algorithm, so it has none of its counters or bans.")
+        return print_json({"version": version, "changes": found, "stop_applying": lost})
+    for name, kinds in lost.items():
+        amounts = (kind if n is None else f"{kind} ({n:,})" for kind, n in kinds.items())
+        found.append(f"{name}: its {' and '.join(amounts)} stop applying")
+    click.echo("A reload would change this:" if dry_run else f"Reloaded: version {version}.")
+    for line in found or ["no policy and no setting"] * dry_run:
+        click.echo(f"  {printable(line)}", err=not dry_run)

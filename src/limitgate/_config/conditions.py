@@ -78,6 +78,11 @@ def _members(looks_like_pattern: str) -> Kind[tuple[str, ...]]:
         if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
             raise PolicyError("this value is empty or is not text; write it in quotes")
         read = str(value).strip()
+        if re.fullmatch("(?i)fp:[0-9a-f]{12}", read):
+            raise PolicyError(
+                "this is a fingerprint, and a list holds the keys themselves; write the key. To "
+                "refuse a client that you know only by its fingerprint, use `limitgate ban`"
+            )
         if isinstance(value, Written):
             return read
         check_filled_in(read)

@@ -1,6 +1,7 @@
 """Limiters' counts, summed over their workers, and their Prometheus text."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -49,6 +50,8 @@ class Snapshot(msgspec.Struct):
     policy_version: int = 0
     #: One for each limiter that differs from the others.
     policy_hashes: set[str] = set()
+    #: The store, namespace and mode of each limiter that differs from the others.
+    configs: set[tuple[str, str, str]] = set()
     failed_reloads: int = 0
 
 
@@ -64,6 +67,7 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         rules_by_store.setdefault(store, {}).update({e.rule.label: e.rule for e in plan.limits})
         total.policy_version = max(total.policy_version, plan.version)
         total.policy_hashes.add(_policy_hash(engine))
+        total.configs.add(config_of(engine))
         if engine.file is not None:
             files[engine.file.path] = engine.file.failed_reloads
     for store, rules in rules_by_store.items():
@@ -78,6 +82,12 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         total.store_up &= found.is_up
     total.failed_reloads = sum(files.values())
     return total
+
+
+def config_of(engine: Engine) -> tuple[str, str, str]:
+    """What hosts must agree on beside their policies. The store's URL has no login or options."""
+    plan, url = engine.plan(), (engine.store_url or "default").partition("?")[0]
+    return re.sub("//[^/]*@", "//", url), plan.settings.namespace, plan.mode
 
 
 def _policy_hash(engine: Engine) -> str:
@@ -111,6 +121,8 @@ def prometheus_text(of: Iterable[Engine] | None) -> str:
     parts += [series(name, about, {"": getattr(counts, field)}) for field, name, about in _SERIES]
     hashes = {labels(hash=each): 1 for each in sorted(counts.policy_hashes)}
     parts.append(series("policy_info", "A hash of the policies in force.", hashes))
+    configs = {labels(store=s, store_namespace=n, mode=m): 1 for s, n, m in sorted(counts.configs)}
+    parts.append(series("config_info", "Where limits count, and whether they refuse.", configs))
     return "".join(parts)
 
 

@@ -92,14 +92,19 @@ class PolicyFile:
             file = self.path, self._in_force.identity, self._overrides, self._fixed
             self._announcement = Announcement(server_records.of_this_process(server, *file))
 
+    def check(self) -> tuple[bytes, Settings]:
+        """The file's present text and settings. Raises `PolicyError` if a reload would."""
+        settings, users = self._parse(text := files.read_file(self.path)), self.servers()
+        in_use = [server.fixed for server in users] or [self._fixed]
+        reload_checks.check_same_store(in_use, self._fixed_in(settings))
+        reload_checks.check_usable(settings, users)
+        return text, settings
+
     def reload(self) -> int:
         """Validate the file and publish it. Gives the new version."""
         self._rejoin_if_deleted()
         try:
-            settings, users = self._parse(text := files.read_file(self.path)), self.servers()
-            in_use = [server.fixed for server in users] or [self._fixed]
-            reload_checks.check_same_store(in_use, self._fixed_in(settings))
-            reload_checks.check_usable(settings, users)
+            text, _ = self.check()
         except PolicyError:
             self._in_force.count_failed_reload()
             raise

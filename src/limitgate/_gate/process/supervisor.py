@@ -22,6 +22,7 @@ from limitgate._core.logs import log
 from limitgate._engine import locations
 from limitgate._engine.factory import engine_on_file
 from limitgate._engine.limiter import Limiter
+from limitgate._engine.metrics import config_of
 from limitgate._engine.server_records import ServerRecord
 from limitgate._gate import logs
 from limitgate._gate.options import Options, StartError, is_loopback
@@ -153,7 +154,8 @@ class Supervisor:
         self._handover.take_over(self._loop, self._on_replaced)
         address = address_of(self._listener)
         workers = f"{self._options.workers} worker{'s' * (self._options.workers > 1)}"
-        log.info("Listening on %s with %s%s.", address, workers, where)
+        started = 'Listening on %s with %s%s; store %s, namespace "%s", mode %s.'
+        log.info(started, address, workers, where, *config_of(self._limiter._engine))
 
     def _accept(self, listener: socket.socket, connect: Any) -> None:
         """The loop's own server would hide a new socket, which a worker forked now must close."""

@@ -72,7 +72,6 @@ class TableKeys:
         return ALIAS + xxh3_64_digest(charge.key, self._owner.table.seed_of(charge.rule.label))
 
     def aliases(self, rules: list[Rule]) -> Iterator[tuple[Rule, bytes]]:
-        """For each live entry, its own and that of the counter whose ban it may be."""
         table, now = self._owner.table, self._owner.now_us()
         accounts = {}
         for rule in rules:
@@ -81,5 +80,7 @@ class TableKeys:
         for entry in range(1, table.used_entries() + 1):
             if table.expiries[entry] > now and (found := accounts.get(table.account_of(entry))):
                 rule, mark = found
-                yield rule, ALIAS + (table.tags[entry] ^ mark).to_bytes(8)
-                yield rule, ALIAS + (table.tags[entry] ^ layout.BAN_MARK).to_bytes(8)
+                if table.marks[entry] >> layout.DRAIN_SHIFT:  # Only a counter has a drain.
+                    yield rule, ALIAS + (table.tags[entry] ^ mark).to_bytes(8)
+                elif (table.marks[entry] & layout.QUEUE_MASK) % layout.RANKS == layout.PROTECTED:
+                    yield rule, ALIAS + (table.tags[entry] ^ layout.BAN_MARK).to_bytes(8)
