@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import sys
 
 import pytest
 
@@ -59,6 +60,25 @@ def test_the_readmes_apps_do_what_it_says(page):
     client = "from starlette.testclient import TestClient\nclient = TestClient(app)\n"
     assert python(fastapi + client + count) == "96"
     assert python(f"{flask}client = app.test_client()\n{count}") == "1"
+
+
+@pytest.mark.parametrize("name", ["fastapi", "flask", "django"])
+def test_a_frameworks_start_can_be_copied_whole(name, tmp_path):
+    def run(*command):
+        with Process(sys.executable, "-m", *command, cwd=tmp_path) as process:
+            assert process.wait(120) == 0, process.output()
+            return process.output()
+
+    if name == "django":
+        run("django", "startproject", "mysite", ".")
+    for block in blocks(ROOT / "docs" / f"{name}.md", "py"):
+        if named := re.match(r"# (\S+\.py)\n", block):
+            with (tmp_path / named[1]).open("a" if "settings" in named[1] else "w") as file:
+                file.write(block)
+    if name == "django":
+        assert "Ran 2 tests" in run("django", "test", "--settings=mysite.settings")
+    else:
+        assert "2 passed" in run("pytest", "-q", "-p", "no:cacheprovider")
 
 
 @having(lambda page: blocks(page, "(?:json|toml)"))

@@ -1,9 +1,11 @@
 """The same traffic through another limiter and through its translation in docs/migrating.md."""
 
 import random
+import re
 import time
 from types import SimpleNamespace
 
+import django_ratelimit.core
 import fastapi
 import flask
 import flask_limiter
@@ -11,18 +13,22 @@ import limits.storage.memory
 import pytest
 import slowapi
 from django.core.cache import cache
-from django.test import Client
+from django.http import HttpResponse
+from django.test import Client, SimpleTestCase
 from django.urls import path
+from django_ratelimit.decorators import ratelimit
 from flask_limiter.util import get_remote_address
 from rest_framework import authentication, throttling
 from rest_framework.views import APIView, Response
 from slowapi.middleware import SlowAPIASGIMiddleware
 from slowapi.util import get_remote_address as slowapi_address
 
-from limitgate import Limiter, drf
+import limitgate.django
+from limitgate import Limiter, drf, testing
 from limitgate.fastapi import RateLimit
 from limitgate.flask import rate_limit
 from tests.support.adapters import A, B, asgi_response, call_wsgi, http_scope, wsgi_environ
+from tests.support.servers import ROOT
 
 RATE = "3/minute"
 EVERY_STATUS = ["1xx", "2xx", "3xx", "4xx", "5xx"]
@@ -302,3 +308,65 @@ def test_rest_framework_gives_requests_back_one_by_one(clock, with_drf):
         [200, 200, 200, 429, 200, 429, 200, 200],
         [200, 200, 200, 429, 200, 200, 200, 429],
     ]
+
+
+def test_a_projects_own_tests_of_throttles(serve):
+    throttle = type("Slow", (drf.AnonRateThrottle,), {"rate": "3/min"})
+    view = type("A", (APIView,), {"throttle_classes": [throttle], "get": lambda *_: Response(1)})
+    serve(path("", view.as_view()))
+    page = (ROOT / "docs/migrating.md").read_text()
+    exec(re.search(r"(?s)```py\n(from limitgate.testing .*?)```", page)[1], names := {})
+    (case := SimpleTestCase()).client = Client()
+    names["test_the_throttle_lets_up"](case)
+    for _ in "ab":
+        assert [Client().get("/").status_code for _ in range(4)] == [200, 200, 200, 429]
+        testing.reset()
+
+
+def with_user(view):
+    def authenticated(request, **_):
+        pk = request.GET["user"] if request.GET["staff"] == "1" else None
+        request.user = SimpleNamespace(pk=pk, is_authenticated=pk is not None)
+        return view(request)
+
+    return authenticated
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"key": "ip"}, {}),
+        ({"key": "user_or_ip"}, {"key": lambda request: request.user.pk}),
+        ({"key": "get:user"}, {"key": "arg:user"}),
+        (
+            {"key": "ip", "method": ratelimit.UNSAFE},
+            {"methods": ["POST", "PUT", "DELETE"]},
+        ),
+        ({"key": "ip", "group": "api"}, {"name": "api"}),
+    ],
+)
+def test_django_ratelimit_in_bursts(serve, monkeypatch, clock, theirs, ours):
+    def patterns(root, decorator):
+        for url in ("item/<n>", "own"):
+
+            def view(request):
+                return HttpResponse()
+
+            view.__qualname__ = url
+            yield path(f"{root}/{url}", with_user(decorator(view)))
+
+    def sender(root):
+        def send(target, method, peer):
+            return Client().generic(method, f"/{root}{target}", REMOTE_ADDR=peer).status_code
+
+        return lambda *request: {403: 429}.get(status := send(*request), status)
+
+    monkeypatch.setattr(django_ratelimit.core, "time", SimpleNamespace(time=clock))
+    cache.clear()
+    serve(
+        *patterns("theirs", ratelimit(rate="3/m", **theirs)),
+        *patterns("ours", limitgate.django.rate_limit("3/m", **ours)),
+        LIMITGATE={"clock": clock},
+    )
+    bursts = [(0 if n % 50 else 61, request) for n, (_, request) in enumerate(traffic())]
+    assert_agree(clock, sender("theirs"), sender("ours"), bursts)

@@ -1,5 +1,6 @@
 """The ports in the migration guide do what their originals do. nginx's original runs beside it."""
 
+import json
 import re
 import time
 
@@ -75,14 +76,46 @@ def test_kong(port_of, monkeypatch, clock):
     assert int(late["X-RateLimit-Reset"]) == clock.now + 59
 
 
+def test_rack_attack(port_of, clock):
+    gate = port_of("Rack::Attack")
+    clock.now += 59 - clock.now % 60
+    assert passed(gate, 6, "/login", "POST") == 5
+    clock.advance(1)
+    assert passed(gate, 6, "/login", "POST") == 5
+    assert passed(gate, 6, "/login", "POST", peer="198.51.100.1") == 6
+
+
+def test_traefik(port_of, clock):
+    gate = port_of("Traefik")
+    assert passed(gate, 60) == 50
+    clock.advance(0.1)
+    assert passed(gate, 60) == 10
+
+
+def test_nginxs_exemption_of_crawlers():
+    [written] = re.findall(r'`"unless": ([^`]*bot[^`]*)`', (ROOT / "docs/migrating.md").read_text())
+    gate = GateAdapter(limiter=Limiter("0/s", unless=json.loads(written)))
+    for agent in ("Googlebot/2.1", "AhrefsBot/7.0", "GPTBot", "ROBOT", "Firefox"):
+        assert passed(gate, 1, headers={"User-Agent": agent}) == bool(re.search("(?i)bot", agent))
+
+
+def test_envoys_minutes_follow_the_clock(port_of, clock):
+    gate = port_of("Envoy")
+    clock.now += 59 - clock.now % 60
+    assert passed(gate, 101) == 100
+    clock.advance(1)
+    assert passed(gate, 101) == 100
+
+
 def test_envoy(port_of):
     gate = port_of("Envoy")
     assert passed(gate, 101, "/", "POST") == 100
     assert passed(gate, 1, peer="192.0.2.66") == 0
-    for number, (tenant, expected) in enumerate({"small": 20, "acme": 50, "ops": 60}.items()):
+    tenants = {"small": 20, "acme": 50, "ops": 60, "new": 60}
+    for number, (tenant, expected) in enumerate(tenants.items()):
         request = {"peer": f"198.51.100.{number}", "headers": {"X-Tenant": tenant}}
         assert (passed(gate, 60, "/", "POST", **request), passed(gate, 1, **request)) == (
             expected,
             1,
         )
-    assert gate.limiter.peek("all", "local").remaining == 1000 - 233
+    assert gate.limiter.peek("all", "local").remaining == 1000 - 294

@@ -52,15 +52,25 @@ Windows = tuple[float, ...]
 class LimitKeywords(RouteKeywords, total=False):
     """All that a route limit takes beside its rate."""
 
+    #: In place of a rate: a `Limiter` whose policies apply.
     limiter: Limiter | None
+    #: The name or names of those policies. A limiter with only one needs none.
     policy: Names
+    #: A function, or a key such as "header:X-API-Key". By default, the client's address.
     key: Any
+    #: What a request is charged, or a function that gives that. By default, 1.
     cost: Any
+    #: The name of one of `tiers`, or a function that gives it.
     tier: Any
+    #: A function whose number replaces the rate's, unless it is `None`.
     limit: Any
+    #: A function that returns true for a request that is not to be counted.
     skip: Any
+    #: The field that holds a login's user name, or a function that gives the name.
     login: str | Callable[..., Any] | None
+    #: Gives the response to this limit's refusal, or `None`, from the request and the `Decision`.
     on_limited: Callable[[Any, Decision], Any] | None
+    #: On a FastAPI or Flask app, router or blueprint: counts each route that has no other limit.
     default: bool
 
 
