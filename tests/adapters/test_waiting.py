@@ -9,8 +9,10 @@ import pytest
 from fastapi.responses import StreamingResponse
 
 from limitgate import Limiter, Policy, asgi, wsgi
-from limitgate._engine import waiting
+from limitgate._engine.queues import queues
+from limitgate._engine.sleeper import Sleeper
 from limitgate.fastapi import RateLimit
+from limitgate.testing import FakeClock
 from tests.support.adapters import A, call_asgi, call_wsgi, http_scope, wsgi_environ
 from tests.support.fake_gate import FakeGate
 
@@ -19,13 +21,13 @@ from tests.support.fake_gate import FakeGate
 def queued():
     """A limiter on which the next request waits for `window`, and is charged to a quota."""
 
-    def make(window="1h"):
+    def make(window="1h", **settings):
         pace = Policy("pace", 1, window, algorithm="leaky-bucket", max_wait="2h")
-        (limiter := Limiter([pace, Policy("quota", 5, "1h")])).hit(A, "pace")
+        (limiter := Limiter([pace, Policy("quota", 5, "1d")], **settings)).hit(A, "pace")
         return limiter
 
     yield make
-    assert not waiting._waiters
+    assert not queues.tickets
 
 
 @pytest.mark.parametrize("adapter", ["middleware", "route"])
@@ -52,11 +54,12 @@ def test_under_asgi_one_who_stays_keeps_its_body(queued):
 
 @pytest.mark.parametrize(("leaves", "status", "left"), [(True, 400, 5), (False, 200, 4)])
 def test_under_gunicorn_likewise(queued, monkeypatch, leaves, status, left):
+    limiter = queued(clock=FakeClock())
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.sendall(b"a body")
-        monkeypatch.setattr(waiting.time, "sleep", lambda _: leaves and theirs.close())
-        app = wsgi.RateLimitMiddleware(flask.Response("ok"), limiter=(limiter := queued()))
+        monkeypatch.setattr(Sleeper, "block", lambda _: leaves and theirs.close())
+        app = wsgi.RateLimitMiddleware(flask.Response("ok"), limiter=limiter)
         assert call_wsgi(app, wsgi_environ() | {"gunicorn.socket": ours}).status == status
     assert limiter.peek(A, "quota").remaining == left
 
@@ -66,7 +69,7 @@ def test_at_the_gate_likewise(queued):
     gate.awaits_store = False
     (client := gate.connect()).send(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     gate.wait(600)
-    assert limiter.peek(A, "quota").remaining == 4 and not client.written
+    assert limiter.peek(A, "quota").remaining == 5 and queues.tickets and not client.written
     client.protocol.eof_received()
     gate.run()
     assert client.closed and not gate.backends

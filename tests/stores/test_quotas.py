@@ -214,7 +214,6 @@ class TestLeakyBuckets:
 @pytest.mark.parametrize(
     ("fields", "fault"),
     [
-        ({"max_wait": 5}, "max_wait: only a bucket"),
         ({"calendar": "Europe/Berln"}, 'did you mean "Europe/Berlin"'),
         ({"calendar": "../../etc/passwd"}, "is not a time zone"),
         ({"calendar": "utc", "window": "365d"}, 'window: .* "1 year"'),

@@ -5,7 +5,6 @@ import math
 import msgspec
 
 from limitgate._cli.output import format_duration
-from limitgate._config.durations import microseconds
 from limitgate._core.charges import Charge
 from limitgate._core.decision import decision_of
 from limitgate._engine.engine import Engine
@@ -60,7 +59,7 @@ def status_of(engine: Engine, limit: Limit, charge: Charge) -> CounterStatus:
     """Charges nothing. A policy in shadow is judged as if it were enforced."""
     rule, key, cost = charge.rule, charge.key, charge.cost
     enforced = rule.resized(rule.limit, rule.size)
-    enforced.shadow, enforced.max_wait_us = False, microseconds(limit.policy.max_wait or 0)
+    enforced.shadow = False
     [verdict] = engine._opened.peek([Charge(enforced, key, cost)])
     # What the counter alone says, as if there were no ban.
     usage, trial = verdict.counter(), verdict.counter()
@@ -68,15 +67,16 @@ def status_of(engine: Engine, limit: Limit, charge: Charge) -> CounterStatus:
     rule.algorithm.step(trial, cost)
     is_banned = trial.allowed or verdict.wait_us > trial.wait_us
     wait = decision_of(verdict).retry_after
+    is_held = not is_banned and wait <= (limit.policy.max_wait or 0)
     return CounterStatus(
         policy=rule.name,
         tier=next((name for name, each in limit.tiers.items() if each is rule), None),
         limit=rule.size,
         used=max(rule.size - usage.remaining, usage.count),
         remaining=verdict.remaining,
-        state="ok" if verdict.allowed else "banned" if is_banned else "limited",
-        held_for=verdict.wait_us / 1e6 if verdict.allowed else 0,
-        retry_after=None if math.isinf(wait) else wait,
+        state="ok" if verdict.allowed or is_held else "banned" if is_banned else "limited",
+        held_for=wait if is_held else 0,
+        retry_after=0.0 if is_held else None if math.isinf(wait) else wait,
         reset_after=(verdict.reset_us - verdict.now_us) / 1e6,
         without_key=is_keyless(key),
         shadow=rule.shadow,

@@ -111,7 +111,9 @@ class Policy(Form):
         Kind(Refusal.read, Refusal.schema()), "The response when this refuses.", default=None
     )
     max_wait: Field[Duration | None, float | None] = Field(
-        duration, "For a bucket: a request that would pass within this time is held.", default=None
+        duration,
+        "A request that would pass within this time is held.",
+        default=None,
     )
     calendar: Field[str | tzinfo | None, str | None] = Field(
         zone_name, "The time zone whose minutes, days or months are the windows.", default=None
@@ -152,9 +154,6 @@ class Policy(Form):
         self._check_parameters(faults)
         if self.algorithm == "concurrency":
             self._refuse(faults, ("count", "cost_header"), "a concurrency slot is always released")
-        if self.max_wait and self.algorithm not in (None, "token-bucket", "leaky-bucket"):
-            problem = 'only a bucket lets requests wait; add "algorithm": "leaky-bucket"'
-            faults.add("max_wait", problem)
         if self.calendar:
             self._check_calendar(faults)
         if None in (self.limit, self.window, self.burst, self.tiers) or callable(self.limit):

@@ -112,7 +112,7 @@ class Hold:
     def _decide(self) -> Steps | None:
         if self._reservation.is_decided:
             raise RuntimeError("a hold is entered once; call reserve() again")
-        return self._reservation.decide() if self._waiter is None else self._waiter.steps(True)
+        return self._reservation.decide() if self._waiter is None else self._waiter.steps()
 
     def _entered(self) -> Reservation:
         if not self._reservation.is_decided:

@@ -3,9 +3,9 @@
 import math
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from limitgate._config.durations import duration, microseconds
 from limitgate._config.keywords import Duration, RateKeywords, SettingsKeywords
@@ -19,11 +19,14 @@ from limitgate._engine.factory import close, engine_on_file, set_up
 from limitgate._engine.hold import Hold
 from limitgate._engine.limits import Match
 from limitgate._engine.metrics import prometheus_text
+from limitgate._engine.pacing import paced
 from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.terms import Amounts
 from limitgate._engine.waiting import Waiter
 from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, bans_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Limiter:
@@ -137,9 +140,34 @@ class Limiter:
         may_wait = match.waits or timeout is not None
         return Hold(
             reservation,
-            Waiter(reservation, engine.clock, timeout_s) if may_wait else None,
+            Waiter(reservation, engine.clock, timeout_s, None) if may_wait else None,
             None if request is None else serving.raw_of(request),
         )
+
+    def pace(
+        self,
+        key: Keys | Callable[..., Keys],
+        policy: Names = None,
+        cost: Amounts | Callable[..., Amounts] = None,
+        tier: object = None,
+        limit: Amounts | Callable[..., Amounts] = None,
+        *,
+        timeout: Duration | None = None,
+    ) -> Callable[[Function], Function]:
+        """A decorator that acquires before each call, and holds any slot until the call ends.
+
+        `key`, `cost`, `tier` and `limit` may each be a function of the call's arguments.
+        """
+        if not callable(key) or policy is not None:
+            self._engine.plan().select(policy, key)
+        timeout = None if timeout is None else _seconds(timeout)
+
+        def hold_for(*args: Any, **kwargs: Any) -> Hold:
+            given: tuple[Any, ...] = key, policy, cost, tier, limit
+            terms = [term(*args, **kwargs) if callable(term) else term for term in given]
+            return self.reserve(*terms, timeout=self._patience(terms[0], policy, timeout))
+
+        return lambda function: paced(function, hold_for)
 
     def settle(self, request: object, cost: Amounts) -> None:
         """Replace what this limiter charged a request with its true cost, or a dict by policy.

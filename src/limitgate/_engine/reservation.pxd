@@ -6,6 +6,8 @@ from limitgate._core.integers cimport i64
 from limitgate._engine.limits cimport Limit, Match, checked_cost
 from limitgate._stores.base cimport Store
 
+cdef object queues
+
 
 @cython.final
 cdef class Reservation:
@@ -15,7 +17,9 @@ cdef class Reservation:
     cdef public Verdict verdict
     cdef public object wording
     cdef readonly bint is_decided
-    cdef object _closed, _estimate
+    cdef public bint is_shielded
+    cdef readonly dict true_costs
+    cdef object _estimate
 
     cpdef object decide(self)
     cpdef take(self, list verdicts)

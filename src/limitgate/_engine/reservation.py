@@ -1,12 +1,14 @@
 """What one request was charged in one store, and how that is corrected afterwards."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from limitgate._core import algorithms, loops
 from limitgate._core.charges import Charge, Correction, Verdict, strictest
 from limitgate._engine.limits import Match, checked_cost
-from limitgate._engine.steps import Steps, StoreCall
+from limitgate._engine.queues import queues
+from limitgate._engine.steps import Steps, call
 from limitgate._stores.base import Store
 from limitgate._stores.remote import DECIDE, SETTLE
 
@@ -34,9 +36,11 @@ class Reservation:
         #: The cost that code gave in place of the policies', if any.
         self._estimate = estimate
         self.is_decided = False
+        #: Whether it is refunded if its caller leaves while the store is deciding.
+        self.is_shielded = match.holds_slots
         self.unsettled: list[Correction] | None = None
-        #: A bit for each charge that has been corrected.
-        self._closed = 0
+        #: Those of the charges that have been corrected, by index.
+        self.true_costs: dict[int, int] | None = None
 
     def decide(self) -> Steps | None:
         """Have the store decide. Gives the steps that do so, if it is across a network."""
@@ -46,14 +50,8 @@ class Reservation:
         return None
 
     def _decide_remotely(self) -> Steps:
-        call = StoreCall(self.store, DECIDE, self.charges, self.match.holds_slots)
-        try:
-            yield call
-        except GeneratorExit:
-            if call.later is not None:
-                call.later.add_done_callback(self._abandon)
-            raise
-        self.take(call.verdicts())
+        if_abandoned = self._abandon if self.is_shielded else None
+        self.take((yield from call(self.store, DECIDE, self.charges, if_abandoned)))
 
     def take(self, verdicts: list[Verdict]) -> None:
         self.is_decided = True
@@ -63,20 +61,20 @@ class Reservation:
     def reopen(self) -> None:
         """Forget a decision whose corrections have been sent, so as to ask for another."""
         self.is_decided = False
-        self._closed = 0
+        self.true_costs = None
 
     def _abandon(self, later: "Later") -> None:
-        """Release the slots of a request that left while the store was deciding."""
         if not later.cancelled() and later.exception() is None:
             self.take(later.result())
-            self.release()
+            self.refund()
             self.start_settling()
 
     def correct(self, index: int, true_cost: int) -> None:
         charge, charged = self.charges[index], self.verdicts[index]
-        if self.verdict.refuses() or not charged.allowed or self._closed >> index & 1:
+        if self.verdict.refuses() or not charged.allowed or index in (self.true_costs or ()):
             return
-        self._closed |= 1 << index
+        self.true_costs = self.true_costs or {}
+        self.true_costs[index] = true_cost
         if change := true_cost - charge.cost:
             self.unsettled = self.unsettled or []
             self.unsettled.append(Correction(charge.rule, charge.key, change, charged))
@@ -113,6 +111,8 @@ class Reservation:
         if self.unsettled is not None:
             corrections, self.unsettled = self.unsettled, None
             self.store.settle(corrections)
+            if queues.tickets:
+                queues.note_refunds(self.store.identity, corrections)
 
     def send(self) -> "Later | None":
         """Send the corrections from wherever this is, and block no event loop."""
@@ -127,7 +127,10 @@ class Reservation:
             self.settle()
             return None
         corrections, self.unsettled = self.unsettled, None
-        return self.store.batcher.start(SETTLE, corrections)
+        later = self.store.batcher.start(SETTLE, corrections)
+        if queues.tickets:
+            later.add_done_callback(partial(queues.note_refunds, self.store.identity, corrections))
+        return later
 
 
 def _aimed(cost: object, estimate: object) -> object:

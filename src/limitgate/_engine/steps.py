@@ -5,7 +5,7 @@ and a driver waits in its own way. A driver that is interrupted closes the gener
 belongs in `finally`, and must not yield.
 """
 
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Protocol
 
 from limitgate._core import loops
@@ -25,6 +25,8 @@ class Wait(Protocol):
 
 
 Steps = Generator[Wait, None, None]
+#: Steps that end with a verdict for each charge.
+Asking = Generator[Wait, None, list[Verdict]]
 
 
 def run_blocking(steps: Steps) -> None:
@@ -44,11 +46,25 @@ async def run_async(steps: Steps) -> None:
         steps.close()
 
 
-class StoreCall:
-    """A wait for one of a store's operations."""
+def call(
+    store: Store,
+    operation: int,
+    charges: list[Charge],
+    if_abandoned: "Callable[[Later], None] | None" = None,
+) -> Asking:
+    """One of a store's operations. If its caller is cancelled, `if_abandoned` gets the answer."""
+    wait = _StoreCall(store, operation, charges, if_abandoned is not None)
+    try:
+        yield wait
+    except GeneratorExit:
+        if wait.later is not None and if_abandoned is not None:
+            wait.later.add_done_callback(if_abandoned)
+        raise
+    return wait.verdicts if wait.later is None else wait.later.result()
 
+
+class _StoreCall:
     def __init__(self, store: Store, operation: int, charges: list[Charge], shielded: bool) -> None:
-        """The answer to a shielded call reaches `later` even if its caller is cancelled."""
         self._store = store
         self._operation = operation
         self._charges = charges
@@ -56,7 +72,7 @@ class StoreCall:
         self.later: Later | None = None
 
     def block(self) -> None:
-        self._verdicts = self._store.run(self._operation, self._charges)
+        self.verdicts = self._store.run(self._operation, self._charges)
 
     def start(self) -> Awaitable[object] | None:
         if self._store.batcher is None:
@@ -64,6 +80,3 @@ class StoreCall:
             return None
         self.later = later = self._store.batcher.start(self._operation, self._charges)
         return loops.shielded(later) if self._is_shielded else later
-
-    def verdicts(self) -> list[Verdict]:
-        return self._verdicts if self.later is None else self.later.result()

@@ -1,6 +1,8 @@
 """Whether the client of a WSGI request has gone. The standard gives no way to ask."""
 
+import functools
 import select
+from collections.abc import Callable
 
 from limitgate._core.view import RequestView
 
@@ -9,7 +11,12 @@ _SOCKETS = ("gunicorn.socket", "werkzeug.socket")
 _HANG_UP = getattr(select, "POLLRDHUP", 0)
 
 
-def has_left(request: RequestView) -> bool:
+def watch(request: RequestView, wake: Callable[[], None]) -> Callable[[], bool]:
+    """A `Watch` that wakes nobody: the client is looked for after each sleep."""
+    return functools.partial(_has_left, request)
+
+
+def _has_left(request: RequestView) -> bool:
     environ = request.raw
     for name in _SOCKETS if isinstance(environ, dict) and hasattr(select, "poll") else ():
         if name in environ:

@@ -16,6 +16,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit, Match
 from limitgate._engine.plan import Overrides, Plan
 from limitgate._engine.reservation import Reservation
+from limitgate._engine.sleeper import Watch
 from limitgate._engine.steps import Steps, Wait
 from limitgate._engine.waiting import Waiter
 from limitgate._http import departure
@@ -108,7 +109,7 @@ class Guard:
         """Reserve, decide and join. Does what needs no waiting, and gives the rest, if any.
 
         Afterwards the context has the `refusal`, if there is one. Both this and the rest may raise
-        a `HandledError`. An `exchange` has a `sleep(raw, seconds)` that raises `ClientLeft`.
+        a `HandledError`. An `exchange` can `watch` for its client's departure.
         """
         context.refusal = None
         try:
@@ -121,7 +122,8 @@ class Guard:
             if earlier.unsettled is not None:  # A route's cost has replaced this charge.
                 earlier.send()
         if reservation.match.waits:
-            deciding: Steps | None = self._waiter(request, reservation, exchange).steps(False)
+            waiter = Waiter(reservation, self.engine.clock, None, watch_for(request, exchange))
+            deciding: Steps | None = waiter.steps()
         else:
             deciding = reservation.decide()
         if deciding is not None:
@@ -146,13 +148,6 @@ class Guard:
         yield from deciding
         self.join(request, context, reservation)
 
-    def _waiter(self, request: RequestView, reservation: Reservation, exchange: Any) -> Waiter:
-        waiter = Waiter(reservation, self.engine.clock)
-        waiter.has_left = functools.partial(departure.has_left, request)
-        if exchange is not None:
-            waiter.sleep = functools.partial(exchange.sleep, request.raw)
-        return waiter
-
     def reply(self, request: RequestView, cause: Cause, style: Style, is_own: bool) -> Reply:
         """`is_own` is false for a cause from further in, whose policy the reply always names."""
         responder = self._own_responder if is_own else self.responder
@@ -174,6 +169,13 @@ class Guard:
         self.responder = Responder(plan.settings, as_text=False)
         self._own_responder = Responder(plan.settings, as_text=self._is_short_form)
         self._plan = plan
+
+
+def watch_for(request: RequestView, exchange: Any) -> Watch:
+    """For a request's `Sleeper`. The gate and Django close its steps if the client leaves."""
+    if exchange is None:
+        return functools.partial(departure.watch, request)
+    return functools.partial(exchange.watch, request.raw)
 
 
 def _terms_of(limit: Limit, charge: Charge) -> tuple[object, ...]:

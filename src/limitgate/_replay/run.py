@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from limitgate._config.schema import Settings
+from limitgate._core.charges import NEVER
 from limitgate._core.errors import BadRequest, Denied
 from limitgate._core.view import Client
 from limitgate._engine.engine import Engine
@@ -13,7 +14,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit
 from limitgate._engine.metrics import snapshot
 from limitgate._engine.plan import Plan
-from limitgate._engine.waiting import Waiter
+from limitgate._engine.steps import Steps
 from limitgate._http.context import Context
 from limitgate._http.guard import Guard
 from limitgate._http.headers import TEXT
@@ -22,6 +23,7 @@ from limitgate._replay.entries import NO_STATUS, Entry, LogError
 from limitgate._replay.gaps import Gaps
 from limitgate._replay.request import LoggedRequest
 from limitgate._replay.timeline import Timeline, Totals
+from limitgate._replay.virtual_time import VirtualTime
 from limitgate._request.clients import Clients
 
 _REMEMBERED_ADDRESSES = 30_000
@@ -79,10 +81,10 @@ class Replay:
         """The setting `mode` is ignored, as a replay is to show whom the policies would limit."""
         enforced = settings.changed(headers=(), mode="enforce")
         self._plan = Plan(enforced, "", clients=_LoggedClients(settings))
-        self._now = 0
-        self._engine = Engine(self._plan, "memory://", None, lambda: self._now / 1e6)
+        self._time = VirtualTime()
+        self._engine = Engine(self._plan, "memory://", None, self._time.now_s)
         if (tokens := self._plan.clients.tokens) is not None:
-            tokens.clock = lambda: self._now / 1e6
+            tokens.clock = self._time.now_s
         self._guard = Guard(Limiter._around(self._engine), "replay")
         self._gaps = Gaps(settings)
         self._demands = {limit: Demand(limit) for limit in self._plan.limits}
@@ -96,7 +98,7 @@ class Replay:
         report, timeline, latest = self._report, self._timeline, 0
         for entry in entries:
             report.requests += 1
-            self._now = now = entry.time_us
+            self._time.advance_to(now := entry.time_us)
             if now < latest:
                 self._gaps.late += 1
             else:
@@ -104,7 +106,10 @@ class Replay:
             if not timeline.span_start_us <= now < timeline.span_end_us:
                 timeline.begin_span(now)
             self._decide(entry)
-        timeline.close(self._now)
+        last_us = self._time.now_us
+        self._time.advance_to(NEVER)
+        self._time.now_us = last_us
+        timeline.close(last_us)
         report.start, report.end = timeline.first_us / 1e6, timeline.last_us / 1e6
         report.allowed = report.requests - report.limited - report.rejected
         for index, outcomes in enumerate(self._outcomes()):
@@ -118,27 +123,33 @@ class Replay:
         return report
 
     def _decide(self, entry: Entry) -> None:
-        now, status, gaps = entry.time_us, entry.status, self._gaps
+        gaps, steps = self._gaps, None
         request, context = LoggedRequest(entry, gaps.headers), Context(TEXT)
         if gaps.needs_hosts and not request.host():
             gaps.without_host += 1
         try:
-            reservation = self._guard.reserve(request, context)
+            steps = self._guard.steps(request, context, None, None)
         except (Denied, BadRequest):
             self._report.rejected += 1
-            reservation = None
         if request.client.unnamed or not request.client.key:
             gaps.add_without_client(request)
-        if reservation is None:
-            return
-        if reservation.match.waits:
-            (waiter := Waiter(reservation)).line_up()
-            reservation.decide()
-            gaps.add_wait(waiter.pause_s())
-            waiter.end(True)
+        if steps is None:
+            self._conclude(entry, request, context)
         else:
-            reservation.decide()
-        self._guard.join(request, context, reservation)
+            self._time.run(self._conclude_after(steps, entry, request, context))
+
+    def _conclude_after(
+        self, steps: Steps, entry: Entry, request: LoggedRequest, context: Context
+    ) -> Steps:
+        yield from steps
+        if context.refusal is None:
+            self._gaps.add_wait((self._time.now_us - entry.time_us) / 1e6)
+        self._conclude(entry, request, context)
+
+    def _conclude(self, entry: Entry, request: LoggedRequest, context: Context) -> None:
+        if (reservation := context.latest) is None:
+            return
+        now, status = entry.time_us, entry.status
         self._report.limited += context.refusal is not None
         match, charges, verdicts = reservation.match, reservation.charges, reservation.verdicts
         may_refund = match.heeds_response or match.holds_slots

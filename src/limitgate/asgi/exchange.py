@@ -3,14 +3,13 @@
 What must be awaited is given to the caller, which is `running.py`.
 """
 
-import asyncio
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from limitgate._core import loops
 from limitgate._core.decision import Decision, decision_of
-from limitgate._core.errors import ClientLeft, HandledError
+from limitgate._core.errors import HandledError
 from limitgate._engine.steps import Steps, run_async
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
@@ -117,14 +116,13 @@ class Exchange:
         self.context.end(500 if has_failed and not self._started else NO_RESPONSE)
         return self.context.start_settling()
 
-    async def sleep(self, scope: Scope, seconds: float) -> None:
-        """Hold a request until its turn. Raises `ClientLeft` as soon as its client has gone."""
+    def watch(self, scope: Scope, wake: Callable[[], None]) -> Callable[[], bool]:
+        """Have a waiting request woken if its client leaves. Gives the test for that."""
         if self._is_socket or not loops.on_asyncio():
-            return await loops.sleep(seconds)
+            return bool
         self._listener = self._listener or Listener(scope, self._receive)
-        await asyncio.wait([self._listener.gone], timeout=seconds)
-        if self._listener.gone.done():
-            raise ClientLeft
+        self._listener.gone.add_done_callback(lambda _: wake())
+        return self._listener.gone.done
 
     async def receive(self) -> Message:
         return await (self._receive if self._listener is None else self._listener.receive)()

@@ -1,0 +1,97 @@
+"""Fairness among processes, which share no queue.
+
+Their waiters race for a counter, and a slow process or a costly call could lose every race. So a
+waiter that has been passed over claims the counter, and all other waiters stand back until it has
+passed. A claim is a leaky bucket beside the counter, filled for as long as the wait will take, so
+that of a killed process runs out by itself. A claim only ever makes others wait: it admits nothing.
+"""
+
+import functools
+import random
+from typing import Final, NamedTuple
+
+from limitgate._core.algorithms import ALGORITHMS
+from limitgate._core.charges import Charge, Rule, Verdict
+from limitgate._engine.reservation import Reservation
+from limitgate._engine.steps import Steps
+
+#: A claim outlasts the wait by this much, in case its waiter wakes late.
+_MARGIN_US: Final = 50_000
+#: Nobody knows when a slot will come free, so its claim is renewed this often.
+_SLOT_CLAIM_US: Final = 1_000_000
+_PASSED_OVER_US: Final = 100_000
+_LONGEST_MS: Final = 10**7
+
+
+def probe_for(charge: Charge) -> Charge:
+    """A charge that is refused while another waiter claims this charge's counter."""
+    return Charge(_rule_beside(charge.rule.label), charge.key, 0)
+
+
+def heed(probe: Verdict, verdict: Verdict) -> None:
+    """Have a counter's verdict refuse until the waiter that claims it is due to have passed."""
+    wait_us = max(1, verdict.wait_us)
+    if not verdict.rule.algorithm.holds_slot:
+        # Chance decides who looks first, so that no process always gets the next claim.
+        wait_us = max(wait_us, probe.wait_us - _MARGIN_US) + random.randrange(1_000, 5_000)
+    verdict.refuse(wait_us, 0, verdict.reset_us)
+
+
+@functools.lru_cache(1024)
+def _rule_beside(label: str) -> Rule:
+    """A token is a millisecond. Any number of them passes if the bucket is empty."""
+    leaky = ALGORITHMS["leaky-bucket"]
+    rule = Rule("", f"{label}\nclaim", leaky, _LONGEST_MS, 1, _LONGEST_MS * 1000)
+    rule.is_provisional = True
+    return rule
+
+
+class _Claim(NamedTuple):
+    reservation: Reservation
+    since_us: int
+    until_us: int
+
+
+class Claims:
+    """Those of one waiter, by the index of its charge."""
+
+    def __init__(self, waiting: Reservation) -> None:
+        self._waiting = waiting
+        self.held: dict[int, _Claim] = {}
+
+    def cover(self, index: int, wait_us: int, promised_us: int, now_us: int) -> Steps:
+        """Before a wait for this counter: claim it, if the waiter has been passed over there.
+
+        One who needs two busy counters would lose each while it waits for the other. So a claim on
+        another counter stays, if this wait is the shorter one.
+        """
+        for other, claim in list(self.held.items()):
+            if other != index and wait_us > now_us - claim.since_us:
+                self._drop(other)
+        due_us = now_us + wait_us
+        is_passed_over = due_us - promised_us >= _PASSED_OVER_US
+        for each in {*self.held, index} if is_passed_over else list(self.held):
+            if each not in self.held or self.held[each].until_us < due_us + _MARGIN_US // 2:
+                yield from self._take(each, wait_us, now_us)
+
+    def drop(self) -> None:
+        for index in list(self.held):
+            self._drop(index)
+
+    def _take(self, index: int, wait_us: int, now_us: int) -> Steps:
+        since_us = self._drop(index).since_us if index in self.held else now_us
+        charge = self._waiting.charges[index]
+        wait_us = max(wait_us, _SLOT_CLAIM_US) if charge.rule.algorithm.holds_slot else wait_us
+        asked = probe_for(charge)
+        asked.cost = min((wait_us + _MARGIN_US) // 1000, _LONGEST_MS)
+        reservation = Reservation(self._waiting.store, self._waiting.match, [asked], None)
+        reservation.is_shielded = True
+        yield from reservation.decide() or ()
+        if reservation.verdict.allowed:
+            self.held[index] = _Claim(reservation, since_us, now_us + asked.cost * 1000)
+
+    def _drop(self, index: int) -> _Claim:
+        claim = self.held.pop(index)
+        claim.reservation.refund()
+        claim.reservation.send()
+        return claim
