@@ -301,3 +301,18 @@ def test_a_fault_of_the_gates_own_gives_500_and_frees_the_slot(make_gate, monkey
     monkeypatch.setattr(type(gate.service.pool), "connect", None)
     (client := gate.connect()).send(GET)
     assert (status_of(client), gate.limiter.peek(A).remaining) == (500, 1)
+
+
+def test_spaces_that_the_standard_allows_in_a_response_are_taken_out(gate):
+    head = HEAD + b"X-A : b : c\r\nTransfer-Encoding\t: chunked\r\n\r\n"
+    client, _ = exchange(gate, GET, head + b'2 ; a = "b;"\r\nab\r\n0 ;c\r\nT: 1\r\n\r\n')
+    assert b"\r\nX-A: b : c\r\n" in client.written
+    [response] = responses_in(client.take())
+    assert (response.status, response.body) == (200, b"ab")
+
+
+def test_a_426_keeps_the_protocols_that_it_asks_for(gate):
+    answer = b"HTTP/1.1 426 Upgrade Required\r\nUpgrade: TLS/1.3\r\nConnection: upgrade\r\n"
+    client, _ = exchange(gate, GET, answer + b"Content-Length: 0\r\n\r\n")
+    [response] = responses_in(client.take())
+    assert (response["Upgrade"], response["Connection"]) == ("TLS/1.3", "upgrade")

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import socket
 import subprocess
 import textwrap
 
@@ -181,3 +182,15 @@ def test_the_deployment_files_use_options_and_policies_that_exist():
     manifest = (ROOT / "deploy/kubernetes.yaml").read_text()
     policies = textwrap.dedent(re.search(r"(?s)policies.json: \|\n(.*?)\n---", manifest)[1])
     assert parse(policies.encode(), "policies.json").policies
+
+
+def test_the_monitor_takes_a_health_check_with_or_without_a_proxy_header(start_gate):
+    options = ["--proxy-protocol", "--monitor", f":{(port := free_port())}"]
+    start_gate({}, options=options, workers=1, trusted_proxies=["127.0.0.1"])
+    version_2 = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0"
+    for header in b"", b"PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n", version_2:
+        with socket.create_connection(("127.0.0.1", port)) as check:
+            check.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for piece in header[:3], header[3:], b"GET /ready HTTP/1.0\r\n\r\n":
+                check.sendall(piece)
+            assert check.recv(12) == b"HTTP/1.1 200"

@@ -129,6 +129,7 @@ class FakeGate:
         with (
             mock.patch.object(pool, "open_connection", self._open),
             mock.patch.object(endpoints, "look_up", self._look_up),
+            mock.patch.object(pool, "fails_alone", mock.AsyncMock(return_value=False)),
         ):
             LOOP.run_until_complete(self._until_quiet())
         assert not self.errors

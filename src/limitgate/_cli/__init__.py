@@ -3,7 +3,7 @@
 import io
 import sys
 
-_EXTRA = {"click", "httptools", "rich", "uvloop"}
+_EXTRA = {"click", "rich", "uvloop"}
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from limitgate._core.tls import client_context
 from limitgate._gate.watched_files import Certificate
 
 
@@ -67,8 +68,7 @@ class Backend(NamedTuple):
         host = _checked(parts.hostname)
         if parts.scheme == "http":
             return cls(Address(host, parts.port or 80))
-        tls = ssl.create_default_context(cafile=ca_file)
-        return cls(Address(host, parts.port or 443), tls)
+        return cls(Address(host, parts.port or 443), client_context(ca_file))
 
     def __str__(self) -> str:
         scheme = "" if self.address.port is None else "https://" if self.tls else "http://"

@@ -43,7 +43,9 @@ def backend_position(backend: int, word: int) -> int:
 class Scores:
     """One process's row."""
 
-    def __init__(self, words: memoryview, common: memoryview) -> None:
+    def __init__(self, words: memoryview, common: memoryview, number: int) -> None:
+        #: The supervisor has 0, and the workers follow.
+        self.number = number
         self.words = words
         self._common = common
 
@@ -71,7 +73,7 @@ class Scoreboard:
     def __init__(self, rows: int, backends: int) -> None:
         width = backend_position(backends, 0)
         words = memoryview(mmap.mmap(-1, 8 * (width * rows + 1))).cast("q")
-        self.rows = [Scores(words[n * width :][:width], words[-1:]) for n in range(rows)]
+        self.rows = [Scores(words[n * width :][:width], words[-1:], n) for n in range(rows)]
 
     def column(self, position: int) -> list[int]:
         return [row.words[position] for row in self.rows]

@@ -125,7 +125,7 @@ def test_the_documented_acl_is_enough_and_recovers_from_an_outage(server):
     [
         ("~* +@read +@write +@scripting", "TIME"),
         ("~* +@all -set", "SET"),
-        ("~* +@all -@scripting", "'eval'"),
+        ("~* +@all -@scripting", "'evalsha'"),
         ("~other:* +@all", "key"),
     ],
 )

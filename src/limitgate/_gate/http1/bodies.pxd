@@ -1,6 +1,10 @@
+cimport cython
+
 from limitgate._core.integers cimport i64
+from limitgate._gate.http1.scanning cimport skip
 
 cdef i64 CHUNKED, UNDECLARED
+cdef int _SIZE, _END_OF_DATA, _TRAILER
 
 
 cdef class Body:
@@ -28,7 +32,12 @@ cdef class _UntilClose(Body):
 
 
 cdef class _Chunked(Body):
-    cdef object _decoded, _parser
+    cdef i64 _left
+    cdef bytes _line
+    cdef int _next_line
     cdef bint _send_chunks
 
+    @cython.locals(end=Py_ssize_t)
     cdef tuple take(self, bytes data, Py_ssize_t at)
+
+    cdef _read_line(self, bytes line)

@@ -1,11 +1,14 @@
 """Finding where a body ends, and framing it anew for the other side."""
 
-import httptools
+import string
 
 from limitgate._gate.http1.fields import CHUNKED, UNDECLARED
-from limitgate._gate.http1.scanning import BadMessage
+from limitgate._gate.http1.scanning import TEXT, BadMessage, byte_table, skip
 
 _LAST_CHUNK = b"0\r\n\r\n"
+_IN_LINE, _IN_SIZE, _SPACES = byte_table(TEXT), byte_table(string.hexdigits), byte_table(" \t")
+_SIZE, _END_OF_DATA, _TRAILER = range(3)
+_MAX_LINE_BYTES, _ENDLESS = 16_384, 1 << 62
 
 
 class Body:
@@ -54,45 +57,48 @@ class _UntilClose(Body):
         return _LAST_CHUNK if self._send_chunks else b""
 
 
-class _Decoded:
-    """What httptools has found. It is apart from its parser's owner, so that they form no cycle."""
-
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-        self.complete = False
-        self.on_body = self.pieces.append
-
-    def on_message_complete(self) -> None:
-        self.complete = True
-
-
 class _Chunked(Body):
-    """httptools decodes the chunks. Their extensions and the trailers go no further."""
+    """Extensions and trailers go no further. llhttp refuses the spaces that RFC 9112 allows."""
 
     def __init__(self, send_chunks: bool) -> None:
         self._send_chunks = send_chunks
-        self._decoded = _Decoded()
-        self._parser = httptools.HttpRequestParser(self._decoded)
-        self._parser.feed_data(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
+        #: What is yet to come of the present chunk's data. After it comes a line.
+        self._left = 0
+        self._line = b""
+        self._next_line = _SIZE
         self.done = False
 
     def take(self, data: bytes, at: int) -> tuple[bytes, int]:
-        decoded, view = self._decoded, memoryview(data)
-        # httptools does not tell where a message ended, so it is fed up to each place where one
-        # can: the end of a blank line, which may have begun in the previous read.
-        end = data.find(b"\n", at, at + 2) + 1
-        while at < len(data) and not decoded.complete:
-            if end <= at:
-                blank = data.find(b"\n\r\n", max(at - 1, 0))
-                end = len(data) if blank < 0 else blank + 3
-            try:
-                self._parser.feed_data(view[at:end])
-            except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-                raise BadMessage(f"a chunk is malformed: {error}") from None
+        pieces = []
+        while at < len(data) and not self.done:
+            if self._left:
+                end = min(at + self._left, len(data))
+                pieces.append(data[at:end])
+                self._left -= end - at
+            else:
+                end = data.find(b"\n", at) + 1 or len(data)
+                self._read_line(self._line + data[at:end])
             at = end
-        content = b"".join(decoded.pieces)
-        decoded.pieces.clear()
-        self.done = decoded.complete
+        content = b"".join(pieces)
         if self._send_chunks:
             content = _chunk(content) + _LAST_CHUNK if self.done else _chunk(content)
         return content, at
+
+    def _read_line(self, line: bytes) -> None:
+        """Take in a line, or as much of it as has come."""
+        end = 0 if self._next_line == _END_OF_DATA else skip(line, 0, _IN_LINE)
+        if end > _MAX_LINE_BYTES or not b"\r\n".startswith(line[end:]):
+            raise BadMessage("a chunk is malformed: a line does not end where it must")
+        self._line = line if len(line) < end + 2 else b""
+        if self._line:
+            return
+        if self._next_line == _SIZE:
+            digits = skip(line, 0, _IN_SIZE)
+            if not 0 < digits <= 16 or line[skip(line, digits, _SPACES)] not in b";\r":
+                raise BadMessage("a chunk is malformed: it must start with its size")
+            self._left = min(int(line[:digits], 16), _ENDLESS)
+            self._next_line = _END_OF_DATA if self._left else _TRAILER
+        elif self._next_line == _END_OF_DATA:
+            self._next_line = _SIZE
+        else:
+            self.done = not end

@@ -46,5 +46,6 @@ cdef class ResponseHead(HeaderBlock):
 
     cdef Py_ssize_t read(self, bytes data, Py_ssize_t start) except -1
     cdef str _name_to_extract(self, bytes data, Py_ssize_t start, Py_ssize_t end)
+    cdef str upgrade_lines(self)
     cdef bint is_websocket(self) except -1
     cdef bint is_long_lived(self) except -1

@@ -33,6 +33,7 @@ _IN_HOST_NAME: Final = byte_table(string.ascii_letters + string.digits + "_.~-")
 _IN_IPV6: Final = byte_table(string.hexdigits + ":.")
 _IN_NUMBER: Final = byte_table(string.digits)
 _MAX_METHOD_BYTES: Final = 64
+_SPACED_NAME: Final = re.compile(rb"(\r\n[^\s:]++)[ \t]++:")
 _ABSOLUTE: Final = re.compile(r"(?ai)https?://([^/?]++)(.*)")
 
 # Some backends read "_" in a header's name as "-".
@@ -172,9 +173,19 @@ class ResponseHead(HeaderBlock):
         self.has_date = False
         #: Whether a line may be a rate limit header.
         self.has_rate_headers = False
-        return self._read_block(
-            data, start, line_end, _RESPONSE_PREFILTER, data[start + 7] == ord("0")
-        )
+        is_http10 = data[start + 7] == ord("0")
+        try:
+            return self._read_block(data, start, line_end, _RESPONSE_PREFILTER, is_http10)
+        except BadMessage:  # A proxy must remove any space before a colon, in a response only.
+            end = data.index(b"\r\n\r\n", line_end) + 4
+            mended = _SPACED_NAME.sub(rb"\1:", data[start:end])
+            self._read_block(mended, 0, line_end - start, _RESPONSE_PREFILTER, is_http10)
+            return end
+
+    def upgrade_lines(self) -> str:
+        """For a 426, which must name the protocols that the client is to ask for."""
+        offered = self.field("upgrade")
+        return f"\r\nUpgrade: {offered}\r\nConnection: upgrade" if offered else ""
 
     def _name_to_extract(self, data: bytes, start: int, end: int) -> str | None:
         if has_word(data, start, "date:"):

@@ -1,5 +1,6 @@
 """What the monitor and admin listeners answer."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from importlib import resources
@@ -8,6 +9,8 @@ from typing import Any
 from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import log
 from limitgate._engine.limiter import Limiter
+from limitgate._gate.http1.proxy_protocol import read_header
+from limitgate._gate.http1.scanning import BadMessage
 from limitgate._gate.options import is_loopback
 from limitgate._gate.process.report import Report
 from limitgate._gate.proxy.client import ClientConnection
@@ -46,6 +49,19 @@ class AdminConnection(ClientConnection):
     def __init__(self, service: Service, report: Report, is_admin: bool) -> None:
         super().__init__(service)
         self._report, self._is_admin = report, is_admin
+        #: The connection's first bytes, for as long as they may be a PROXY header.
+        self._start: bytes | None = None if is_admin else b""
+
+    def data_received(self, data: bytes) -> None:
+        """A balancer that sends PROXY headers may send one with its health checks too."""
+        if self._start is not None:
+            data = self._start = self._start + data
+            with contextlib.suppress(BadMessage):
+                if not (length := read_header(data)[0]):
+                    return
+                data = data[length:]
+            self._start = None
+        super().data_received(data)
 
     def serve(self, exchange: Exchange) -> None:
         self.keep_alive = False

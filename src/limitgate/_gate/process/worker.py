@@ -42,8 +42,8 @@ async def _serve(service: Service, listener: socket.socket, stop_pipe: int) -> N
     loop.add_signal_handler(signal.SIGTERM, stopping.set)
     loop.add_reader(stop_pipe, stopping.set)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    engine = service.guard.engine
-    engine.store.monitor(engine.rules())
+    if service.scores.number == 1:  # One worker finds out for all whether an idle store is up.
+        service.guard.engine.store.monitor(service.guard.engine.rules())
     service.tick(time.monotonic())
     if lookups := list(service.pool.endpoints.lookups.values()):
         await asyncio.wait(lookups, timeout=_FIRST_LOOKUP_S)

@@ -12,6 +12,7 @@ from limitgate._gate.proxy.balancer import Balancer
 from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.connection import Connection
 from limitgate._gate.proxy.endpoints import Endpoints
+from limitgate._gate.proxy.outliers import fails_alone
 from limitgate._gate.proxy.sockets import HAS_EPOLL, poller_of
 from limitgate._gate.proxy.upstream import Endpoint, Upstream
 from limitgate._gate.scoreboard import ERRORS, Scores, backend_position
@@ -22,7 +23,7 @@ _IDLE_S = 1.0
 _CONNECT_TIMEOUT_S = 5.0
 _PROBE_EVERY_S = 1.0
 # A probe cannot test an endpoint that accepts connections and then fails, so that one is ejected.
-_MAX_FAILURES, _EJECTION_S = 3, 5.0
+_MAX_FAILURES, _MAX_ERRORS, _EJECTION_S = 3, 5, 5.0
 _LOCAL_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
@@ -44,6 +45,22 @@ class Pool(Balancer):
         endpoint.failures += 1
         if endpoint.failures >= _MAX_FAILURES and endpoint.is_up:
             self._eject(endpoint, _EJECTION_S)
+
+    def record_error(self, endpoint: Endpoint, request: bytes) -> None:
+        """An endpoint has answered 502, 503 or 504. `request` is empty unless it is safe."""
+        endpoint.errors += 1
+        others = [each for each in self.endpoints.usable if each is not endpoint]
+        if endpoint.errors >= _MAX_ERRORS and others and endpoint.check is None:
+            other = min(others, key=lambda each: each.errors)
+            request = request or f"GET / HTTP/1.1\r\nHost: {self.host}\r\n\r\n".encode()
+            endpoint.check = asyncio.ensure_future(self._check(endpoint, other, request))
+
+    async def _check(self, endpoint: Endpoint, other: Endpoint, request: bytes) -> None:
+        if await fails_alone(endpoint, other, request):
+            self.record_failure(endpoint, "it answers 502, 503 or 504 where another does not")
+            self._eject(endpoint, _EJECTION_S)
+        await asyncio.sleep(_PROBE_EVERY_S)
+        endpoint.check = None
 
     def tick(self, now: float) -> None:
         self.now = now

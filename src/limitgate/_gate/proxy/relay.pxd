@@ -30,6 +30,7 @@ cdef class ProxyConnection(ClientConnection):
     cdef object prepare(self)
     cpdef object serve(self, Exchange exchange)
     cdef object admit(self, Exchange exchange)
+    cdef bytes _forwarded(self, Exchange exchange)
     cdef object _send(self, Exchange exchange, bytes request, bint may_reuse)
     cdef object advance(self)
     cdef bint relay(self, Exchange exchange) except -1

@@ -54,12 +54,14 @@ class ProxyConnection(ClientConnection):
             status = 200 if line.method == "OPTIONS" else 405
             self.reply(exchange, Reply(status, [("Content-Length", "0")], b""))
             return
-        scheme = "https" if self.service.has_tls else "http"
-        trusted = self._peer_client.trusted
-        request = forwarded_head(line, head, self.peer, trusted, scheme, self._pool.host)
         self.state, self._awaits_continue = FORWARDED, head.expects_continue
         self._tries_left, self._may_have_been_sent = len(self._pool.listed), False
-        self._send(exchange, request, True)
+        self._send(exchange, self._forwarded(exchange), True)
+
+    def _forwarded(self, exchange: Exchange) -> bytes:
+        scheme = "https" if self.service.has_tls else "http"
+        trusted, host = self._peer_client.trusted, self._pool.host
+        return forwarded_head(exchange.line, exchange.head, self.peer, trusted, scheme, host)
 
     def _send(self, exchange: Exchange, request: bytes, may_reuse: bool) -> None:
         self._drop_backend()
@@ -137,9 +139,17 @@ class ProxyConnection(ClientConnection):
         self._response_body, self._backend_keeps_alive = body, head.keep_alive
         exchange.is_long_lived = not body.done and head.is_long_lived()
         upstream.endpoint.failures = 0
+        if 502 <= status <= 504:
+            is_safe = exchange.line.method == "GET" and _is_safe_to_retry(exchange)
+            request = self._forwarded(exchange) if is_safe else b""
+            self._pool.record_error(upstream.endpoint, request)
+        else:
+            upstream.endpoint.errors = 0
         self.service.record_latency(self.batch.now_us() - exchange.began_us)
 
         block, lines = head.passed() + framing_line(declared), []
+        if status == 426:
+            block += head.upgrade_lines()
         if head.has_rate_headers or exchange.reads_response_lines():
             block, lines = "", as_lines(block)
         completed = as_block(exchange.complete(status, lines, body.done))

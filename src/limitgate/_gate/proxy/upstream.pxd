@@ -10,8 +10,8 @@ cdef class Endpoint:
     cdef readonly object backend, position, address
     cdef readonly list idle
     cdef public bint is_listed, is_up
-    cdef public long failures, in_flight
-    cdef public object probe, probe_at
+    cdef public long errors, failures, in_flight
+    cdef public object check, probe, probe_at
 
 
 cdef class Upstream(Connection):

@@ -28,6 +28,9 @@ class Endpoint:
         self.is_up = True
         #: Requests that it has failed since its last response.
         self.failures = 0
+        #: How many of its latest responses were 502, 503 or 504, and the check that they set off.
+        self.errors = 0
+        self.check: asyncio.Future[None] | None = None
         self.in_flight = 0
         #: Its unused connections, oldest first.
         self.idle: list[Upstream] = []

@@ -21,6 +21,7 @@ _MOST_ROUNDS: Final = 8
 _SEND_AT_BYTES: Final = 32_768
 _PROBE_IDLE_AFTER_S: Final = 1.0
 _ASKING: Final = pack_command(("ASKING",))
+_TIME: Final = pack_command(("TIME",))
 
 
 class RedisClient:
@@ -64,7 +65,7 @@ class RedisClient:
                 node.open()
             elif probe_idle and monotonic() - node.answered_at > _PROBE_IDLE_AFTER_S:
                 try:
-                    run_blocking(node.ask(script.PROBE))
+                    run_blocking(node.ask(_TIME))
                 except Failure as error:
                     failure = error
             failure = node.failure or failure

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from limitgate._config.store_urls import Address, RedisUrl
 from limitgate._core.errors import Fault, PolicyError
+from limitgate._core.tls import client_context
 from limitgate._stores.blocking import run_blocking
 from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError, pack_command
 
@@ -39,31 +40,43 @@ class Dialer:
             login.append(pack_command(("SELECT", self.url.db)))
         return self._open(address, login, first_command)
 
-    def find_primary(self) -> Address:
-        """Ask the Sentinels in turn, starting with the one that answered last."""
+    def find_primary(self, kept: Connection | None = None) -> tuple[Address, Connection]:
+        """Ask the Sentinels in turn. Also gives the connection that answered, to pass as `kept`."""
+        command = pack_command(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.url.service))
         failure: Exception = ConnectionError("no Sentinel knows this service")
-        for sentinel in self._sentinels:
+        to_ask: list[Address | Connection | None] = [kept, *self._sentinels]
+        for sentinel in filter(None, to_ask):
             try:
-                found = self._ask_sentinel(sentinel)
+                connection, found = self._ask_sentinel(sentinel, command)
             except REFUSED as error:
                 failure = error
                 continue
             if found:
-                self._sentinels = list(dict.fromkeys([sentinel, *self._sentinels]))
-                return found[0].decode(), int(found[1])
+                if isinstance(sentinel, tuple):
+                    self._sentinels = list(dict.fromkeys([sentinel, *self._sentinels]))
+                return (found[0].decode(), int(found[1])), connection
         raise failure
 
-    def _ask_sentinel(self, sentinel: Address) -> Any:
-        command = pack_command(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.url.service))
-        connection, reply = self._open(sentinel, self._login("sentinel_"), command)
-        connection.close()
-        if isinstance(reply, ReplyError) and str(reply).startswith("NOAUTH"):
-            # A Sentinel often has its primary's password.
-            connection, reply = self._open(sentinel, self._login(""), command)
-            connection.close()
+    def _ask_sentinel(self, at: Address | Connection, command: bytes) -> tuple[Connection, Any]:
+        if isinstance(at, Connection):
+            connection, reply = at, run_blocking(at.ask(command, self.step_timeout_s))
+        else:
+            connection, reply = self._open(at, self._login("sentinel_"), command)
+            if isinstance(reply, ReplyError) and str(reply).startswith("NOAUTH"):
+                # A Sentinel often has its primary's password.
+                connection, reply = self._open(at, self._login(""), command)
         if isinstance(reply, ReplyError):
             raise reply
-        return reply
+        return connection, reply
+
+    def _connect(self, address: Address) -> Connection:
+        """A hosted Cluster announces addresses, and has a certificate for the URL's host."""
+        try:
+            return _connect(address, self._tls, address[0], self.step_timeout_s)
+        except ssl.SSLCertVerificationError:
+            if address in self.url.addresses:
+                raise
+        return _connect(address, self._tls, self.url.addresses[0][0], self.step_timeout_s)
 
     def _login(self, prefix: str) -> list[bytes]:
         username = self.url.options.get(f"{prefix}username")
@@ -75,7 +88,7 @@ class Dialer:
     def _open(self, address: Address, login: list[bytes], command: bytes) -> tuple[Connection, Any]:
         timeout_s = self.step_timeout_s
         with contextlib.ExitStack() as on_failure:
-            connection = _connect(address, self._tls, timeout_s)
+            connection = self._connect(address)
             on_failure.callback(connection.close)
             reply = run_blocking(connection.ask(b"".join([*login, command]), timeout_s))
             for _ in login:
@@ -86,7 +99,9 @@ class Dialer:
         return connection, reply
 
 
-def _connect(address: Address, tls: ssl.SSLContext | None, timeout_s: float) -> Connection:
+def _connect(
+    address: Address, tls: ssl.SSLContext | None, name: str, timeout_s: float
+) -> Connection:
     host, port = address
     with contextlib.ExitStack() as on_failure:
         if port:
@@ -96,7 +111,7 @@ def _connect(address: Address, tls: ssl.SSLContext | None, timeout_s: float) -> 
             opened = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             opened.settimeout(timeout_s)
             opened.connect(host)
-        connection = Connection(tls.wrap_socket(opened, server_hostname=host) if tls else opened)
+        connection = Connection(tls.wrap_socket(opened, server_hostname=name) if tls else opened)
         on_failure.pop_all()
     return connection
 
@@ -106,7 +121,7 @@ def _tls_context(url: RedisUrl) -> ssl.SSLContext | None:
         return None
     options = url.options
     try:
-        context = ssl.create_default_context(cafile=options.get("ssl_ca_certs"))
+        context = client_context(options.get("ssl_ca_certs"))
         if "ssl_certfile" in options:
             context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
     except OSError as error:

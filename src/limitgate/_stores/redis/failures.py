@@ -18,6 +18,7 @@ _SETUP_FAULTS: Final = (
     (re.compile(r"ERR (DB index|SELECT is not allowed)"), "Check the URL's database number"),
     (re.compile(r"ERR unknown command .EVAL"), "limitgate needs a server that runs scripts"),
     (re.compile(r"DENIED"), "Give the server a password"),
+    (re.compile(r"(Hostname|IP address) mismatch"), "Write the host that its certificate names"),
     (re.compile(r"CERTIFICATE"), "Check the URL's ssl_ca_certs and ssl_certfile"),
 )
 

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from limitgate._config.store_urls import Address
 from limitgate._core.native import monotonic
-from limitgate._stores.blocking import in_background
+from limitgate._stores.blocking import in_background, run_blocking
 from limitgate._stores.redis import script
 from limitgate._stores.redis.connection import BROKEN, Connection, ReplyError
 from limitgate._stores.redis.dialer import REFUSED, Dialer, name_of
@@ -130,8 +130,11 @@ class Node:
         """Add a connection, which shows that the server is up. This blocks."""
         asked_at = monotonic()
         try:
-            self.address = self.address or self._dialer.find_primary()
+            self.address = self.address or self._dialer.find_primary()[0]
             connection, reply = self._dialer.open(self.address, script.PROBE)
+            if str(reply).startswith("NOSCRIPT"):
+                loading = connection.ask(script.PROBE_WITH_SOURCE, self._dialer.step_timeout_s)
+                reply = run_blocking(loading)
             if isinstance(reply, ReplyError):
                 # Some hosted servers refuse a script without keys, and run all others.
                 if failure_of(self.name, reply).is_setup or str(reply).startswith(_NOT_SERVING):

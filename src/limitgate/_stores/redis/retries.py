@@ -11,7 +11,8 @@ from limitgate._stores.remote import DECIDE, MAYBE_RAN, NOT_RUN, PEEK, Failure, 
 
 def reroute(routes: Routes, node: Node, call: Call, error: str) -> list[Call]:
     """Take in an error. Gives what to send in the next round."""
-    code, _, detail = error.partition(" ")
+    # Some versions of Redis Enterprise put ERR before the code.
+    code, _, detail = error.removeprefix("ERR ").partition(" ")
     if code == "NOSCRIPT":
         call.with_source = True
         return [call]

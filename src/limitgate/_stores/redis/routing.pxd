@@ -28,7 +28,7 @@ cdef class Trip:
 cdef class Routes:
     cdef public bint has_slots, is_stale
     cdef readonly list _seeds
-    cdef object _dialer
+    cdef object _dialer, _sentinel
     cdef bint _may_block
     cdef dict _nodes, _owners
     cdef double _learn_at

@@ -61,6 +61,7 @@ class Routes:
         self._nodes: dict[Address, Node] = {}
         self._owners: dict[int, Node] = {}
         self._learn_at = 0.0
+        self._sentinel: Connection | None = None
         if url.layout == "sentinel":
             self._seeds = [Node(dialer, None, may_block)]
         else:
@@ -126,7 +127,9 @@ class Routes:
         """The old primary may take writes for some seconds after a failover. This blocks."""
         [node] = self._seeds
         with contextlib.suppress(*REFUSED):  # The primary that is known may still serve.
-            if (primary := self._dialer.find_primary()) != node.address:
+            kept, self._sentinel = self._sentinel, None
+            primary, self._sentinel = self._dialer.find_primary(kept)
+            if primary != node.address:
                 node.address = primary
                 node.drop_connections()
 

@@ -5,7 +5,6 @@ braces, so all counters of one key value are on one shard, and values spread ove
 """
 
 import functools
-import re
 import struct
 import time
 from binascii import hexlify
@@ -24,10 +23,7 @@ from limitgate._stores.remote import DECIDE, PAY, RAN, SETTLE, Item, Job, Paymen
 _FORMAT_VERSION: Final = 1
 _HASH_DIGITS: Final = 32
 
-_LUA: Final = resources.files(__package__).joinpath("decide.lua").read_bytes()
-# Without comments and indents. To a client that lacks its password and sends over 16 kB, Redis
-# closes the connection, and does not say why.
-_SOURCE: Final = re.sub(rb"(?m)^ +| *--.*", b"", _LUA)
+_SOURCE: Final = resources.files(__package__).joinpath("decide.lua").read_bytes()
 _SHA: Final = sha1(_SOURCE, usedforsecurity=False).hexdigest().encode()
 
 # The input starts with the time, or 0 for the server's, and a deadline, or 0 for none. A byte each
@@ -108,8 +104,9 @@ def command(jobs: list[Job], now: int, deadline: int, about: int, with_source: b
     return b"".join(parts)
 
 
-#: Loads the script and reads the clock, as it is late. It needs no more rights than a decision.
-PROBE: Final = command([], 0, 1, 0, True)
+#: These read the clock, as they are late. They need no more rights than a decision.
+PROBE: Final = command([], 0, 1, 0, False)
+PROBE_WITH_SOURCE: Final = command([], 0, 1, 0, True)
 
 
 def _receipt_key(item: Item) -> bytes:
