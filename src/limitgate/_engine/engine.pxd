@@ -10,6 +10,7 @@ from limitgate._stores.base cimport Store
 cdef class Engine:
     cdef public Plan _plan
     cdef Publication _publication
+    cdef object _on_missing
     cdef readonly Store store
     cdef readonly object file, store_url, route_engines, _opened
     cdef readonly bint is_used, is_closed

@@ -1,5 +1,6 @@
 """What is behind a limiter: the plan in force, and the store that it counts in."""
 
+import functools
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -56,6 +57,8 @@ class Engine:
         #: Those of the rate strings on the routes under this one's middleware.
         self.route_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
         process.track(self)
+        self._on_missing = functools.partial(_count_missing, weakref.ref(self))
+        plan.clients.on_missing.append(self._on_missing)
         if plan.clients.tokens is not None:
             plan.clients.tokens.wait_for_keys()
 
@@ -81,6 +84,7 @@ class Engine:
         if settings is not None or version != earlier.version:
             plan = Plan(settings or earlier.settings, "", version=version)
             plan.succeed(self._plan)
+            plan.clients.on_missing.append(self._on_missing)
             if plan.mode != self._plan.mode:
                 self.store = self._store_for(plan)
                 modes.log_change(plan.mode)
@@ -109,3 +113,9 @@ class Engine:
         names = ("namespace", "capacity", "on_store_error", "store_timeout", "ipv6_prefix", "jwt")
         inherited = {name: getattr(settings, name) or None for name in names}
         return inherited | {"store": self.store_url, "clock": self.clock}
+
+
+def _count_missing(reference: "weakref.ref[Engine]") -> None:
+    """A strong reference from its plan would keep an engine's store open."""
+    if (engine := reference()) is not None:
+        engine._opened.stats.count_missing()

@@ -3,6 +3,7 @@ cimport cython
 from limitgate._core.charges cimport Charge, Rule
 from limitgate._core.integers cimport i64
 from limitgate._request.keys cimport KeySource
+from limitgate._request.sources cimport Watch
 
 cdef object MAX_COUNT, ByPolicy
 
@@ -15,6 +16,7 @@ cdef class Limit:
     cdef readonly Rule rule
     cdef readonly dict tiers
     cdef readonly KeySource key
+    cdef readonly Watch key_watch
     cdef readonly i64 cost
     cdef set _counted
     cdef object _vocabulary, _folded_name

@@ -61,6 +61,9 @@ class Limit:
         self._counted = {status for counted in policy.count for status in counted}
         self.conditions = conditions_of(policy, clients)
         self.key = source_of(policy.key, clients, policy.path)
+        #: For a key that code gives. One that has a name is watched where it is read.
+        is_named = any(each.name for each in policy.key_sources)
+        self.key_watch = None if is_named else clients.watch(f"a key for {shown(policy.name)}")
         self.cost = 1 if callable(policy.cost) else policy.cost
         self.cost_function = policy.cost if callable(policy.cost) else None
 

@@ -26,6 +26,7 @@ _HASHED = (
 )
 _SERIES = (
     ("denials", "denied_total", "Requests that the deny list has turned away."),
+    ("missing_values", "missing_values_total", "Grows while a key or condition finds no value."),
     ("evictions", "evictions_total", "Live counters dropped from a full table."),
     ("counters", "table_counters", "Live counters in this host's table."),
     ("capacity", "table_capacity", "Counters that this host's table can hold."),
@@ -42,6 +43,7 @@ class Snapshot(msgspec.Struct):
     #: By policy, then by outcome.
     requests: dict[str, Counter[str]] = {}
     denials: int = 0
+    missing_values: int = 0
     evictions: int = 0
     counters: int = 0
     capacity: int = 0
@@ -75,6 +77,7 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)
         total.denials += found.denials
+        total.missing_values += found.missing_values
         total.evictions += found.evictions
         total.counters += found.counters
         total.capacity += found.capacity

@@ -239,4 +239,6 @@ def _key_of(request: RequestView, limit: Limit, overrides: Overrides) -> bytes:
         key = (limit.key if overrides.source is None else overrides.source).read(request)
     else:
         key = None if is_missing(given) else limit.key.given(request, given)
+    if limit.key_watch is not None and overrides.source is None:
+        limit.key_watch.note(key is not None, 10)
     return keyless(request.client) if key is None else key

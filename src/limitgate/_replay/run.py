@@ -83,6 +83,7 @@ class Replay:
         self._plan = Plan(enforced, "", clients=_LoggedClients(settings))
         self._time = VirtualTime()
         self._engine = Engine(self._plan, "memory://", None, self._time.now_s)
+        self._plan.clients.on_missing.clear()  # The report says what a log lacks.
         if (tokens := self._plan.clients.tokens) is not None:
             tokens.clock = self._time.now_s
         self._guard = Guard(Limiter._around(self._engine), "replay")

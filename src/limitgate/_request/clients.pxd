@@ -9,7 +9,8 @@ cdef object IPV6, _IPV4_INSIDE, inet_ntoa
 
 
 cdef class Clients:
-    cdef readonly object tokens
+    cdef dict _watches
+    cdef readonly object on_missing, tokens
     cdef readonly bint has_proxies
     cdef Networks _proxies
     cdef Client _nobody

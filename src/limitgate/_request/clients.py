@@ -1,7 +1,7 @@
 """Finding who sent a request: its address behind trusted proxies, and its token."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from socket import inet_ntoa
 
 from limitgate._config.http import Source
@@ -12,7 +12,7 @@ from limitgate._core.errors import PolicyError
 from limitgate._core.logs import Notice
 from limitgate._core.view import IPV6, Client, RequestView
 from limitgate._request.networks import UNLISTED, Networks
-from limitgate._request.sources import Parameter, Reader, sent_reader
+from limitgate._request.sources import Parameter, Reader, Watch, sent_reader
 from limitgate._request.tokens import Claim, tokens_under
 
 # IPv4-mapped addresses, and NAT64's well-known prefix.
@@ -26,6 +26,9 @@ class Clients:
 
     def __init__(self, settings: Settings) -> None:
         self.tokens = tokens_under(settings.jwt) if settings.jwt else None
+        #: Called each time that a key or a condition is reported for never finding its value.
+        self.on_missing: list[Callable[[], object]] = []
+        self._watches: dict[str, Watch] = {}
         self._proxies = Networks([[each for each in settings.trusted_proxies if each is not None]])
         self.has_proxies = bool(settings.trusted_proxies)
         self._nobody = Client(b"", -1, None in settings.trusted_proxies)
@@ -62,6 +65,14 @@ class Clients:
 
     def reader(self, source: Source, paths: Sequence[PathPattern]) -> Reader:
         """`paths` are those of the policy that reads the source."""
+        reader = self._new_reader(source, paths)
+        reader.watch = self.watch(reader.label)
+        return reader
+
+    def watch(self, label: str) -> Watch:
+        return self._watches.setdefault(label, Watch(label, self.on_missing))
+
+    def _new_reader(self, source: Source, paths: Sequence[PathPattern]) -> Reader:
         if source.kind == "param":
             return Parameter(source, paths)
         if source.kind != "claim":

@@ -103,7 +103,9 @@ class Matches(Condition):
         return bool(find_loosely(self._any_case, self.reader, request))
 
     def surely_holds(self, request: RequestView) -> bool:
-        for value in self.reader.sure_values(request):
+        values = self.reader.sure_values(request)
+        self.reader.watch.note(bool(values), 1)
+        for value in values:
             if value and self._exact_case.find(value):
                 return True
         return False
@@ -112,6 +114,7 @@ class Matches(Condition):
 def find_loosely(globs: Globs, reader: Reader, request: RequestView) -> list[Any]:
     """The targets of case-folded patterns that match any of a source's values, or all as one."""
     values = reader.values(request)
+    reader.watch.note(bool(values), 1)
     if len(values) == 1:
         return globs.find(values[0].casefold()) if values[0] else []
     found: dict[int, Any] = {}

@@ -65,6 +65,7 @@ class Value(KeySource):
 
     def read(self, request: RequestView) -> bytes | None:
         value = self._reader.key(request)
+        self._reader.watch.note(value is not None, 10)
         return None if value is None else encode(value)
 
     def encode(self, key: object) -> bytes:

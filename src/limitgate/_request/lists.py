@@ -32,7 +32,9 @@ class Lists:
         client = request.client
         first = UNLISTED if client.unnamed else self._networks.rank(client.number)
         for reader, ranks in self._listed:
-            for value in reader.sure_values(request):
+            values = reader.sure_values(request)
+            reader.watch.note(bool(values), 1)
+            for value in values:
                 first = min(first, ranks.get(value, UNLISTED))
         return first
 
@@ -46,7 +48,9 @@ class Lists:
         if self._networks.rank(request.client.number) != UNLISTED:
             return True
         for reader, ranks in self._listed:
-            for value in reader.values(request):
+            values = reader.values(request)
+            reader.watch.note(bool(values), 1)
+            for value in values:
                 if value in ranks:
                     return True
         return False

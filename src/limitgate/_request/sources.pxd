@@ -5,8 +5,19 @@ from limitgate._request.paths cimport parameter
 from limitgate._request.trees cimport Node, Tree
 
 
+@cython.final
+cdef class Watch:
+    cdef object _label, _listeners
+    cdef long _doubt
+    cdef readonly bint is_found
+    cdef public object remark
+
+    cpdef note(self, bint is_found, long doubt)
+
+
 cdef class Reader:
     cdef readonly str name, label
+    cdef public Watch watch
 
     cpdef list values(self, RequestView request)
     cpdef list sure_values(self, RequestView request)

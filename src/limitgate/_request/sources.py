@@ -1,14 +1,48 @@
 """The places in a request that hold text, as keys, conditions and lists all read them."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from limitgate._config.http import Source
 from limitgate._config.patterns import PathPattern
 from limitgate._core.errors import BadRequest
+from limitgate._core.logs import Notice
+from limitgate._core.process import process
 from limitgate._core.view import RequestView, bare_host, only, unquoted
 from limitgate._request.paths import may_be_excepted, parameter, readings
 from limitgate._request.trees import Node, tree_of
+
+_new_notice = functools.partial(
+    Notice,
+    "No request so far has had %s%s. Without it, a key is counted by address and a condition does "
+    "not match, so check how it is written.",
+)
+
+
+class Watch:
+    """Reports a value that no request has ever had, as when its name is misspelt.
+
+    Each miss adds doubt: 1 for a condition, which may be meant for rare requests, and 10 for a key.
+    """
+
+    def __init__(self, label: str, listeners: list[Callable[[], object]]) -> None:
+        """Nothing is reported without `listeners`."""
+        self._label, self._listeners, self._doubt = label, listeners, 0
+        self.is_found = False
+        self.remark = ""
+
+    def note(self, is_found: bool, doubt: int) -> None:
+        """A `doubt` of 100 in all makes a report."""
+        if is_found or self.is_found:
+            self.is_found = True
+            return
+        self._doubt += doubt
+        if self._doubt >= 100:
+            self._doubt = 0
+            for listener in self._listeners:
+                process.kept((Watch, self._label), _new_notice)(self._label, self.remark)
+                listener()
 
 
 class Reader:
@@ -17,6 +51,7 @@ class Reader:
     def __init__(self, source: Source) -> None:
         self.name = source.name
         self.label = str(source)
+        self.watch = Watch(self.label, [])
 
     def values(self, request: RequestView) -> list[str]:
         """All that the app may take for the value. Limits and denials go by these."""

@@ -172,11 +172,17 @@ class Claim(Reader):
         return ",".join(sorted(values)) or None
 
     def _items(self, request: RequestView) -> list[str]:
-        value = value_at(self._tokens.claims(request), self.name)
+        value = value_at(claims := self._tokens.claims(request), self.name)
         values = []
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, str):
                 values.append(item)
             elif isinstance(item, int | float):
                 values.append(str(item).lower())
+        if not (values or self.watch.is_found or claims is _ABSENT):
+            if isinstance(claims, _NoClaims):
+                self.watch.remark = f" (the last token is {self._tokens.finding(request)})"
+            else:  # An issuer's tokens are alike, so one is enough.
+                self.watch.remark = f" (the last token has {list(claims)[:40]})"
+                self.watch.note(False, 100)
         return values

@@ -24,6 +24,7 @@ class Totals(NamedTuple):
     errors: int
     is_up: bool
     denials: int
+    missing_values: int
 
 
 class Stats(Protocol):
@@ -36,6 +37,9 @@ class Stats(Protocol):
 
     def count_denial(self) -> None:
         """Note that the deny list has turned a request away."""
+
+    def count_missing(self) -> None:
+        """Note that a key or a condition has still not found its value."""
 
 
 class Keys(Protocol):

@@ -37,6 +37,7 @@ class TableStats:
             words[layout.STORE_ERRORS],
             self.is_up(),
             words[layout.DENIALS],
+            words[layout.MISSING_VALUES],
         )
 
     def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
@@ -45,7 +46,10 @@ class TableStats:
         return [dict(zip(layout.OUTCOMES, table.tallies[at:], strict=False)) for at in firsts]
 
     def count_denial(self) -> None:
-        self._tallies.transact(_count_denial, None)
+        self._tallies.transact(_add_one, layout.DENIALS)
+
+    def count_missing(self) -> None:
+        self._tallies.transact(_add_one, layout.MISSING_VALUES)
 
     def note_failure(self, errors: int) -> None:
         """Note that Redis has failed, and in how many operations."""
@@ -57,8 +61,8 @@ class TableStats:
         return not 0 <= self._tallies.now_us() - failed_at <= _UP_AFTER_US
 
 
-def _count_denial(table: Table, items: None, now: int) -> list[None]:
-    table.words[layout.DENIALS] += 1
+def _add_one(table: Table, word: int, now: int) -> list[None]:
+    table.words[word] += 1
     return []
 
 
