@@ -18,6 +18,7 @@ cdef class Fallback:
     cdef public str on_store_error
     cdef readonly dict rules
     cdef LocalStore _store
+    cdef tuple _idle_at
 
     cpdef bint has_debts(self) except -1
 

@@ -4,9 +4,9 @@ A counter that is owed something is paid before it is asked. Redis's replies upd
 whatever Redis could not answer is answered as `on_store_error` says.
 """
 
-import random
 from collections.abc import Iterator
 from itertools import islice
+from random import SystemRandom
 from typing import Any, Final
 
 from limitgate._core.charges import Correction, Rule, Verdict, strictest
@@ -35,6 +35,7 @@ from limitgate._stores.shm.table import Table
 
 # Other workers wait for the table's lock meanwhile.
 _MOST_JOBS_A_LOCK: Final = 100
+_SEARCHED_AT_ONCE: Final = 1000
 _UNSETTLED: Final = "Redis failed during an operation on a key, which is yet to be settled."
 
 
@@ -44,11 +45,14 @@ class Fallback:
         self._store = store
         #: By label. The table holds no names, so a process can pay only for policies that it knows.
         self.rules: dict[str, Rule] = {}
+        #: The latest debt and the number of `rules`, when only other policies had debts.
+        self._idle_at = (0, 0)
 
     def has_debts(self) -> bool:
-        """This stays true until `all_payments` finds none."""
+        """This stays true until `all_payments` finds none that this process can pay."""
         table = self._store.table
-        return table.words[OWED_AT] > table.words[PAID_AT]
+        owed_at = table.words[OWED_AT]
+        return owed_at > table.words[PAID_AT] and self._idle_at != (owed_at, len(self.rules))
 
     def payments_for(self, jobs: list[Job]) -> list[Job]:
         """One job for each of these jobs' counters that is owed something."""
@@ -56,18 +60,24 @@ class Fallback:
         return self._in_steps(_payments, list(owed.values()))
 
     def all_payments(self) -> Iterator[list[Job]]:
-        """Batches for every counter that is owed something. Each worker starts somewhere else."""
+        """Batches for every counter that is owed something. Each worker has its own order."""
         [owed_at] = self._store.transact(_owed_at, None)
-        table, has_found_any = self._store.table, False
+        table, now, seeds = self._store.table, self._store.now_us(), set()
         rules = {table.seed_of(label): rule for label, rule in self.rules.copy().items()}
-        debtors = copies.debtors(table, random.randrange(table.capacity), self._store.now_us())
+        starts = list(range(1, table.used_entries() + 1, _SEARCHED_AT_ONCE))
+        SystemRandom().shuffle(starts)
+        debtors = (
+            e for at in starts for e in copies.debtors(table, at, at + _SEARCHED_AT_ONCE, now)
+        )
         while some := list(islice(debtors, _MOST_JOBS_A_LOCK)):
-            has_found_any = True
+            seeds |= {seed for seed, _, _ in some}
             owed = [(_at(rules[seed], limit), key) for seed, limit, key in some if seed in rules]
             if payments := self._in_steps(_payments, owed):
                 yield payments
-        if not has_found_any:
+        if not seeds:
             table.words[PAID_AT] = owed_at
+        elif seeds.isdisjoint(rules):
+            self._idle_at = owed_at, len(rules)
 
     def take_receipts(self, payments: list[Job]) -> None:
         self._in_steps(_take_receipts, [job.items[-1] for job in payments if has_run(job)])

@@ -472,3 +472,19 @@ def test_a_stale_copy_refuses_and_bans_nobody(server, relay):
     wait_until(lambda: is_back(other) and not other._engine.store._fallback.has_debts())
     assert one.hit("k").remaining == 8
     wait_until(lambda: other.hit("k"))
+
+
+def test_the_debts_of_a_policy_that_is_gone_keep_no_process_busy(server, relay):
+    code = """
+        import sys, time
+        from limitgate import Limiter
+        limiter = Limiter("10/hour", name=sys.argv[2], store=sys.argv[1], store_timeout=10)
+        limiter.hit("k")
+        while sys.argv[3:] and limiter._engine.store._fallback.has_debts():
+            time.sleep(0.01)
+    """
+    with failing(server, relay, "unreachable"):
+        python(code, relay.url, "old")
+    python(code, relay.url, "new", "and wait")
+    python(code, relay.url, "old")
+    assert server.observer(Policy("old", 10, "1h")).peek("k").remaining == 8

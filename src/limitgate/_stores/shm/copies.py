@@ -5,7 +5,6 @@ and evicted whole. Times in it are on Redis's clock, and its expiry is on the ho
 """
 
 import struct
-from collections.abc import Iterator
 from typing import Final
 
 from xxhash import xxh3_64_intdigest
@@ -88,14 +87,15 @@ def owes(table: Table, entry: int, now: int) -> bool:
     return flags & _STATE != 0 and table.expiries[entry] > now
 
 
-def debtors(table: Table, first: int, now: int) -> Iterator[tuple[int, int, bytes]]:
-    """For each copy that owes, its account's seed, its limit and its digest.
+def debtors(table: Table, first: int, end: int, now: int) -> list[tuple[int, int, bytes]]:
+    """For each of these entries that owes, its account's seed, its limit and its digest.
 
-    This goes round the table from any entry. It needs no lock, so each may have changed since.
+    This needs no lock, so each may have changed since.
     """
-    used = table.used_entries()
-    for step in range(used):
-        if owes(table, entry := (first + step) % used + 1, now):
-            at = entry * table.note_words
-            digest = _DIGEST.pack(table.notes[at + _OWED + 1], table.notes[at + _OWED + 2])
-            yield table.seeds[table.account_of(entry)], table.read(entry, Counter()).drain, digest
+    found = []
+    for entry in range(first, min(end, table.capacity + 1)):
+        if owes(table, entry, now):
+            at, limit = entry * table.note_words + _OWED, table.read(entry, Counter()).drain
+            digest = _DIGEST.pack(table.notes[at + 1], table.notes[at + 2])
+            found.append((table.seeds[table.account_of(entry)], limit, digest))
+    return found
