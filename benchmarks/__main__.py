@@ -12,7 +12,8 @@ from benchmarks.harness import IS_COMPILED, median_row, run_suite
 #: ratio by a tenth, and the interpreter specializes code for whatever ran through it first.
 SUITES = {
     "decisions": 5,
-    "contention": 1,
+    "peers": 5,
+    "contention": 3,
     "middleware": 5,
     "traffic": 3,
     "policies": 5,

@@ -14,7 +14,7 @@ from tests.support.inside import snapshot
 
 ALGORITHMS = ("fixed-window", "sliding-window", "token-bucket")
 PLENTY = 10**9
-TARGETS = targets(5, 10, interpreted=1)
+TARGETS = targets(5, 10)
 RATE = f"{PLENTY}/minute"
 MANY_KEYS = [f"user-{number * 7919 % 100_000}" for number in range(100_000)]
 

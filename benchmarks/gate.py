@@ -46,7 +46,7 @@ def beside_nginx(bench: Bench, plain: Server) -> Iterator[Row]:
     peer = bench.peer()
     for name, arguments, options in [
         ("Proxied, browser requests that never repeat", PROXIED, {"goals": targets(1.1, 1.5)}),
-        ("Refused, the same", ("/shut", *VARIED), {"goals": targets(1.2, 2), "refused": True}),
+        ("Refused, the same", ("/shut", *VARIED), {"goals": targets(1.3, 2), "refused": True}),
         ("Proxied, a new connection each", ("/open", *CLOSING), {"goals": targets(0.8, 1)}),
         ("Proxied, one short request", ("/open",), {}),
         ("Proxied, 100 kB body", ("/open/file/100000",), {}),
@@ -77,6 +77,8 @@ def beside_itself(bench: Bench, plain: Server, redis: Redis) -> Iterator[Row]:
         )
     on_redis = bench.gate(store=redis.url, on_store_error="deny", store_timeout=10)
     yield compared("On Redis, against shared memory", on_redis, plain, *PROXIED)
+    refusals = {"goals": targets(0.9, 1), "refused": True}
+    yield compared("The same, refused", on_redis, plain, "/shut", *VARIED, **refusals)
     yield compared("Two workers, against one", bench.gate(workers=2), plain, *PROXIED)
 
 

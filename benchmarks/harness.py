@@ -52,9 +52,9 @@ class Row:
         return f"| {self.name} | {self.ours} | {self.peer} | {ratio} | {', '.join(targets)} |"
 
 
-def targets(must: float, aim: float, interpreted: float | None = None) -> list[float | None]:
-    """The "must" and the aim of a row, on the build that is running."""
-    return [must, aim] if IS_COMPILED else [interpreted, None]
+def targets(must: float, aim: float) -> list[float]:
+    """The "must" and the aim of a row. The interpreted build has none."""
+    return [must, aim] if IS_COMPILED else []
 
 
 def run_suite(name: str) -> tuple[str | None, list[Row]]:

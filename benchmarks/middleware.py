@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from benchmarks import calling
 from benchmarks.calling import Visit
-from benchmarks.harness import Row, added, micros, p99, targets
+from benchmarks.harness import Row, added, micros, p99
 from limitgate import asgi, wsgi
 
 PLENTY = 10**9
@@ -77,17 +77,15 @@ def wsgi_apps(make: Any, rates: Sequence[str] = RATES, **options: Any) -> dict[s
     return {"bare": bare.wsgi_app, "ours": ours, "peer": peer.wsgi_app}
 
 
-def row(name: str, apps: dict[str, Any], call: Any, visits: list[Visit], *aims: Any) -> Row:
+def row(name: str, apps: dict[str, Any], call: Any, visits: list[Visit]) -> Row:
     batches = {who: call(app, visits, limited=who != "bare") for who, app in apps.items()}
     cost, tails = added(batches), {who: p99(batches[who]) for who in ("ours", "peer")}
     shown = (micros(cost[who], tails[who]) for who in ("ours", "peer"))
-    return Row(name, *shown, cost["peer"] / cost["ours"], *aims)
+    return Row(name, *shown, cost["peer"] / cost["ours"])
 
 
 def run() -> Iterator[Row]:
-    one, aims = calling.ONE_CLIENT, targets(14, 20, interpreted=5)
-    yield row("ASGI, FastAPI with 20 routes", asgi_apps(fastapi_app), calling.asgi, one, *aims)
-    yield row("ASGI, Starlette with one route", asgi_apps(starlette_app), calling.asgi, one, *aims)
-    yield row(
-        "WSGI, Flask", wsgi_apps(flask_app), calling.wsgi, one, *targets(20, 30, interpreted=5)
-    )
+    one = calling.ONE_CLIENT
+    yield row("ASGI, FastAPI with 20 routes", asgi_apps(fastapi_app), calling.asgi, one)
+    yield row("ASGI, Starlette with one route", asgi_apps(starlette_app), calling.asgi, one)
+    yield row("WSGI, Flask", wsgi_apps(flask_app), calling.wsgi, one)

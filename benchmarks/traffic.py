@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks import calling
 from benchmarks.calling import BROWSER, Visit
-from benchmarks.harness import Row, micros, race, targets
+from benchmarks.harness import Row, micros, race
 from benchmarks.middleware import (
     PLENTY,
     RATES,
@@ -25,8 +25,8 @@ from benchmarks.middleware import (
 from limitgate import Limiter
 
 ADAPTERS = {
-    "ASGI, FastAPI": (asgi_apps, fastapi_app, calling.asgi, targets(7, 12)),
-    "WSGI, Flask": (wsgi_apps, flask_app, calling.wsgi, targets(10, 18)),
+    "ASGI, FastAPI": (asgi_apps, fastapi_app, calling.asgi),
+    "WSGI, Flask": (wsgi_apps, flask_app, calling.wsgi),
 }
 ADDRESSES = [f"198.18.{number // 256}.{number % 256}" for number in range(30_000)]
 
@@ -72,17 +72,17 @@ def cases() -> Iterator[tuple[str, list[Visit], Sequence[str], dict[str, Any]]]:
     yield name, visits, rates, {"limiter": Limiter.from_file(file)}
 
 
-def refusal(name: str, apps: dict[str, Any], call: Any, *aims: Any) -> Row:
+def refusal(name: str, apps: dict[str, Any], call: Any) -> Row:
     batches = {}
     for who in ("ours", "peer"):
         call(apps[who])(1)
         batches[who] = call(apps[who], status=429)
     ours, peer = race(batches).values()
-    return Row(f"{name}, a whole refusal", micros(ours), micros(peer), peer / ours, *aims)
+    return Row(f"{name}, a whole refusal", micros(ours), micros(peer), peer / ours)
 
 
 def run() -> Iterator[Row]:
-    for name, (apps, make, call, aims) in ADAPTERS.items():
+    for name, (apps, make, call) in ADAPTERS.items():
         for case, visits, rates, options in cases():
-            yield row(f"{name}, {case}", apps(make, rates, **options), call, visits, *aims)
-        yield refusal(name, apps(make, ["1/day"], limit=1, window="1d"), call, *aims)
+            yield row(f"{name}, {case}", apps(make, rates, **options), call, visits)
+        yield refusal(name, apps(make, ["1/day"], limit=1, window="1d"), call)

@@ -2,6 +2,7 @@
 
 cimport cpython.time
 from cpython.unicode cimport PyUnicode_DATA
+from libc.errno cimport EBUSY
 from libc.string cimport strlen
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
@@ -19,7 +20,24 @@ cdef extern from "<arpa/inet.h>":
 cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(text)
 
+cdef extern from *:
+    """
+    #if defined(__aarch64__)
+    #define cpu_pause() __asm__ volatile("isb")
+    #elif defined(__x86_64__)
+    #define cpu_pause() __asm__ volatile("pause")
+    #else
+    #define cpu_pause() __asm__ volatile("")
+    #endif
+    """
+    void cpu_pause()
+
 IS_COMPILED = True
+
+# A holder needs a fraction of a microsecond, and these last about ten times as long.
+cdef enum:
+    TRIES = 60
+    PAUSES_A_TRY = 4
 
 
 cpdef i64 now_us() noexcept:
@@ -62,7 +80,14 @@ cdef class MutexLatch(Latch):
         self._mutex = &self._memory[offset]
 
     cpdef int acquire(self) except -1:
-        return pthread_mutex_trylock(<pthread_mutex_t *>self._mutex)
+        cdef int status
+        for _ in range(TRIES):
+            status = pthread_mutex_trylock(<pthread_mutex_t *>self._mutex)
+            if status != EBUSY:
+                break
+            for _pause in range(PAUSES_A_TRY):
+                cpu_pause()
+        return status
 
     cpdef release(self):
         pthread_mutex_unlock(<pthread_mutex_t *>self._mutex)

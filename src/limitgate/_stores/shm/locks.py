@@ -16,7 +16,7 @@ import weakref
 import zlib
 from functools import partial
 
-from limitgate._core.native import Latch, MutexLatch
+from limitgate._core.native import IS_COMPILED, Latch, MutexLatch
 
 MUTEX_BYTES = 64
 #: What `acquire` gives when it took the lock from a holder that died.
@@ -24,7 +24,7 @@ INHERITED = errno.EOWNERDEAD
 
 _PROCESS_SHARED, _ROBUST, _ERROR_CHECKING = 1, 1, 2
 _FLOCK_TRY, _FLOCK_RELEASE = 2 | 4, 8
-_SPINS = 40
+_SPINS = 0 if IS_COMPILED else 40  # The compiled mutex spins by itself.
 _LONGEST_NAP_S = 0.001
 # A debugger or a frozen control group can stop another process without the system saying so.
 _LONGEST_WAIT_S = 10.0
