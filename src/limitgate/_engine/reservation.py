@@ -43,10 +43,13 @@ class Reservation:
         self.true_costs: dict[int, int] | None = None
 
     def decide(self) -> Steps | None:
-        """Have the store decide. Gives the steps that do so, if it is across a network."""
-        if self.store.batcher is not None:
+        """Have the store decide. Gives the steps that do so, if they must cross a network."""
+        if self.store.batcher is None:
+            self.take(self.store.decide(self.charges))
+        elif (verdicts := self.store.recall(self.charges)) is not None:
+            self.take(verdicts)
+        else:
             return self._decide_remotely()
-        self.take(self.store.decide(self.charges))
         return None
 
     def _decide_remotely(self) -> Steps:

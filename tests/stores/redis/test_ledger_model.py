@@ -65,7 +65,7 @@ class Host:
         self.copies = LocalStore(None, capacity, 10, world.clock, copies.NOTE_WORDS)
         tallies = LocalStore(None, 1, 10, world.clock)
         self.store = RedisStore(self.network, Settings([]), self.copies, tallies)
-        self.store._watcher.wake = lambda: None
+        self.store._watcher.wake = lambda **_: None
         self.store.resume(RULES)
         #: By policy and key: what was admitted, and has not begun to be refunded.
         self.spent = Counter()
