@@ -20,6 +20,16 @@ def test_a_ban_holds_under_any_policy_for_its_own_length(make, clock, own_ban):
     assert all(limiter.hit("k", name) for name in ALGORITHMS)
 
 
+def test_unban_lifts_a_ban_and_keeps_the_usage(make):
+    limiter = make([Policy("a", 5, "1h"), Policy("b", 5, "1h")])
+    limiter.hit("k", ["a", "b"], cost=3)
+    limiter.ban("k", "1d")
+    limiter.unban("k", "a")
+    assert limiter.hit("k", "a").remaining == 1 and not limiter.hit("k", "b")
+    asyncio.run(limiter.aunban("k"))
+    assert limiter.hit("k", "b").remaining == 1
+
+
 def test_it_keeps_the_usage_and_spares_other_policies(make, clock):
     limiter = make([Policy("a", 5, "1h"), Policy("b", 5, "1h")])
     limiter.hit("k", "a", cost=3)

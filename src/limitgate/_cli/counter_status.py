@@ -5,7 +5,8 @@ import math
 import msgspec
 
 from limitgate._cli.output import format_duration
-from limitgate._core.charges import Charge
+from limitgate._cli.usage import used
+from limitgate._core.charges import NO_BAN, Charge
 from limitgate._core.decision import decision_of
 from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
@@ -57,27 +58,21 @@ class CounterStatus(msgspec.Struct):
 
 def status_of(engine: Engine, limit: Limit, charge: Charge) -> CounterStatus:
     """Charges nothing. A policy in shadow is judged as if it were enforced."""
-    rule, key, cost = charge.rule, charge.key, charge.cost
-    enforced = rule.resized(rule.limit, rule.size)
-    enforced.shadow = False
-    [verdict] = engine._opened.peek([Charge(enforced, key, cost)])
-    # What the counter alone says, as if there were no ban.
-    usage, trial = verdict.counter(), verdict.counter()
-    rule.algorithm.step(usage, 0)
-    rule.algorithm.step(trial, cost)
-    is_banned = trial.allowed or verdict.wait_us > trial.wait_us
+    rule = charge.rule
+    [verdict] = engine._opened.peek([charge])
+    is_banned = verdict.ban is not NO_BAN
     wait = decision_of(verdict).retry_after
     is_held = not is_banned and wait <= (limit.policy.max_wait or 0)
     return CounterStatus(
         policy=rule.name,
         tier=next((name for name, each in limit.tiers.items() if each is rule), None),
         limit=rule.size,
-        used=max(rule.size - usage.remaining, usage.count),
+        used=used(verdict),
         remaining=verdict.remaining,
         state="ok" if verdict.allowed or is_held else "banned" if is_banned else "limited",
         held_for=wait if is_held else 0,
         retry_after=0.0 if is_held else None if math.isinf(wait) else wait,
         reset_after=(verdict.reset_us - verdict.now_us) / 1e6,
-        without_key=is_keyless(key),
+        without_key=is_keyless(charge.key),
         shadow=rule.shadow,
     )

@@ -36,9 +36,14 @@ class HandledError(Exception):
     A framework picks the handler of the nearest class, so the app's own come before ours for this.
     """
 
+    #: What the access log calls it.
+    reason = "request"
+
 
 class StoreUnavailable(HandledError):
     """The store cannot be opened, or it failed while `on_store_error` is "deny"."""
+
+    reason = "store"
 
 
 class BadRequest(HandledError):
@@ -58,3 +63,5 @@ class ClientLeft(BadRequest):
 
 class Denied(HandledError):
     """The client is on the deny list."""
+
+    reason = "deny"

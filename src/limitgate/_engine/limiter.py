@@ -24,7 +24,7 @@ from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.terms import Amounts
 from limitgate._engine.waiting import Waiter
-from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, bans_of
+from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, UNBAN, bans_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -94,10 +94,14 @@ class Limiter:
     def ban(self, key: Keys, length: Duration, policy: Names = None) -> None:
         """Refuse a key for seconds or a time such as "1h", unless it is already banned for longer.
 
-        Without `policy`, every policy does. `reset` lifts it.
+        Without `policy`, every policy does. `unban` lifts it.
         """
         charges = self._every(key, policy).counters(key)
         self._engine.store.ban(charges, microseconds(duration.read(length)))
+
+    def unban(self, key: Keys, policy: Names = None) -> None:
+        """Lift a key's ban, and keep what it has used. Without `policy`, under every policy."""
+        self._engine.store.unban(self._every(key, policy).counters(key))
 
     def acquire(
         self,
@@ -218,6 +222,10 @@ class Limiter:
         """`ban`, without blocking the event loop."""
         charges = self._every(key, policy).counters(key)
         await self._engine.store.arun(BAN, bans_of(charges, microseconds(duration.read(length))))
+
+    async def aunban(self, key: Keys, policy: Names = None) -> None:
+        """`unban`, without blocking the event loop."""
+        await self._engine.store.arun(UNBAN, self._every(key, policy).counters(key))
 
     async def aacquire(
         self,

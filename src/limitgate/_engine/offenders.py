@@ -7,11 +7,9 @@ from ipaddress import IPv6Network
 import msgspec
 
 from limitgate._config.http import Source
-from limitgate._core.view import Client
 from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
-from limitgate._engine.refusals import Entry, is_address
-from limitgate._engine.reservation import Reservation
+from limitgate._engine.refusals import Entry
 from limitgate._stores.fingerprints import fingerprint
 
 
@@ -56,16 +54,6 @@ def rankings(engine: Engine, most: int) -> list[Ranking]:
             clients = [_offender(limit, latest[label, each], count) for each, count in leaders]
             found.append(Ranking(limit.rule.name, limit.rule.shadow, clients))
     return found
-
-
-def refused_fingerprint(reservation: Reservation, client: Client) -> str | None:
-    """What `rankings` calls the key that was refused, if that is a fingerprint."""
-    if not (reservation.is_decided and reservation.verdict.refuses()):
-        return None
-    charge = reservation.charges[reservation.verdicts.index(reservation.verdict)]
-    if not charge.key or is_address(charge.key, client):  # A global key is empty.
-        return None
-    return fingerprint(reservation.store.keys.alias(charge))
 
 
 def _address_text(key: bytes) -> str:

@@ -10,6 +10,7 @@ from limitgate._core.charges import Verdict
 from limitgate._core.view import RequestView
 from limitgate._engine.limits import Limit
 from limitgate._request import encoding
+from limitgate._stores.fingerprints import is_fingerprint
 
 
 class _Client(msgspec.Struct, gc=False):
@@ -81,6 +82,8 @@ class Demand:
         sources, address = self._limit.policy.key_sources, request.client.ip() or "no address"
         if encoding.is_keyless(key):
             return address
+        if is_fingerprint(text := key.decode(errors="replace")):
+            return f"{text} from {address}"
         parts = []
         for source, value in zip(sources, encoding.parts_of(key), strict=True):
             if source.name and source.kind != "param":

@@ -1,9 +1,12 @@
 cimport cython
 
+from limitgate._core.charges cimport Charge
 from limitgate._core.integers cimport i64
+from limitgate._engine.limits cimport Limit
+from limitgate._engine.reservation cimport Reservation
 from limitgate._gate.proxy.exchange cimport Exchange, GateRequest
 
-cdef Py_ssize_t _BLOCK_BYTES, _MAX_PATH_CHARACTERS, _MAX_HOST_CHARACTERS
+cdef Py_ssize_t _BLOCK_BYTES, _MAX_PATH_CHARACTERS, _MAX_HOST_CHARACTERS, _MAX_LISTED
 
 
 @cython.final
@@ -15,3 +18,8 @@ cdef class AccessLog:
 
     @cython.locals(request=GateRequest, host=str)
     cdef object add(self, Exchange exchange)
+
+
+@cython.locals(reservation=Reservation, limit=Limit, charge=Charge, index=Py_ssize_t)
+cdef _add_charges(entry, Exchange exchange)
+cdef str _fingerprint_of(Exchange exchange, Limit limit, bytes key)

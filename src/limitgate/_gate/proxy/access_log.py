@@ -1,16 +1,25 @@
 """The access log: one JSON object a line, which `limitgate replay` reads."""
 
+import contextlib
+import functools
 import time
+from typing import Any
 
 import msgspec
 
+from limitgate._core.charges import NEVER, NO_BAN, Charge, Verdict
+from limitgate._core.errors import BadRequest
+from limitgate._engine.limits import Limit
+from limitgate._engine.plan import Plan
+from limitgate._engine.refusals import is_address
 from limitgate._gate.http1.heads import NO_HEAD
 from limitgate._gate.logs import LogWriter
 from limitgate._gate.proxy.exchange import Exchange
+from limitgate._stores.fingerprints import fingerprint
 
 _BLOCK_BYTES = 65_536
 # These keep a line short enough for a pipe to take it in one piece.
-_MAX_PATH_CHARACTERS, _MAX_HOST_CHARACTERS = 1024, 255
+_MAX_PATH_CHARACTERS, _MAX_HOST_CHARACTERS, _MAX_LISTED = 1024, 255, 8
 
 
 class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
@@ -24,7 +33,11 @@ class _Entry(msgspec.Struct, gc=False, omit_defaults=True):
     status: int
     duration_ms: float
     policy: str | None
+    reason: str | None = None
     key: str | None = None
+    keys: dict[str, str] = {}
+    cost: dict[str, int] = {}
+    backend: str | None = None
 
 
 class AccessLog:
@@ -40,7 +53,7 @@ class AccessLog:
 
     def add(self, exchange: Exchange) -> None:
         request, was_read = exchange.request, exchange.head is not NO_HEAD
-        host = request.host()
+        host, verdict = request.host(), exchange._context.verdict
         entry = _Entry(
             (self._epoch_us + exchange.began_us) / 1e6,
             exchange.client_ip(),
@@ -49,9 +62,14 @@ class AccessLog:
             request.sent_path()[:_MAX_PATH_CHARACTERS] if was_read else None,
             exchange.final_status(),
             exchange.age_us() / 1e3,
-            exchange.policy_name(),
-            exchange.refused_fingerprint(),
+            None if verdict is None or verdict.rule.shadow else verdict.rule.name,
         )
+        if exchange._cause is not None:
+            entry.reason = _reason_for(exchange._cause)
+        if exchange.endpoint is not None:
+            entry.backend = str(exchange.endpoint.address)
+        if was_read:
+            _add_charges(entry, exchange)
         self._encode_into(entry, self._lines, -1)
         self._lines.append(ord("\n"))
         if len(self._lines) >= _BLOCK_BYTES:
@@ -62,3 +80,49 @@ class AccessLog:
         if self._lines:
             self.writer.write(bytes(self._lines))
             self._lines.clear()
+
+
+def _reason_for(cause: Any) -> str:
+    if not isinstance(cause, Verdict):
+        return str(cause.reason)
+    if cause.ban is not NO_BAN:
+        return "manual-ban" if cause.ban.is_imposed else "automatic-ban"
+    return "cost" if cause.wait_us >= NEVER and cause.rule.size else "limit"
+
+
+def _add_charges(entry: _Entry, exchange: Exchange) -> None:
+    reservation, keys = exchange._context.latest, {}
+    if reservation is not None:
+        true_costs = reservation.true_costs or {}
+        for index, limit in enumerate(reservation.match.limits):
+            charge = reservation.charges[index]
+            keys[limit.policy.key] = charge.key
+            if index < _MAX_LISTED and not charge.rule.algorithm.holds_slot:
+                entry.cost[charge.rule.name] = true_costs.get(index, charge.cost)
+            if reservation.is_decided and reservation.verdicts[index] is exchange._cause:
+                entry.key = _fingerprint_of(exchange, limit, charge.key)
+    for text, limit, is_in_head in _first_with_each_key(exchange._guard.plan()):
+        key = keys.get(limit.policy.key)
+        if key is None and is_in_head:  # So that a denied request names its client too.
+            with contextlib.suppress(BadRequest):
+                key = limit.key.read(exchange.request)
+        if (found := _fingerprint_of(exchange, limit, key)) is not None:
+            entry.keys[text] = found
+
+
+def _fingerprint_of(exchange: Exchange, limit: Limit, key: bytes | None) -> str | None:
+    if not key or is_address(key, exchange.request.client):  # A global key is empty.
+        return None
+    return fingerprint(exchange._guard.engine._opened.keys.alias(Charge(limit.rule, key, 0)))
+
+
+@functools.lru_cache(1)
+def _first_with_each_key(plan: Plan) -> list[tuple[str, Limit, bool]]:
+    """A table gives a key another fingerprint under each policy, and a log must name it by one."""
+    found: dict[str, tuple[str, Limit, bool]] = {}
+    for limit in plan.limits:
+        kinds = {source.kind for source in limit.policy.key_sources}
+        if not (kinds <= {"ip", "global"} or limit.policy.manual):
+            text = " + ".join(map(str, limit.policy.key_sources))
+            found.setdefault(text, (text, limit, kinds <= {"header", "arg", "cookie"}))
+    return list(found.values())[:_MAX_LISTED]

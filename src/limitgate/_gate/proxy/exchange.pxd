@@ -40,7 +40,7 @@ cdef class Exchange:
     cdef bint is_long_lived
     cdef Guard _guard
     cdef Context _context
-    cdef object _cause, _steps, _deciding, _settling
+    cdef object endpoint, _cause, _steps, _deciding, _settling
 
     cdef object open(self, Guard guard, RequestLine line, RequestHead head, str peer, Batch batch)
     cpdef bint is_waiting(self) except -1
@@ -64,5 +64,3 @@ cdef class Exchange:
     cdef i64 age_us(self) except? -1
     cdef int final_status(self) except? -1
     cdef str client_ip(self)
-    cdef str policy_name(self)
-    cdef str refused_fingerprint(self)

@@ -7,7 +7,6 @@ from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.charges import Verdict
 from limitgate._core.errors import HandledError
 from limitgate._core.view import NOBODY, RequestView
-from limitgate._engine.offenders import refused_fingerprint
 from limitgate._engine.steps import Steps
 from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.proxy.batch import Batch, monotonic_us
@@ -57,6 +56,8 @@ class Exchange:
         self.status = NO_RESPONSE
         #: Whether the response is a tunnel or an event stream, which may be silent for any time.
         self.is_long_lived = False
+        #: The backend that the request was last sent to.
+        self.endpoint: Any = None
         self._guard = guard
         self._context = Context(TEXT)
         #: The rest of the decision, and what it now waits for.
@@ -165,13 +166,3 @@ class Exchange:
 
     def final_status(self) -> int:
         return self.status or CLIENT_LEFT
-
-    def policy_name(self) -> str | None:
-        verdict = self._context.verdict
-        return None if verdict is None or verdict.rule.shadow else verdict.rule.name
-
-    def refused_fingerprint(self) -> str | None:
-        """That of the key for which the request was refused, unless that is its address."""
-        if self._context.latest is None or self._cause is None:
-            return None
-        return refused_fingerprint(self._context.latest, self.request.client)

@@ -1,0 +1,44 @@
+"""What the gate's access log says of each request."""
+
+import json
+
+from tests.support.gates import Gate, cli, write_policies
+
+
+def as_json(*arguments):
+    return json.loads(cli(*arguments, "--json").stdout)
+
+
+def test_the_access_log_explains_each_refusal_and_replays_by_key(tmp_path, backend):
+    policies = [
+        {"name": "api", "path": "/api", "key": "header:X-Key", "count": 200, "cost": 2, "limit": 4},
+        {"name": "login", "path": "/login", "key": "header:X-Key", "ban": "1h"},
+        {"name": "dear", "path": "/dear", "key": "arg:k"},
+    ]
+    file = write_policies(tmp_path / "p.json", *policies, deny={"header:X-Key": "key-denied"})
+    log = tmp_path / "access.log"
+    with Gate(file, "--upstream", backend.url, "--access-log", log, workers=1) as gate:
+        cli("ban", file, "key-banned", "--for", "1h")
+        sent = {
+            "key-a": ["/api?status=404", *["/api"] * 3, "/login", "/login", "/other"],
+            "key-b": ["/api", "/dear?k=1&k=2"],
+            "key-banned": ["/api"],
+            "key-denied": ["/api"],
+        }
+        for key, targets in sent.items():
+            gate.statuses(*targets, headers={"X-Key": key})
+        names = {as_json("show", file, key)["fingerprints"]["api"]: key for key in sent}
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [(names[e["keys"]["header:x-key"]], e.get("reason"), e.get("cost")) for e in lines] == [
+        ("key-a", None, {"api": 0}),
+        *[("key-a", None, {"api": 2})] * 2,
+        ("key-a", "limit", {"api": 2}),
+        ("key-a", None, {"login": 1}),
+        ("key-a", "automatic-ban", {"login": 1}),
+        ("key-a", None, None),
+        ("key-b", None, {"api": 2}),
+        ("key-b", "request", None),
+        ("key-banned", "manual-ban", {"api": 2}),
+        ("key-denied", "deny", None),
+    ]
+    assert not any(key in log.read_text() for key in sent)
