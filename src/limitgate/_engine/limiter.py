@@ -193,7 +193,8 @@ class Limiter:
         if (batcher := self._engine.store.batcher) is None:
             return self.hit(key, policy, cost, tier, limit)
         charges = self._engine.charges(key, policy, cost, tier, limit)
-        return decision_of(strictest(await batcher.start(DECIDE, charges)))
+        verdicts = self._engine.store.recall(charges) or await batcher.start(DECIDE, charges)
+        return decision_of(strictest(verdicts))
 
     async def apeek(
         self,

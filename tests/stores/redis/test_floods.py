@@ -15,7 +15,7 @@ def host(server, clock):
     return lambda *policy, **fields: server.observer(Policy("p", *policy, **fields), clock=clock)
 
 
-@pytest.mark.parametrize("hit", [Limiter.hit])
+@pytest.mark.parametrize("hit", [Limiter.hit, lambda *call: asyncio.run(Limiter.ahit(*call))])
 @pytest.mark.parametrize(
     "fields", [{}, {"ban": "2h"}, {"algorithm": "sliding-window"}, {"algorithm": "token-bucket"}]
 )
