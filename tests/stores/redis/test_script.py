@@ -59,13 +59,13 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
     )
     names = [(f"\n\n{next(labels)}\n{algorithm}", algorithm) for algorithm in algorithms]
     current, held = [data.draw(rules(*name)) for name in names], []
-    versions = [current]
+    versions, has_bans = [current], False
     for _ in range(data.draw(st.integers(1, 25))):
         rule = data.draw(st.sampled_from(current))
         window = rule.window_us
-        now += data.draw(
-            st.just(0) | st.integers(0, window // 3) | st.integers(-window // 9, 2 * window)
-        )
+        # Only a table notes when it wrote a ban, which it shortens if the clock then steps back.
+        back = 0 if has_bans else -window // 9
+        now += data.draw(st.just(0) | st.integers(0, window // 3) | st.integers(back, 2 * window))
         amounts = st.just(1) | st.integers(0, rule.size + 1) | st.just(rule.limit)
         action = data.draw(st.sampled_from(["decide"] * 6 + ["settle"] * 3 + RARE))
         if action == "reload":
@@ -93,6 +93,7 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
         found = getattr(script, action)(its_charges, *length)
         shared_redis.do("EVAL", KEEP_ALL, 0)
         assert comparable(found) == comparable(expected)
+        has_bans |= any(each.ban.end_us for each in expected)
         if action == "reset":
             held.clear()
         if action == "decide" and not strictest(expected).refuses():

@@ -32,6 +32,6 @@ cdef _write(Table table, Row row)
 
 @cython.locals(outcome=i64)
 cdef _tally(Table table, i64 account, Verdict verdict)
-cdef Ban _ban_at(Table table, u64 tag)
+cdef Ban _ban_at(Table table, u64 tag, i64 now)
 cdef _keep_ban(Table table, Row row, Ban ban)
 cdef bint _was_reset_since(Table table, Row row, Verdict charged) except -1

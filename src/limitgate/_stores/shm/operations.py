@@ -45,7 +45,7 @@ def decide(table: Table, charges: list[Charge], now: int) -> list[Any]:
         if not rule.ban_us and table.bans_until[verdict.account] <= now:
             rule.algorithm.step(verdict, charge.cost)
         else:
-            algorithms.step_with_ban(verdict, charge.cost, _ban_at(table, verdict.tag))
+            algorithms.step_with_ban(verdict, charge.cost, _ban_at(table, verdict.tag, now))
             _keep_ban(table, verdict, verdict.ban)
         if not verdict.allowed and verdict.refuses():
             is_refused = True
@@ -62,7 +62,7 @@ def peek(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for charge in charges:
         verdict = _look_up(table, charge, now)
-        algorithms.peek(verdict, charge.cost, _ban_at(table, verdict.tag))
+        algorithms.peek(verdict, charge.cost, _ban_at(table, verdict.tag, now))
         verdicts.append(verdict)
     return verdicts
 
@@ -74,7 +74,7 @@ def settle(table: Table, corrections: list[Correction], now: int) -> list[Verdic
         if change < 0 and _was_reset_since(table, verdict, each.charged):
             change = 0
         has_made_room = algorithms.settle(verdict, change, each.charged)
-        if has_made_room and each.rule.ban_us and not _ban_at(table, verdict.tag).is_imposed:
+        if has_made_room and each.rule.ban_us and not _ban_at(table, verdict.tag, now).is_imposed:
             table.forget(verdict.tag ^ BAN_MARK)
         _write(table, verdict)
         verdicts.append(verdict)
@@ -100,7 +100,7 @@ def impose_ban(table: Table, charges: list[Charge], now: int) -> list[Verdict]:
     for charge in charges:
         verdict = _look_up(table, charge, now)
         ban = Ban(now + charge.cost, True)
-        ban = algorithms.joined(_ban_at(table, verdict.tag), ban, charge.rule, now)
+        ban = algorithms.joined(_ban_at(table, verdict.tag, now), ban, charge.rule, now)
         for account in (table.account(charge.rule.label), *table.siblings(charge.rule.label)):
             table.expect_bans(account.number, ban.end_us)
         algorithms.peek(verdict, 0, ban)
@@ -159,10 +159,10 @@ def _fetch_ban(table: Table, charge: Charge, row: Row) -> None:
     """Move a ban here from the same policy under another algorithm."""
     for sibling in table.siblings(charge.rule.label):
         tag = tag_of(charge.key, sibling)
-        ban = _ban_at(table, tag)
+        ban = _ban_at(table, tag, row.now_us)
         if tag != row.tag and ban.end_us > row.now_us:
-            ban = algorithms.joined(_ban_at(table, row.tag), ban, row.rule, row.now_us)
-            _keep_ban(table, row, ban)
+            own = _ban_at(table, row.tag, row.now_us)
+            _keep_ban(table, row, algorithms.joined(own, ban, row.rule, row.now_us))
             table.forget(tag ^ BAN_MARK)
 
 
@@ -200,10 +200,13 @@ def _tally(table: Table, account: int, verdict: Verdict) -> None:
     table.tallies[account * TALLIES_EACH + outcome] += 1
 
 
-def _ban_at(table: Table, tag: int) -> Ban:
+def _ban_at(table: Table, tag: int, now: int) -> Ban:
     """A ban's entry expires when it ends, and has a count of 1 if it was imposed."""
     entry = table.find(tag ^ BAN_MARK)
-    return Ban(table.expiries[entry], table.counts[entry] > 0) if entry else NO_BAN
+    if not entry:
+        return NO_BAN
+    stepped_back = max(0, table.stamps[entry] - now)  # The host's clock, since the last write.
+    return Ban(table.expiries[entry] - stepped_back, table.counts[entry] > 0)
 
 
 def _keep_ban(table: Table, row: Row, ban: Ban) -> None:

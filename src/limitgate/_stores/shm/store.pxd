@@ -6,7 +6,7 @@ cimport limitgate._core.native as native
 from limitgate._stores.shm.operations cimport decide
 from limitgate._stores.shm.table cimport Table
 
-cdef i64 CHECK_AT, RETIRED, STEP
+cdef i64 CHECK_AT, RETIRED, STEP, _CHECK_US
 
 
 @cython.final

@@ -23,7 +23,7 @@ from limitgate._stores.shm.views import TableKeys, TableStats
 
 Operation = Callable[[Table, Any, int], list[Any]]
 
-_CHECK_EVERY_US = 1_000_000
+_CHECK_US = 1_000_000
 #: What a number in the table raises if it is out of range.
 _DAMAGE = (IndexError, ValueError)
 
@@ -111,7 +111,8 @@ class LocalStore(Store):
             status = table.latch.acquire()
             if not status or self._wait_for_lock(table, status):
                 now = native.now_us() if self._clock is None else self.now_us()
-                if now < table.words[CHECK_AT] and not table.words[RETIRED]:
+                # The next check lies further off than this only after the clock has stepped back.
+                if 0 < table.words[CHECK_AT] - now < 2 * _CHECK_US and not table.words[RETIRED]:
                     try:
                         if table.words[STEP]:
                             table.recover()
@@ -173,10 +174,10 @@ class LocalStore(Store):
                 if table.region.is_retired():
                     raise
                 self._log_no_move(error)
-        self.table.words[CHECK_AT] = self.now_us() + _CHECK_EVERY_US
+        self.table.words[CHECK_AT] = self.now_us() + _CHECK_US
         if self._sharing is not None and self._sharing.is_on_disk:
             # Nobody counts after that time without coming here first, so this covers every write.
-            self.table.region.flush_after(_CHECK_EVERY_US / 1e6)
+            self.table.region.flush_after(_CHECK_US / 1e6)
 
     def _open(self, previous: Table | None, former: migrate_v1.OldTable | None = None) -> Table:
         def fill(region: Region, old: Region | None) -> None:
