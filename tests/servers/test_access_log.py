@@ -42,3 +42,10 @@ def test_the_access_log_explains_each_refusal_and_replays_by_key(tmp_path, backe
         ("key-denied", "deny", None),
     ]
     assert not any(key in log.read_text() for key in sent)
+    for line in lines:
+        assert line.get("backend") == (None if "reason" in line else f"127.0.0.1:{backend.port}")
+
+    trial = write_policies(tmp_path / "trial.json", {"key": "header:X-Key", "limit": 2})
+    report = as_json("replay", trial, log)
+    assert (report["policies"]["p0"]["clients"], report["limited"], report["notes"]) == (4, 5, [])
+    assert names[report["policies"]["p0"]["hardest_hit"][0]["client"].split()[0]] == "key-a"

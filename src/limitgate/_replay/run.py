@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
 from limitgate._config.schema import Settings
 from limitgate._core.charges import NEVER
 from limitgate._core.errors import BadRequest, Denied
-from limitgate._core.view import Client
+from limitgate._core.view import Client, RequestView
 from limitgate._engine.engine import Engine
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit
@@ -21,10 +22,12 @@ from limitgate._http.headers import TEXT
 from limitgate._replay.demand import Demand, HardestHit
 from limitgate._replay.entries import NO_STATUS, Entry, LogError
 from limitgate._replay.gaps import Gaps
+from limitgate._replay.records import json_object
 from limitgate._replay.request import LoggedRequest
 from limitgate._replay.timeline import Timeline, Totals
 from limitgate._replay.virtual_time import VirtualTime
 from limitgate._request.clients import Clients
+from limitgate._request.encoding import encode, is_keyless
 
 _REMEMBERED_ADDRESSES = 30_000
 _HARDEST_HIT = 5
@@ -76,6 +79,19 @@ class _LoggedClients(Clients):
         return Client(address.lower().encode(errors="replace"), -1, False)
 
 
+class _LoggedGuard(Guard):
+    """The gate's own log has no keys, and their fingerprints tell clients apart as well."""
+
+    def reserve(self, request: RequestView, context: Context, overrides: Any = None) -> Any:
+        if (reservation := super().reserve(request, context, overrides)) is not None:
+            for limit, charge in zip(reservation.match.limits, reservation.charges, strict=True):
+                keys = is_keyless(charge.key) and (json_object(request.raw) or {}).get("keys")
+                if isinstance(keys, dict):
+                    found = keys.get(" + ".join(map(str, limit.policy.key_sources)))
+                    charge.key = encode(str(found)) if found else charge.key
+        return reservation
+
+
 class Replay:
     def __init__(self, settings: Settings) -> None:
         """The setting `mode` is ignored, as a replay is to show whom the policies would limit."""
@@ -86,7 +102,7 @@ class Replay:
         self._plan.clients.on_missing.clear()  # The report says what a log lacks.
         if (tokens := self._plan.clients.tokens) is not None:
             tokens.clock = self._time.now_s
-        self._guard = Guard(Limiter._around(self._engine), "replay")
+        self._guard = _LoggedGuard(Limiter._around(self._engine), "replay")
         self._gaps = Gaps(settings)
         self._demands = {limit: Demand(limit) for limit in self._plan.limits}
         self._timeline = Timeline(self._totals)

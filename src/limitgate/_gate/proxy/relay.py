@@ -69,6 +69,8 @@ class ProxyConnection(ClientConnection):
         if self._upstream is None:
             exchange.refund()
             self.fail(502)
+        else:
+            exchange.endpoint = self._upstream.endpoint
 
     def advance(self) -> None:
         ClientConnection.advance(self)
