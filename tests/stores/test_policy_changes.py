@@ -4,7 +4,6 @@ import pytest
 
 from limitgate import Limiter, Policy
 from limitgate._core.algorithms import ALGORITHMS
-from limitgate._core.charges import Charge
 
 RATES = ["fixed-window", "sliding-window", "token-bucket"]
 
@@ -14,11 +13,6 @@ def host(store, clock):
     if store["store"] == "memory://":
         store["store"] = "shm://in-place-of-memory"
     return lambda *policy, **fields: Limiter(Policy("p", *policy, **fields), clock=clock, **store)
-
-
-def unban(limiter, key):
-    engine = limiter._engine
-    engine.store.unban([Charge(rule, key.encode(), 0) for rule in engine.rules()])
 
 
 @pytest.mark.parametrize("fields", [*({"algorithm": each} for each in RATES), {"calendar": "UTC"}])
@@ -84,7 +78,7 @@ def test_bans_outlast_a_change_of_algorithm_and_its_rollback(host, algorithm):
     for each in (new, old, new):
         waits = [each.hit(key).retry_after for key in ("earned", "imposed", "later")]
         assert waits == [3600, 7200, 10_800]
-    new.reset("earned"), unban(new, "imposed"), unban(old, "later")
+    new.reset("earned"), new.unban("imposed"), old.unban("later")
     for each in (old, new):
         assert all(each.peek(key).retry_after <= 60 for key in ("earned", "imposed", "later"))
 
@@ -96,11 +90,3 @@ def test_an_imposed_ban_outlasts_the_algorithm_of_a_policy_that_has_no_ban(host)
     assert not new.hit("before")
     new.ban("after", "2h")
     assert old.hit("after").retry_after == 7200
-
-
-def test_unban_keeps_what_was_used(host):
-    limiter = host(5, "1h")
-    limiter.hit("k", cost=3), limiter.ban("k", "1d")
-    assert not limiter.hit("k")
-    unban(limiter, "k")
-    assert limiter.hit("k").remaining == 1

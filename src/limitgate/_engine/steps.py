@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from limitgate._core import loops
 from limitgate._core.charges import Charge, Verdict
 from limitgate._stores.base import Store
+from limitgate._stores.remote import DECIDE
 
 if TYPE_CHECKING:
     from limitgate._stores.base import Later
@@ -53,6 +54,8 @@ def call(
     if_abandoned: "Callable[[Later], None] | None" = None,
 ) -> Asking:
     """One of a store's operations. If its caller is cancelled, `if_abandoned` gets the answer."""
+    if operation == DECIDE and (verdicts := store.recall(charges)) is not None:
+        return verdicts
     wait = _StoreCall(store, operation, charges, if_abandoned is not None)
     try:
         yield wait

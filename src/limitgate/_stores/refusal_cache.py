@@ -59,11 +59,13 @@ class RefusalCache:
 
     def _refusal(self, table: Table, charge: Charge, now: int) -> Verdict | None:
         rule, digest = charge.rule, self._digests.get(hash(charge.key))
-        if digest is None or rule.is_provisional:
+        if digest is None:
             return None
         copy = copies.load(table, rule, digest, now)
         verdict = copy.peek(charge.cost)
         if verdict.allowed or abs(copy.now - copy.seen_at) > _FRESH_US:
+            return None
+        if rule.is_provisional and verdict.wait_us <= _FRESH_US:  # A waiter needs fresher figures.
             return None
         # Only Redis may begin a ban, and a slot may come free at any moment.
         is_sure = verdict.ban is not NO_BAN or not (rule.ban_us or rule.algorithm.holds_slot)

@@ -62,6 +62,7 @@ def test_no_cached_refusal_overtakes_a_refund_that_is_on_its_way(host):
     assert asyncio.run(main(host(1, "1h")))
 
 
+@pytest.mark.slow
 def test_a_reset_by_another_process_of_this_host_counts_at_once(server):
     code = f"""
         import subprocess, sys

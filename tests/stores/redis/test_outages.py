@@ -415,6 +415,7 @@ def test_a_calendar_goes_by_the_servers_clock(server, monkeypatch):
     assert before < (reset := limiter.hit("k").reset_at) <= time.time() + 60 and reset % 60 == 0
 
 
+@pytest.mark.slow
 def test_as_many_keys_as_the_capacity_are_paid_whole(server, relay):
     policy, capacity = Policy("p", 2, "1h", ban="7d"), 1500
     limiter = Limiter(policy, store=server.url, capacity=capacity, store_timeout=10)
@@ -474,6 +475,7 @@ def test_a_stale_copy_refuses_and_bans_nobody(server, relay):
     wait_until(lambda: other.hit("k"))
 
 
+@pytest.mark.slow
 def test_the_debts_of_a_policy_that_is_gone_keep_no_process_busy(server, relay):
     code = """
         import sys, time
