@@ -129,7 +129,7 @@ def test_the_readmes_support_task(page, file):
 @pytest.mark.slow
 @readmes
 def test_the_readmes_incident_on_two_hosts(page, file, shared_redis, tmp_path):
-    top, ban, show, reset = commands(page)[1:5]
+    top, ban, show, lift = commands(page)[1:5]
     shared_redis.do("FLUSHALL")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"store_timeout": 10}))
     one, two = ({"LIMITGATE_RUNTIME_DIR": str(tmp_path / name)} for name in ("one", "two"))
@@ -155,8 +155,9 @@ def test_the_readmes_incident_on_two_hosts(page, file, shared_redis, tmp_path):
             assert (ask(gate).status, ask(gate, client="198.51.100.4").status) == (429, 200)
             assert 3400 < int(ask(gate)["Retry-After"]) <= 3600
         assert run(show, two).count("banned for") == 3
-        run(reset, two)
-        assert [ask(gate, "POST", "/login").status for gate in (first, second)] == [200, 200]
+        run(lift, two)
+        wait_until(lambda: [ask(gate).status for gate in (first, second)] == [200, 200])
+        assert ask(second, "POST", "/login").status == {"reset": 200, "unban": 429}[lift[0]]
 
 
 @having(PAGES.__contains__)

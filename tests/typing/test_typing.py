@@ -14,7 +14,7 @@ from tests.test_docs import PAGES, blocks
 
 pytestmark = pytest.mark.slow
 
-APART = ("README", "frameworks")
+APART = ("README",)
 MISTAKES = Path(__file__).with_name("mistakes.py")
 
 
