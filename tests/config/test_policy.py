@@ -70,7 +70,7 @@ def test_replace_validates(fields, message):
 def test_the_signature_shows_every_field_and_its_default():
     parameters = inspect.signature(Policy).parameters
     assert list(parameters) == [each.name for each in dataclasses.fields(Policy)] == ORDER.split()
-    assert parameters["limit"].default is inspect.Parameter.empty
+    assert parameters["name"].default is inspect.Parameter.empty
     assert parameters["algorithm"].default == "fixed-window"
 
 

@@ -13,6 +13,7 @@ from limitgate._cli.target import Target, open_target
 from limitgate._core.charges import Charge
 from limitgate._core.errors import BadRequest, Denied, StoreUnavailable
 from limitgate._core.view import DescribedRequest, RequestView
+from limitgate._engine.fair_share.backend import BackendStatus
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Overrides, Plan
 from limitgate._request.encoding import is_keyless
@@ -25,6 +26,8 @@ class _PolicyResult(msgspec.Struct):
     reason: str
     shadow: bool
     counter: CounterStatus | None = None
+    #: For a fair-share policy of a running server.
+    backend: BackendStatus | None = None
 
 
 class _Explanation(msgspec.Struct):
@@ -85,7 +88,7 @@ def _print(found: _Explanation) -> None:
             each.reason
             + (f", tier {each.counter.tier}" if each.counter and each.counter.tier else ""),
             each.counter and f"{each.counter.remaining:,} of {each.counter.limit:,}",
-            each.counter and each.counter.summary,
+            each.backend or (each.counter and each.counter.summary),
         )
         for each in found.policies
     ]
@@ -117,6 +120,7 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
     try:
         match = plan.match(request)
         charges = plan.charges(match, request, Overrides())
+        claims = plan.claims(match, request, Overrides())
     except (Denied, BadRequest) as error:
         is_denied = isinstance(error, Denied)
         status: int | None = 403 if is_denied else 400
@@ -131,6 +135,16 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
             except StoreUnavailable as error:
                 store_error = store_error or str(error)
         status, outcome = _outcome(plan, matching)
+        for limit, claim in zip(match.shares, claims, strict=False):
+            reason = _counted_by(plan, limit, request, claim.key) + f", weight {claim.weight}"
+            backend = None if target.why_not_running else limit.fair_share.status()
+            name, is_shadow = limit.rule.name, limit.rule.shadow
+            matching[limit] = _PolicyResult(name, True, reason, is_shadow, None, backend)
+            if status == 200 and not is_shadow and (backend is None or backend.overloaded):
+                status, outcome = (
+                    None,
+                    f"Admitted if it gets a slot from {name} in time, or else 503.",
+                )
         if skipped := _why_unlimited(plan, request):
             outcome = f"Admitted: {skipped}."
         elif status is None and store_error:
@@ -149,7 +163,7 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
         client=request.client.ip(),
         client_from=_client_from(plan, request),
         token=None if tokens is None else tokens.finding(request),
-        policies=[matching.get(limit) or unmatched(limit) for limit in plan.limits],
+        policies=[matching.get(limit) or unmatched(limit) for limit in plan.all_limits],
         store_error=store_error,
     )
 

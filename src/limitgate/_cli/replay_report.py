@@ -20,7 +20,7 @@ def print_report(report: Report, policies: tuple[Policy, ...]) -> None:
     rejected = f", {report.rejected:,} rejected with 400 or 403" if report.rejected else ""
     click.echo(f"{report.requests:,} requests from {start} to {end} UTC:")
     click.echo(f"{report.allowed:,} allowed, {report.limited:,} limited{rejected}.\n")
-    pairs = list(zip(policies, report.policies.values(), strict=True))
+    pairs = [(each, report.policies[each.name]) for each in policies if not each.is_fair_share]
     print_table(
         ("Policy", "Limit", "Allowed", "Limited", "Clients", "Hit", "For 99%", "For 99.9%"),
         [_row(policy, result) for policy, result in pairs],

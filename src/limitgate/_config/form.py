@@ -176,6 +176,10 @@ class Form:
         vars(form).update(vars(self), **valid)
         return form
 
+    def needs(self, name: str, given: Mapping[str, Any]) -> bool:
+        """Whether the other fields make one that has a default required."""
+        return False
+
     def cross_check(self, faults: Faults) -> None:
         """Report valid fields that contradict each other. Invalid ones hold `None` here."""
 
@@ -193,7 +197,7 @@ class Form:
                 values[name] = None
                 with faults.at(name):
                     values[name] = field.kind.read(given[name])
-            elif not field.required:
+            elif not (field.required or self.needs(name, given)):
                 values[name] = copy.copy(field.default)
             else:
                 values[name] = None

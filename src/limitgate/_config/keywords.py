@@ -7,7 +7,9 @@ from typing import Any, Literal, TypedDict
 from limitgate._config.http import Source
 from limitgate._core.request import Request
 
-Algorithm = Literal["fixed-window", "sliding-window", "token-bucket", "leaky-bucket", "concurrency"]
+Algorithm = Literal[
+    "fixed-window", "sliding-window", "token-bucket", "leaky-bucket", "concurrency", "fair-share"
+]
 Mode = Literal["enforce", "shadow"]
 OverallMode = Literal["enforce", "shadow", "off"]
 OnStoreError = Literal["local", "allow", "deny"]

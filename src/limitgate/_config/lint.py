@@ -124,7 +124,8 @@ def _is_within(policy: Policy, source: Source, values: tuple[Any, ...]) -> bool:
 
 
 def _bounds_an_address(policy: Policy) -> bool:
-    return policy.key == (_IP,) and policy.mode == "enforce" and policy.algorithm != "concurrency"
+    is_rate = policy.algorithm not in ("concurrency", "fair-share")
+    return policy.key == (_IP,) and policy.mode == "enforce" and is_rate
 
 
 def _folded_paths(policy: Policy) -> list[list[Pieces]]:

@@ -16,7 +16,8 @@ def check_without_responses(settings: Settings) -> None:
     problem = "with --forward-auth the gate never sees a response; remove this, or use --upstream"
     for index, policy in enumerate(settings.policies):
         needs = {"count": policy.count, "cost_header": policy.cost_header}
-        for field, value in (needs | {"algorithm": policy.algorithm == "concurrency"}).items():
+        holds_slots = policy.algorithm in ("concurrency", "fair-share")
+        for field, value in (needs | {"algorithm": holds_slots}).items():
             if value and not policy.manual:
                 faults.add(f"policies[{index}].{field}", problem)
     faults.check()

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from limitgate._config import conditions, http, keywords, patterns, values
 from limitgate._config.conditions import Tests
 from limitgate._config.durations import duration
-from limitgate._config.form import Faults, Field, Form, Kind
+from limitgate._config.form import Faults, Field, Form, Kind, Schema, spelled
 from limitgate._config.http import Source
 from limitgate._config.keywords import Algorithm, Duration, Mode, Section, Words
 from limitgate._config.patterns import PathPattern
@@ -22,6 +22,11 @@ MAX_LIMIT = 10**12
 # Keeps every moment that a counter can name, in microseconds, within a Lua number's 53 bits.
 _LONGEST_REPAYMENT_S = 100 * 365 * 86_400
 
+_FAIR_SHARE_FIELDS = (
+    *("name", "description", "algorithm", "limit", "key", "max_wait", "tiers", "tier", "mode"),
+    *("path", "methods", "host", "when", "unless", "replaces", "refusal"),
+)
+
 Function = Callable[[Any], Any]
 
 _amount = whole_number(0, MAX_LIMIT)
@@ -34,9 +39,12 @@ class Tier(Form):
 
     limit: Field[int | None, int | None] = Field(_amount, "The tier's limit.", default=None)
     burst: Field[int | None, int | None] = Field(_amount, "The tier's burst.", default=None)
+    weight: Field[int | None, int | None] = Field(
+        whole_number(1, 1000), "For fair-share: its shares, where others have one.", default=None
+    )
 
     def __repr__(self) -> str:
-        return f"Tier(limit={self.limit}, burst={self.burst})"
+        return f"Tier(limit={self.limit}, burst={self.burst}, weight={self.weight})"
 
 
 class Policy(Form):
@@ -45,10 +53,12 @@ class Policy(Form):
     example = '{"name": "api", "limit": 100, "window": "1m"}'
 
     name: Field[str, str] = Field(values.name, "Names the counters. Unique, ignoring case.")
-    limit: Field[int | keywords.LimitFunction, int | Function] = Field(
-        or_function(_amount), "How much a key may spend in a window. 0 refuses all."
+    limit: Field[int | keywords.LimitFunction | None, int | Function] = Field(
+        or_function(_amount), "How much a key may spend in a window. 0 refuses all.", default=None
     )
-    window: Field[Duration, float] = Field(duration, 'Seconds, or text such as "15m".')
+    window: Field[Duration | None, float] = Field(
+        duration, 'Seconds, or text such as "15m".', default=None
+    )
     path: Field[Words, tuple[PathPattern, ...]] = Field(
         list_of(patterns.path, may_be_empty=False),
         "Path prefixes to cover. {name} is one segment, and * is any text within one.",
@@ -131,8 +141,23 @@ class Policy(Form):
     def manual(self) -> bool:
         return Source("manual") in self.key_sources
 
+    @property
+    def is_fair_share(self) -> bool:
+        return self.algorithm == "fair-share"
+
+    @classmethod
+    def schema(cls) -> Schema:
+        is_fair_share = {"properties": {"algorithm": {"const": "fair-share"}}}
+        condition = {"if": is_fair_share | {"required": ["algorithm"]}}
+        return super().schema() | condition | {"else": {"required": ["limit", "window"]}}
+
+    def needs(self, name: str, given: Mapping[str, Any]) -> bool:
+        return name in ("limit", "window") and spelled(given.get("algorithm")) != "fairshare"
+
     def numbers(self, tier: Tier | None, limit: int | None = None) -> tuple[int, int]:
         """The limit and the burst for a tier. Until a function has given the limit, that is 1."""
+        if self.is_fair_share:  # In place of a rate, a key has a weight.
+            return (tier and tier.weight) or 1, 0
         if limit is None and tier is not None:
             limit = tier.limit
         if limit is None:
@@ -152,6 +177,10 @@ class Policy(Form):
         if self.limit == 0 and not self.tiers:
             self._refuse(faults, ("burst",), "a limit of 0 refuses all")
         self._check_parameters(faults)
+        if self.is_fair_share:
+            return self._check_fair_share(faults)
+        if any(tier.weight for tier in (self.tiers or {}).values()):
+            faults.add("tiers", 'only "fair-share" has weights; give the tier a "limit"')
         if self.algorithm == "concurrency":
             self._refuse(faults, ("count", "cost_header"), "a concurrency slot is always released")
         if self.calendar:
@@ -164,6 +193,17 @@ class Policy(Form):
         largest = max(limit + burst for limit, burst in numbers)
         if isinstance(self.cost, int) and self.cost > largest > 0:
             faults.add("cost", f"{self.cost} can never pass; write at most {largest}")
+
+    def _check_fair_share(self, faults: Faults) -> None:
+        for name, field in self.fields.items():
+            if name not in _FAIR_SHARE_FIELDS and getattr(self, name) not in (None, field.default):
+                faults.add(name, 'this has no effect under "fair-share"; remove it')
+        if self.limit == 0 or callable(self.limit):
+            faults.add("limit", "write the most requests in flight, from 1, or leave this out")
+        if self.manual:
+            faults.add("key", '"fair-share" applies to requests; write a key such as "ip"')
+        if any((tier.limit, tier.burst) != (None, None) for tier in (self.tiers or {}).values()):
+            faults.add("tiers", 'a tier of "fair-share" has only a weight; write {"weight": 4}')
 
     def _check_calendar(self, faults: Faults) -> None:
         if self.algorithm not in (None, "fixed-window"):

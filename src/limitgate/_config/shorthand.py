@@ -87,6 +87,8 @@ def windows_and_numbers(text: object) -> tuple[tuple[float, ...], tuple[int, ...
 
 def short_form(fields: Mapping[str, Any]) -> Policy:
     """Here alone, a limit or window that is missing, zero or negative means 60 a minute."""
+    if spelled(fields.get("algorithm")) == "fairshare":
+        return _named(fields, "")
     numbers = {name: _or_60(fields.get(name)) for name in ("limit", "window")}
     return _named({**fields, **numbers}, "")
 
@@ -131,6 +133,8 @@ def _named(fields: Mapping[str, Any], route: str) -> Policy:
 
 
 def _rate_of(policy: Policy) -> str:
+    if policy.is_fair_share:
+        return f"fair share of {policy.limit}" if policy.limit else "fair share"
     limit = "a function" if callable(policy.limit) else policy.limit
     if policy.calendar:
         return f"{limit}/{UNITS[int(policy.window)]} in {policy.calendar}"

@@ -10,6 +10,7 @@ from limitgate._core.charges import Charge, Rule, strictest
 from limitgate._core.decision import Decision, decision_of
 from limitgate._core.process import process
 from limitgate._engine import modes
+from limitgate._engine.fair_share.backend import FairShare
 from limitgate._engine.plan import Names, Plan
 from limitgate._engine.reloading import PolicyFile
 from limitgate._request.encoding import Key
@@ -52,6 +53,7 @@ class Engine:
         self.store = self._store_for(plan)
         if store is None:
             self.store.resume([limit.rule for limit in plan.limits])
+        self._open_shares(plan)
         if plan.mode != "enforce":
             modes.log_start(plan.mode)
         #: Those of the rate strings on the routes under this one's middleware.
@@ -84,12 +86,19 @@ class Engine:
         if settings is not None or version != earlier.version:
             plan = Plan(settings or earlier.settings, "", version=version)
             plan.succeed(self._plan)
+            self._open_shares(plan)
             plan.clients.on_missing.append(self._on_missing)
             if plan.mode != self._plan.mode:
                 self.store = self._store_for(plan)
                 modes.log_change(plan.mode)
             self._plan = plan
             self.store.configure(plan.settings)
+
+    def _open_shares(self, plan: Plan) -> None:
+        for limit in plan.shares if plan.mode != "off" else ():
+            users = choice.host_users(self.store_url, self.file.path if self.file else None)
+            identity = f"{users} {limit.rule.label}" if users else (id(self), limit.rule.label)
+            limit.fair_share = FairShare(limit.policy, identity)
 
     def _store_for(self, plan: Plan) -> Store:
         return NullStore(self._opened) if plan.mode == "off" else self._opened

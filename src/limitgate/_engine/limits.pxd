@@ -13,6 +13,7 @@ cpdef i64 checked_cost(cost) except -1
 @cython.final
 cdef class Limit:
     cdef readonly object policy, position, conditions, cost_function, limit_function
+    cdef public object fair_share
     cdef readonly Rule rule
     cdef readonly dict tiers
     cdef readonly KeySource key
@@ -34,7 +35,7 @@ cdef class Limit:
 
 @cython.final
 cdef class Match:
-    cdef readonly list limits
+    cdef readonly list limits, shares
     cdef readonly bint heeds_response, holds_slots, waits
 
     @cython.locals(first=Limit)

@@ -1,6 +1,6 @@
 """Policies as they are applied: each with its rule, its conditions and its key."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from limitgate._config.durations import microseconds
@@ -48,10 +48,14 @@ class Limit:
             label,
             _algorithm_of(policy),
             *rate_and_size(policy, *policy.numbers(None)),
-            microseconds(policy.window),
+            microseconds(policy.window or 0),
             microseconds(policy.ban or 0),
             policy.mode == "shadow",
         )
+        if policy.is_fair_share:
+            refusal = Refusal(status=503).over(refusal)
+        #: Its engine sets this for a fair-share policy that is to be applied.
+        self.fair_share: Any = None
         self.rule.refusal = refusal if policy.refusal is None else policy.refusal.over(refusal)
         self.tiers: dict[str, Rule] = {}
         for name, tier in policy.tiers.items():
@@ -119,6 +123,8 @@ class Limit:
 
 
 def _algorithm_of(policy: Policy) -> Algorithm:
+    if policy.is_fair_share:  # No store ever sees it.
+        return Algorithm(policy.algorithm, 0)
     if policy.calendar is None:
         return ALGORITHMS[policy.algorithm]
     return CalendarWindow(Calendar(zone_of(policy.calendar), int(policy.window)))
@@ -132,8 +138,10 @@ def rate_and_size(policy: Policy, limit: int, burst: int) -> tuple[int, int]:
 class Match:
     """The limits that apply to a request, in the file's order."""
 
-    def __init__(self, limits: Iterable[Limit]) -> None:
-        self.limits = list(limits)
+    def __init__(self, limits: Sequence[Limit]) -> None:
+        #: Those that count in the store, and the fair-share policies, which do not.
+        self.limits = [each for each in limits if not each.policy.is_fair_share]
+        self.shares = [each for each in limits if each.policy.is_fair_share]
         #: Whether the response's status or headers can change a charge.
         self.heeds_response = any(e.policy.count or e.policy.cost_header for e in self.limits)
         #: Whether something must be released when the response ends.

@@ -10,6 +10,8 @@ import msgspec
 from limitgate._core.charges import Rule
 from limitgate._core.process import process
 from limitgate._engine.engine import Engine
+from limitgate._engine.fair_share.backend import BackendStatus
+from limitgate._engine.limits import Limit
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _HASHED = (
@@ -35,6 +37,14 @@ _SERIES = (
     ("policy_version", "policy_version", "The version of the policies in force."),
     ("failed_reloads", "reload_failures_total", "Reloads that were refused."),
 )
+_OF_FAIR_SHARE = {
+    "limit": "The most requests in flight, as given or found; 0 while there is no overload.",
+    "overloaded": "1 while the backend is taken to be overloaded.",
+    "in_flight": "Requests that hold a slot.",
+    "queued": "Requests that wait for a slot.",
+    "queue_delay_seconds": "How long recently admitted requests had waited.",
+    "latency_seconds": "The recent time to the head of a response.",
+}
 
 
 class Snapshot(msgspec.Struct):
@@ -42,6 +52,7 @@ class Snapshot(msgspec.Struct):
 
     #: By policy, then by outcome.
     requests: dict[str, Counter[str]] = {}
+    fair_share: dict[str, BackendStatus] = {}
     denials: int = 0
     missing_values: int = 0
     evictions: int = 0
@@ -61,12 +72,14 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
     """What `metrics` gives, as numbers. A table or a counter that limiters share is added once."""
     total, stats, files = Snapshot(), {}, {}
     rules_by_store: dict[object, dict[str, Rule]] = {}
+    shares: dict[object, Limit] = {}
     if of is None:
         of = [engine for engine in process.tracked(Engine) if not engine.is_closed]
     for engine in of:
         plan, store = engine.plan(), engine.store.identity
         stats[store] = engine.store.stats
         rules_by_store.setdefault(store, {}).update({e.rule.label: e.rule for e in plan.limits})
+        shares |= {each.fair_share.backend: each for each in plan.shares if each.fair_share}
         total.policy_version = max(total.policy_version, plan.version)
         total.policy_hashes.add(_policy_hash(engine))
         total.configs.add(config_of(engine))
@@ -83,6 +96,9 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         total.capacity += found.capacity
         total.store_errors += found.errors
         total.store_up &= found.is_up
+    for limit in shares.values():
+        status = total.fair_share[limit.rule.name] = limit.fair_share.status()
+        total.requests.setdefault(limit.rule.name, Counter()).update(status.outcomes)
     total.failed_reloads = sum(files.values())
     return total
 
@@ -122,6 +138,9 @@ def prometheus_text(of: Iterable[Engine] | None) -> str:
     about = "Requests by the policy that judged them, and the outcome."
     parts = [series("requests_total", about, requests)]
     parts += [series(name, about, {"": getattr(counts, field)}) for field, name, about in _SERIES]
+    for field, about in _OF_FAIR_SHARE.items() if counts.fair_share else ():
+        values = {labels(policy=k): getattr(v, field) for k, v in counts.fair_share.items()}
+        parts.append(series(f"fair_share_{field}", about, values))
     hashes = {labels(hash=each): 1 for each in sorted(counts.policy_hashes)}
     parts.append(series("policy_info", "A hash of the policies in force.", hashes))
     configs = {labels(store=s, store_namespace=n, mode=m): 1 for s, n, m in sorted(counts.configs)}

@@ -35,7 +35,7 @@ cdef class Plan:
     cdef readonly object settings, mode
     cdef public long version
     cdef readonly Clients clients
-    cdef readonly list limits
+    cdef readonly list all_limits, limits, shares
     cdef readonly dict _by_name, _retired, _named
     cdef object _log_retired, _tier_names
     cdef readonly object _vocabulary
@@ -54,6 +54,9 @@ cdef class Plan:
 
     @cython.locals(limit=Limit)
     cpdef list charges(self, Match match, RequestView request, Overrides overrides)
+
+    @cython.locals(limit=Limit)
+    cpdef list claims(self, Match match, RequestView request, Overrides overrides)
 
     cdef Charge _charge(self, Limit limit, RequestView request, Overrides overrides)
     cdef Charge _charge_in_shadow(self, Limit limit, RequestView request, Overrides overrides)

@@ -12,6 +12,7 @@ from limitgate._core.errors import BadRequest, Denied, PolicyError
 from limitgate._core.logs import Notice
 from limitgate._core.native import monotonic
 from limitgate._core.view import RequestView
+from limitgate._engine.fair_share.backend import Claim
 from limitgate._engine.limits import Limit, Match
 from limitgate._engine.modes import mode_of
 from limitgate._engine.terms import Vocabulary
@@ -84,15 +85,18 @@ class Plan:
         self.version = version
         self.mode = mode_of(settings)
         self.clients = clients or Clients(settings)
-        self.limits = []
+        #: One for each policy. `limits` count in the store, and `shares` are the others.
+        self.all_limits = []
         self._vocabulary = Vocabulary(settings)
         for position, policy in enumerate(settings.policies):
             if self.mode != "enforce":
                 policy = policy.changed(mode="shadow")
             label = "\n".join((scope, settings.namespace, policy.name.casefold(), policy.algorithm))
-            self.limits.append(
+            self.all_limits.append(
                 Limit(policy, position, label, self.clients, settings.refusal, self._vocabulary)
             )
+        every = Match(self.all_limits)
+        self.limits, self.shares = every.limits, every.shares
         self._by_name = {limit.policy.name.casefold(): limit for limit in self.limits}
         self._retired: dict[str, Limit] = {}
         self._log_retired = Notice(
@@ -102,7 +106,7 @@ class Plan:
         )
         #: By the `policy=` argument that selects them.
         self._named: dict[Any, Match] = {each.policy.name: Match([each]) for each in self.limits}
-        if applies_all or len(self.limits) == 1:
+        if (applies_all and self.limits) or len(self.limits) == 1:
             self._named[None] = Match(self.limits)
         self._allow = Lists([settings.allow], self.clients) if settings.allow else None
         self._deny = Lists([settings.deny], self.clients) if settings.deny else None
@@ -111,7 +115,7 @@ class Plan:
         self._exemptions = Exceptions(settings.exempt) if settings.exempt else None
         #: Whether `allows` or `exempts` has any list to look at.
         self._has_exceptions = bool(settings.allow or settings.deny or settings.exempt)
-        limits = self.limits
+        limits = self.all_limits
         self._matcher = Matcher(
             settings.policies,
             [limit.conditions for limit in limits],
@@ -146,6 +150,11 @@ class Plan:
         chosen = set()
         for name in wanted:
             if (limit := known.get(folded := name.casefold())) is None:
+                if any(each.policy.name.casefold() == folded for each in self.shares):
+                    raise PolicyError(
+                        f"{shown(name)} is a fair-share policy, which has no counters, and which "
+                        "only the gate or a middleware can apply"
+                    )
                 if (limit := self._retired.get(folded)) is None:
                     raise PolicyError(
                         f"no policy is named {shown(name)}; {suggestion(name, known)}"
@@ -182,7 +191,7 @@ class Plan:
         """Why a limit is not among those that `match` has found for a request."""
         reasons = [each.why_not for each in limit.conditions if not each.holds(request)]
         replacers = self._matcher.replacers(limit.position, request)
-        return reasons or [f"{self.limits[each].rule.name} replaces it" for each in replacers]
+        return reasons or [f"{self.all_limits[each].rule.name} replaces it" for each in replacers]
 
     def charges(self, match: Match, request: RequestView, overrides: Overrides) -> list[Charge]:
         """What a request incurs under each limit. Every adapter comes here."""
@@ -193,6 +202,19 @@ class Plan:
             else:
                 charges.append(self._charge(limit, request, overrides))
         return charges
+
+    def claims(self, match: Match, request: RequestView, overrides: Overrides) -> list[Claim]:
+        """`charges`, for the fair-share policies."""
+        claims = []
+        for limit in match.shares:
+            if limit.fair_share is None:
+                continue
+            if limit.rule.shadow:
+                charge = self._charge_in_shadow(limit, request, overrides)
+            else:
+                charge = self._charge(limit, request, overrides)
+            claims.append(limit.fair_share.claim(charge))
+        return claims
 
     def _charge(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
         tier, cost, number = overrides.tier, overrides.cost, overrides.limit

@@ -2,6 +2,7 @@ cimport cython
 
 from limitgate._core.charges cimport Verdict, is_stricter
 from limitgate._core.integers cimport i64
+from limitgate._engine.fair_share.backend cimport Claim
 from limitgate._engine.limits cimport Limit, checked_cost
 from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
@@ -14,7 +15,7 @@ cdef object _CONTEXT, process
 cdef class Context:
     cdef Style _style
     cdef public object guard
-    cdef public tuple routes
+    cdef public tuple claims, routes
     cdef readonly tuple reservations
     cdef public Reservation latest
     cdef readonly Verdict verdict
@@ -30,8 +31,11 @@ cdef class Context:
     @cython.locals(earlier=Reservation, limit=Limit)
     cpdef refuse(self, Verdict refusal)
 
-    @cython.locals(reservation=Reservation, wording=RateHeaders)
+    @cython.locals(claim=Claim, reservation=Reservation, wording=RateHeaders)
     cpdef list complete(self, long status, list lines, bint has_ended)
+
+    @cython.locals(claim=Claim)
+    cpdef add_claims(self, list claims)
 
     cpdef object first_guard(self)
     cpdef count_down(self, i64 length)

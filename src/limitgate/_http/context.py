@@ -10,6 +10,7 @@ from limitgate._core.charges import Verdict, is_stricter
 from limitgate._core.decision import latest_refusal
 from limitgate._core.logs import Notice
 from limitgate._core.process import process
+from limitgate._engine.fair_share.backend import Claim
 from limitgate._engine.limits import checked_cost
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.serving import CONTEXT as CONTEXT
@@ -46,6 +47,8 @@ class Context:
         self.reservations: tuple[Reservation, ...] = ()
         #: That of the latest guard, even if it is undecided or refused.
         self.latest: Reservation | None = None
+        #: Its claims under fair-share policies, from before they are made.
+        self.claims: tuple[Claim, ...] = ()
         #: The strictest verdict that the limits gave.
         self.verdict: Verdict | None = None
         #: The verdict by which the latest guard has turned the request away.
@@ -81,6 +84,14 @@ class Context:
             self.heeds_response = True
             self._is_preflight = is_preflight
 
+    def add_claims(self, claims: list[Claim]) -> None:
+        """Equal middlewares in one stack are one limit, under which a request takes one slot."""
+        for claim in claims:
+            if not self.claims or claim.backend not in [each.backend for each in self.claims]:
+                self.claims += (claim,)
+                if claim.limit and not claim.is_shadow:
+                    self.holds_slots = True
+
     def refuse(self, refusal: Verdict) -> None:
         self.is_refused = True
         self.refusal = self.verdict = refusal
@@ -111,6 +122,8 @@ class Context:
         """
         if self.heeds_response and status != _NO_RESPONSE:
             self._correct(status, lines)
+        for claim in self.claims:
+            claim.report(status, has_ended)
         if self.holds_slots and has_ended:
             self._release()
         if status == _NO_RESPONSE:
@@ -136,7 +149,7 @@ class Context:
 
     def end(self, status: int) -> None:
         """`complete` for a request that is over, and has no headers left to send."""
-        if status != _NO_RESPONSE or self.holds_slots:
+        if status != _NO_RESPONSE or self.holds_slots or self.claims:
             self.complete(status, [], True)
 
     def settle(self) -> None:

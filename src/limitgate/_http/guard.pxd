@@ -4,6 +4,7 @@ from limitgate._core.charges cimport Charge, Verdict
 from limitgate._core.callbacks cimport ask
 from limitgate._core.view cimport RequestView
 from limitgate._engine.engine cimport Engine
+from limitgate._engine.fair_share.backend cimport Claim
 from limitgate._engine.limits cimport Limit, Match
 from limitgate._engine.plan cimport Overrides, Plan
 from limitgate._engine.refusals cimport Refusals
@@ -21,7 +22,7 @@ cdef class Guard:
     cdef Responder _own_responder
     cdef Plan _plan
     cdef Overrides _overrides
-    cdef object _skip, _is_short_form
+    cdef object _skip, _is_short_form, _may_be_wsgi
     cdef object __weakref__
 
     cpdef Plan plan(self)
@@ -36,5 +37,9 @@ cdef class Guard:
     @cython.locals(reservation=Reservation, earlier=Reservation)
     cpdef object steps(self, RequestView request, Context context, Overrides overrides, exchange)
 
+    @cython.locals(claim=Claim)
+    cpdef object _pass(self, RequestView request, Context context, Reservation decided, exchange)
+
+    cdef object _waited_s(self, RequestView request)
     cpdef Reply reply(self, RequestView request, cause, Style style, bint is_own)
     cpdef bint leaves_to_app(self, Verdict verdict) except -1

@@ -12,14 +12,15 @@ from limitgate._core.decision import Decision
 from limitgate._core.errors import Denied
 from limitgate._core.request import Request
 from limitgate._core.view import RequestView
+from limitgate._engine.fair_share.backend import Claim
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit, Match
-from limitgate._engine.plan import Overrides, Plan
+from limitgate._engine.plan import UNLIMITED, Overrides, Plan
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.sleeper import Watch
+from limitgate._engine.sleeper import Sleeper, Watch
 from limitgate._engine.steps import Steps, Wait
 from limitgate._engine.waiting import Waiter
-from limitgate._http import departure
+from limitgate._http import backlog, departure
 from limitgate._http.context import Context
 from limitgate._http.headers import Style
 from limitgate._http.refusal_log import is_logged, log_denial, log_refusal
@@ -44,6 +45,7 @@ class Guard:
         self.limiter = limiter
         self.engine = limiter._engine
         self.adapter = adapter
+        self._may_be_wsgi = adapter in ("wsgi", "django")
         self._skip = skip
         self._overrides = Overrides(tier_function=tier)
         self.on_limited = on_limited
@@ -65,9 +67,13 @@ class Guard:
         """
         context.guard, plan = self, self.plan()
         match = plan.match(request)
-        if not match.limits or (self._skip is not None and ask(self._skip, request)):
+        if not (match.limits or match.shares):
+            return None
+        if self._skip is not None and ask(self._skip, request):
             return None
         charges = plan.charges(match, request, self._overrides)
+        if match.shares:
+            context.add_claims(plan.claims(match, request, self._overrides))
         if context.reservations:
             match, charges = self._not_yet_charged(match, charges, context)
         return Reservation(self.engine.store, match, charges, None) if charges else None
@@ -117,7 +123,7 @@ class Guard:
         except Pending as pending:
             return self._start_again(pending, request, context, overrides, exchange)
         if reservation is None:
-            return None
+            return self._pass(request, context, None, exchange)
         for earlier in context.reservations:
             if earlier.unsettled is not None:  # A route's cost has replaced this charge.
                 earlier.send()
@@ -127,9 +133,46 @@ class Guard:
         else:
             deciding = reservation.decide()
         if deciding is not None:
-            return self._join_after(deciding, request, context, reservation)
-        self.join(request, context, reservation)
+            return self._pass_after(deciding, request, context, reservation, exchange)
+        return self._pass(request, context, reservation, exchange)
+
+    def _pass(
+        self, request: RequestView, context: Context, decided: Reservation | None, exchange: Any
+    ) -> Steps | None:
+        """Take the fair-share slots, unless another policy has refused, and then join."""
+        if context.claims and (decided is None or not decided.verdict.refuses()):
+            for claim in context.claims:
+                if claim.is_new() and not claim.arrive(self._waited_s(request)):
+                    return self._queue(claim, request, context, decided, exchange)
+        if decided is not None:
+            self.join(request, context, decided)
         return None
+
+    def _waited_s(self, request: RequestView) -> float:
+        return backlog.waited_s(request, self._plan.clients) if self._may_be_wsgi else 0
+
+    def _queue(
+        self,
+        claim: Claim,
+        request: RequestView,
+        context: Context,
+        decided: Reservation | None,
+        exchange: Any,
+    ) -> Steps:
+        """The other policies decide again after the wait, so that what passes obeys them then."""
+        if decided is not None:
+            decided.refund()
+            decided.send()
+            decided.reopen()
+        yield from claim.wait(Sleeper(watch_for(request, exchange)))
+        if (refusal := claim.refusal()) is not None:
+            decided = context.latest = Reservation(
+                self.engine.store, UNLIMITED, [claim.charge], None
+            )
+            decided.take([refusal])
+        elif decided is not None:
+            yield from decided.decide() or ()
+        yield from self._pass(request, context, decided, exchange) or ()
 
     def _start_again(
         self,
@@ -142,11 +185,16 @@ class Guard:
         yield wait
         yield from self.steps(request, context, overrides, exchange) or ()
 
-    def _join_after(
-        self, deciding: Steps, request: RequestView, context: Context, reservation: Reservation
+    def _pass_after(
+        self,
+        deciding: Steps,
+        request: RequestView,
+        context: Context,
+        reservation: Reservation,
+        exchange: Any,
     ) -> Steps:
         yield from deciding
-        self.join(request, context, reservation)
+        yield from self._pass(request, context, reservation, exchange) or ()
 
     def reply(self, request: RequestView, cause: Cause, style: Style, is_own: bool) -> Reply:
         """`is_own` is false for a cause from further in, whose policy the reply always names."""

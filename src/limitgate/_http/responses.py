@@ -32,6 +32,8 @@ def lacking(ours: Lines, theirs: Lines, style: Style) -> Lines:
 
 def refusal_lines(wording: RateHeaders, verdict: Verdict, style: Style) -> Lines:
     """A refusal's figures, and when to try again."""
+    if not verdict.rule.window_us:  # Fair share has no figures.
+        return [(style.retry_after, style.number(seconds_up(verdict.wait_us)))]
     lines = wording.of(verdict, style)
     if verdict.wait_us < NEVER:
         lines.append((style.retry_after, style.number(seconds_up(verdict.wait_us))))
@@ -52,7 +54,8 @@ class Responder:
 
     def refusal(self, request: RequestView, verdict: Verdict, style: Style) -> Reply:
         if self._origins and request.is_preflight() and self._allowed_origin(request):
-            headers = [*self.rate_headers.of(verdict, style), style.no_store]
+            headers = self.rate_headers.of(verdict, style) if verdict.rule.window_us else []
+            headers.append(style.no_store)
             return Reply(204, headers + self._preflight_headers(request, style), b"")
         headers = refusal_lines(self.rate_headers, verdict, style)
         seconds = seconds_up(verdict.wait_us) if verdict.wait_us < NEVER else -1

@@ -16,6 +16,7 @@ _PREFLIGHT_HEADERS = ("origin", "access-control-request-method")
 class Gaps:
     def __init__(self, settings: Settings) -> None:
         self._client_header = settings.client_ip_header
+        self._shares = [each.name for each in settings.policies if each.is_fair_share]
         self.needs_hosts = any(map(_needs_host, settings.policies))
         #: The headers that were asked for, and whether any line had a field for each.
         self.headers: dict[str, bool] = {}
@@ -44,6 +45,10 @@ class Gaps:
             notes.append(
                 f"{self._held:,} of the allowed requests would have waited, for up to "
                 f"{self._longest_wait_s:.1f} s. A log does not show what that does to later ones"
+            )
+        for name in self._shares:
+            notes.append(
+                f"{name}: a log does not show what fair share would shed, so it is left out"
             )
         explained = {self._client_header, *_PREFLIGHT_HEADERS}
         if self.needs_hosts:

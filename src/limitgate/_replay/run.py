@@ -100,6 +100,8 @@ class Replay:
         self._time = VirtualTime()
         self._engine = Engine(self._plan, "memory://", None, self._time.now_s)
         self._plan.clients.on_missing.clear()  # The report says what a log lacks.
+        for limit in self._plan.shares:
+            limit.fair_share = None
         if (tokens := self._plan.clients.tokens) is not None:
             tokens.clock = self._time.now_s
         self._guard = _LoggedGuard(Limiter._around(self._engine), "replay")

@@ -56,6 +56,11 @@ def open_store(
     return process.shared((url, capacity, settings.on_store_error, settings.store_timeout), connect)
 
 
+def host_users(url: str | None, path: str | None) -> str | None:
+    """Who shares what is counted on this host whatever the store is. `None` if nobody does."""
+    return None if url == "memory://" or process.in_test_run or not CAN_SHARE else _users(path)
+
+
 def _on_this_host(url: str | None, settings: Settings, path: str | None, clock: Clock) -> Store:
     capacity = settings.capacity or DEFAULT_CAPACITY
     private = partial(LocalStore, None, capacity, settings.store_timeout, clock)

@@ -80,7 +80,7 @@ class Report:
         more = {
             "host": socket.gethostname(),
             "mode": plan.mode,
-            "policies": [_policy_status(limit) for limit in plan.limits],
+            "policies": [_policy_status(limit) for limit in plan.all_limits],
             "top": msgspec.to_builtins(rankings(self._engine, _TOP_CLIENTS)),
             "top_minutes": MINUTES,
             "store": _kind_of_store(self._engine),

@@ -156,6 +156,8 @@ class ClientConnection(TimedConnection):
         self.at = end
         if body.done:
             self.body = None
+            if self.exchange is not None:
+                self.exchange.note_body_sent()
         if body.done or self._progress_bytes >= _MIN_PROGRESS_BYTES:
             self._progress_bytes = 0
             self.renew_deadline()

@@ -60,6 +60,7 @@ cdef class Exchange:
     cdef object start_settling(self, Connection waiter)
     cdef object end(self)
     cdef bint holds_slots(self) except -1
+    cdef object note_body_sent(self)
     cdef bint ends_with_its_client(self) except -1
     cdef i64 age_us(self) except? -1
     cdef int final_status(self) except? -1

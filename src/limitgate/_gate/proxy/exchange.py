@@ -6,6 +6,7 @@ from typing import Any
 from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.charges import Verdict
 from limitgate._core.errors import HandledError
+from limitgate._core.native import monotonic
 from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.steps import Steps
 from limitgate._gate.http1.heads import RequestHead, RequestLine
@@ -146,10 +147,17 @@ class Exchange:
         self._context.start_settling()
 
     def holds_slots(self) -> bool:
-        return self._context.holds_slots
+        return self._context.holds_slots or bool(self._context.claims)
+
+    def note_body_sent(self) -> None:
+        """The time that a client takes to upload is not the backend's latency."""
+        for claim in self._context.claims:
+            claim.sent_at = monotonic()
 
     def ends_with_its_client(self) -> bool:
         """Whether it holds a slot or waits for its turn, which only a client that is there may."""
+        if self._context.claims:
+            return True
         if self._context.latest is None:
             return False
         match = self._context.latest.match
