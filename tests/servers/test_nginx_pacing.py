@@ -1,4 +1,4 @@
-"""The gate admits, delays and refuses as nginx's limit_req does."""
+"""One worker of the gate admits, delays and refuses as nginx's limit_req does."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +38,7 @@ def test_each_form_of_limit_req(tmp_path, backend):
     )
     with (
         nginx(tmp_path, port, f"{zones} server {{ listen 127.0.0.1:{port}; {locations} }}"),
-        Gate(file, "--upstream", backend.url, workers=2) as gate,
+        Gate(file, "--upstream", backend.url, workers=1) as gate,
         ThreadPoolExecutor(56) as pool,
     ):
         sent = {

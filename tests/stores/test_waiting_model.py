@@ -278,6 +278,15 @@ def test_nor_does_one_that_needs_two_busy_counters(world, process):
     assert w.passes(keys=both)
 
 
+def test_a_costly_call_that_waits_for_its_own_slot_holds_up_nobody(world):
+    w = world([policy("all", 10, "token-bucket", 5), policy("own", 1, "concurrency")], 2)
+    w.start(w.call({"all": "k", "own": "a"}, holds=60))
+    w.start(w.loop({"all": "k"}, None, 1))
+    w.start(w.call({"all": "k", "own": "a"}, {"all": 10}), at=1)
+    w.run(30)
+    assert len(w.passes(process=1)) >= 0.95 * 70 and not w.passes(costs={"all": 10})
+
+
 def test_waiters_that_leave_cost_nothing(world):
     w = world([policy("p", 2, "leaky-bucket")])
     for _ in range(200):

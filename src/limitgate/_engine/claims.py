@@ -20,6 +20,7 @@ _MARGIN_US: Final = 50_000
 #: Nobody knows when a slot will come free, so its claim is renewed this often.
 _SLOT_CLAIM_US: Final = 1_000_000
 _PASSED_OVER_US: Final = 100_000
+_MOVES_BEFORE_KEEPING: Final = 5
 _LONGEST_MS: Final = 10**7
 
 
@@ -58,17 +59,22 @@ class Claims:
     def __init__(self, waiting: Reservation) -> None:
         self._waiting = waiting
         self.held: dict[int, _Claim] = {}
+        #: The counter that it waits for, since when, and how often that has changed.
+        self._index, self._moved_us, self._moves = -1, 0, 0
 
     def cover(self, index: int, wait_us: int, promised_us: int, now_us: int) -> Steps:
         """Before a wait for this counter: claim it, if the waiter has been passed over there.
 
-        One who needs two busy counters would lose each while it waits for the other. So a claim on
-        another counter stays, if this wait is the shorter one.
+        One who needs two busy counters could go on losing each while it waits for the other. So
+        after a few moves its other claims stay, for at most as long again as they have lasted.
         """
-        for other, claim in list(self.held.items()):
-            if other != index and wait_us > now_us - claim.since_us:
-                self._drop(other)
+        if index != self._index:
+            self._index, self._moved_us, self._moves = index, now_us, self._moves + 1
         due_us = now_us + wait_us
+        for other, claim in list(self.held.items()):
+            is_brief = due_us - self._moved_us <= self._moved_us - claim.since_us
+            if other != index and not (is_brief and self._moves > _MOVES_BEFORE_KEEPING):
+                self._drop(other)
         is_passed_over = due_us - promised_us >= _PASSED_OVER_US
         for each in {*self.held, index} if is_passed_over else list(self.held):
             if each not in self.held or self.held[each].until_us < due_us + _MARGIN_US // 2:

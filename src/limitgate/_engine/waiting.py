@@ -182,7 +182,8 @@ class Waiter:
         return True
 
     def _slowest(self, verdicts: list[Verdict]) -> int:
-        return max(self._counters, key=lambda index: verdicts[index].wait_us)
+        """The index of the counter to wait for. A slot comes first, as it may take any time."""
+        return max(self._counters, key=lambda n: (_is_for_slot(verdicts[n]), verdicts[n].wait_us))
 
     def _refuse(self, verdicts: list[Verdict]) -> Steps:
         """A size of 0 has the store count the refusal and start any ban, and charge nothing."""
@@ -216,7 +217,7 @@ class Waiter:
 
 def _is_for_slot(verdict: Verdict) -> bool:
     """Whether the wait is unknown, as a slot may come free at any moment. A ban's is known."""
-    return verdict.rule.algorithm.holds_slot and verdict.wait_us <= CONCURRENCY_RETRY_US
+    return verdict.rule.algorithm.holds_slot and 0 < verdict.wait_us <= CONCURRENCY_RETRY_US
 
 
 def _is_fast_bucket(rule: Rule) -> bool:
