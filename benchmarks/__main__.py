@@ -22,6 +22,7 @@ SUITES = {
     "remote": 5,
     "gate": 1,
     "replay": 1,
+    "scanning": 1,
     "startup": 1,
     "accuracy": 1,
 }

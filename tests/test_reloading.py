@@ -1,5 +1,6 @@
 """Limiters that follow a file."""
 
+import json
 import os
 
 import pytest
@@ -94,12 +95,7 @@ def test_the_command_reloads_running_middleware(tmp_path):
     adapter = WsgiAdapter(limiter=Limiter.from_file(file))
     assert adapter.statuses(*"///") == [200, 200, 429]
     write_policies(file, {"limit": 3}, headers=["draft-7"])
-    assert cli("reload", "p.json", "--json", cwd=tmp_path).stdout.split() == [
-        "{",
-        '"version":',
-        "2",
-        "}",
-    ]
+    assert json.loads(cli("reload", "p.json", "--json", cwd=tmp_path).stdout)["version"] == 2
     assert adapter.send()["RateLimit"].startswith("limit=3, remaining=0")
     write_policies(file, {"limit": 9}, deny={"ip": [A]})
     cli("reload", file)

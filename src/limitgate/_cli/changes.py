@@ -39,7 +39,7 @@ def losses(before: Settings, after: Settings) -> dict[str, dict[str, int | None]
             kinds = [_EARNED] if old.ban and not new.ban else []
         if new and new.algorithm != old.algorithm:
             kinds.insert(0, _COUNTS)
-        if kinds:
+        if kinds and old.window:  # Fair share keeps nothing.
             found[old.name] = dict.fromkeys(kinds)
     return found
 

@@ -3,7 +3,7 @@ cimport cython
 from limitgate._core.charges cimport Algorithm, Ban, Rule, Verdict
 from limitgate._core.integers cimport i64, i128
 
-cdef i64 CONCURRENCY_RETRY_US, MAX_COUNT, NEVER
+cdef i64 MAX_COUNT, NEVER
 
 cdef i128 ceil_div(i128 dividend, i128 divisor) except? -1
 

@@ -85,6 +85,8 @@ class AccessLog:
 def _reason_for(cause: Any) -> str:
     if not isinstance(cause, Verdict):
         return str(cause.reason)
+    if not cause.rule.window_us:  # Only fair share has no window.
+        return "overload"
     if cause.ban is not NO_BAN:
         return "manual-ban" if cause.ban.is_imposed else "automatic-ban"
     return "cost" if cause.wait_us >= NEVER and cause.rule.size else "limit"
@@ -120,7 +122,7 @@ def _fingerprint_of(exchange: Exchange, limit: Limit, key: bytes | None) -> str 
 def _first_with_each_key(plan: Plan) -> list[tuple[str, Limit, bool]]:
     """A table gives a key another fingerprint under each policy, and a log must name it by one."""
     found: dict[str, tuple[str, Limit, bool]] = {}
-    for limit in plan.limits:
+    for limit in plan.all_limits:
         kinds = {source.kind for source in limit.policy.key_sources}
         if not (kinds <= {"ip", "global"} or limit.policy.manual):
             text = " + ".join(map(str, limit.policy.key_sources))
