@@ -78,5 +78,6 @@ Things to try:
         print("Stopping, as this is not a terminal. `scripts/demo --stay` keeps the gate running.")
 
 
-with contextlib.suppress(KeyboardInterrupt):
-    main()
+if __name__ == "__main__":
+    with contextlib.suppress(KeyboardInterrupt):
+        main()

@@ -29,6 +29,7 @@ _UNSATURATED, _SURELY_UNSATURATED = 0.8, 0.6
 # A limit that has moved by this factor may rest on an idle latency that no longer holds.
 _MOVED = 1.5
 _PROBE_AFTER_ROUNDS, _MAX_FULL_ROUNDS = 60, 4
+_VARIED = 0.5
 _RELAX_AFTER_S = 3.0
 _MIN_ROUND_S, _MIN_ANSWERS = 0.05, 8
 # A round's standard error to aim for, its most answers, and its least length in idle latencies.
@@ -40,6 +41,8 @@ class Round(NamedTuple):
 
     answers: float
     duration_s: float
+    #: All answers a second, also those that were not measured.
+    rate: float
     #: The mean, and the standard deviation as a share of it.
     latency_s: float
     variation: float
@@ -49,6 +52,11 @@ class Round(NamedTuple):
     in_flight: float
     #: Whether most of the requests had queued for their slot.
     was_limited: bool
+
+    @property
+    def throughput(self) -> float:
+        """Requests of one cost end in bursts, which mislead a count, but not Little's law."""
+        return self.rate if self.variation > _VARIED else self.in_flight / self.latency_s
 
     def high_latency_s(self, standard_errors: float) -> float:
         """An estimate that is too high costs a little latency. One too low costs throughput."""
@@ -97,7 +105,7 @@ class Controller:
         high_s = measured.high_latency_s(2)
         self.smoothed_latency_s = 0.7 * (self.smoothed_latency_s or high_s) + 0.3 * high_s
         self.state, self.idle_s = RELAXED, min(self.idle_s, self.smoothed_latency_s)
-        self.throughput = measured.answers / measured.duration_s
+        self.throughput = (measured.rate + (self.throughput or measured.rate)) / 2
         self.limit = max(_MIN_RELAXED_LIMIT, round(self.throughput * self._level(_SURGE)))
         # Costly requests make a few answers slow, and a queue makes most of them slow. If most
         # skip the queue, as cached pages do, it shows only as slots that stay full.
@@ -113,7 +121,7 @@ class Controller:
         self.limit = max(1, math.floor(wanted))
 
     def _conclude_probe(self, measured: Round) -> None:
-        throughput = measured.in_flight / measured.latency_s
+        throughput = measured.throughput
         share = _SURELY_UNSATURATED if measured.latency_s > self._level(_TARGET) else _UNSATURATED
         if throughput > share * self.throughput and measured.was_limited and self.limit > 1:
             self.limit, self.throughput = self.limit // 2, (self.throughput + throughput) / 2
@@ -123,7 +131,7 @@ class Controller:
         self.full_rounds = self.unlimited_s = 0
 
     def _steer(self, measured: Round) -> None:
-        self.throughput = measured.in_flight / measured.latency_s
+        self.throughput = measured.throughput
         if measured.was_limited:
             self.limit, self.unlimited_s = self._best(), 0
             self.full_rounds += 1

@@ -15,8 +15,8 @@ _CONTROLLER: Final = struct.Struct(f"{len(fields(Controller))}d")
 # Positions in `cells`, which begin with the controller's fields.
 _STATE, _LIMIT, _LATENCY, _MIN_ANSWERS, _MIN_DURATION, _SLOW_S = range(6)
 _ROUND, _BEGAN_AT, _CHOSEN_AT, _CHOSEN = range(20, 24)
-_ANSWERS, _SUM, _SUM_OF_SQUARES, _SLOW, _QUEUED, _IN_FLIGHT = range(24, 30)
-SAMPLER_CELLS: Final = 30
+_ANSWERS, _SUM, _SUM_OF_SQUARES, _SLOW, _QUEUED, _IN_FLIGHT, _ALL_ANSWERS = range(24, 31)
+SAMPLER_CELLS: Final = 31
 
 _MIN_PATIENCE_S, _MAX_PATIENCE_S, _PATIENCE_LATENCIES = 1.0, 60.0, 5.0
 _RESOLUTION_S: Final = 1e-6
@@ -54,13 +54,14 @@ class Sampler:
         if not self._follows_requests() or self._has_enough(_CHOSEN, now):
             return 0
         if not cells[_CHOSEN]:
-            cells[_BEGAN_AT] = now
+            cells[_BEGAN_AT], cells[_ALL_ANSWERS] = now, 0
         cells[_CHOSEN_AT] = now
         cells[_CHOSEN] += 1
         return cells[_ROUND]
 
     def add(self, number: float, latency_s: float, in_flight: float, has_queued: bool) -> None:
         """A request is answered. `number` is what `choose` gave for it."""
+        self._cells[_ALL_ANSWERS] += 1
         if number == self._cells[_ROUND] or not self._follows_requests():
             self._add(min(latency_s, self.patience_s()) + _RESOLUTION_S, 1)
             self._cells[_IN_FLIGHT] += in_flight
@@ -100,6 +101,7 @@ class Sampler:
         measured = Round(
             answers=cells[_ANSWERS],
             duration_s=now - cells[_BEGAN_AT],
+            rate=cells[_ALL_ANSWERS] / (now - cells[_BEGAN_AT]),
             latency_s=mean_s,
             variation=math.sqrt(variance) / mean_s,
             slow=cells[_SLOW],

@@ -5,7 +5,7 @@ from limitgate._engine.fair_share.ticket cimport Ticket
 
 cdef Py_ssize_t _YOUNG, _OLD, _GENERATION, _GENERATION_AT, _IN_FLIGHT, _WAITING, _BACKLOGGED_UNTIL
 cdef Py_ssize_t _DELAY, _ALLOWED, _ROW_IN_FLIGHT, _ROW_WAITING
-cdef double _BACKLOGGED
+cdef double _LATE
 
 
 @cython.final

@@ -161,15 +161,15 @@ class Slots:
     def _is_late(self, ticket: Ticket, waited_s: float, now: float) -> bool:
         """A server's own queue cannot be reordered, but quick refusals keep it short."""
         waited = waited_s / ticket.max_wait_s
-        if waited <= _BACKLOGGED and not self.is_backlogged(now):
+        if waited <= _LATE and not self.is_backlogged(now):
             return False
         self._find_bucket(ticket)
         usage = self._usage[ticket.bucket] + self._lead_s(ticket)
         has_had_share = usage > self._cells[_VIRTUAL_TIME]
         is_late = waited > (_LATE if has_had_share else _TOO_LATE)
-        if is_late or waited > _BACKLOGGED:
+        if waited > _BACKLOGGED or (is_late and self.is_backlogged(now)):
             self._cells[_BACKLOGGED_UNTIL] = now + ticket.max_wait_s
-        return is_late
+        return is_late and self.is_backlogged(now)
 
     def _arrive_in_shadow(self, ticket: Ticket, waited_s: float, now: float) -> None:
         """Judge it by its wait in a model of the queue, which drains as fast as the backend can."""
