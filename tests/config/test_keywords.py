@@ -17,7 +17,10 @@ ALL = SETTINGS | set(Policy.fields)
         (keywords.SettingsKeywords, SETTINGS),
         (keywords.RateKeywords, ALL - {"limit", "window"}),
         (keywords.ShortFormKeywords, ALL - {"tier"}),
-        (keywords.RouteKeywords, ALL - {"limit", "window", "key", "cost", "tier", "path", "host"}),
+        (
+            keywords.RouteKeywords,
+            ALL - {"limit", "window", "key", "cost", "prices", "tier", "path", "host"},
+        ),
     ],
 )
 def test_the_keywords_are_the_fields(typed, names):

@@ -12,7 +12,7 @@ from limitgate._config.schema import Settings
 
 ORDER = (
     "name limit window path methods host key algorithm burst cost cost_header count ban tiers "
-    "tier mode when unless replaces refusal max_wait calendar description"
+    "tier mode when unless replaces refusal max_wait calendar description prices"
 )
 POLICIES = [
     Policy("least", 9, "1m"),
@@ -25,6 +25,7 @@ POLICIES = [
     Policy("patterns", 9, 1, path=["/o/{org}/*.css", "/%2A/{org}"], host="*.a", key="param:org"),
     Policy("tests", 9, 1, when={"ip": "10.0.0.0/8", "path": "/%2541"}, unless={"arg:a": r"\**"}),
     Policy("others", 0, 1, replaces="api", refusal={"content_type": "text/html", "body": "No"}),
+    Policy("tokens", 9, 1, key="body:a.b", cost="tokens", prices={"a*": {"input": 1, "output": 2}}),
     Policy("functions", 9, 1, key=str, cost=len, tier=repr),
 ]
 each_policy = pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: policy.name)

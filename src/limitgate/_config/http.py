@@ -71,7 +71,7 @@ def source(value: object, plain: tuple[str, ...], named: tuple[str, ...]) -> Sou
 
 _PLAIN_KEYS = ("ip", "path", "host", "method", "global", "manual")
 #: The sources that are written with a name, as in "header:NAME".
-NAMED_SOURCES = ("header", "arg", "cookie", "param", "claim")
+NAMED_SOURCES = ("header", "arg", "cookie", "param", "claim", "body")
 
 
 @kind(

@@ -24,6 +24,7 @@ Duration = float | str | timedelta
 Words = str | Iterable[str] | None
 KeyParts = str | Iterable[str | Source] | None
 Statuses = int | str | Iterable[int | str | range] | None
+Cost = int | Literal["tokens"] | CostFunction | None
 Clients = Mapping[str, Any] | None
 Section = Mapping[Any, Any] | None
 
@@ -37,6 +38,7 @@ class _Settings(TypedDict, total=False):
     capacity: int | None
     on_store_error: OnStoreError | None
     store_timeout: Duration | None
+    max_body: int | str | None
     trusted_proxies: Words
     client_ip_header: str | None
     ipv6_prefix: int | None
@@ -82,7 +84,8 @@ class _PolicyKeywords(RouteKeywords, total=False):
     path: Words
     host: Words
     key: KeyParts | KeyFunction
-    cost: int | CostFunction | None
+    cost: Cost
+    prices: Section
 
 
 class RateKeywords(_PolicyKeywords, total=False):

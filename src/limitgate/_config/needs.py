@@ -1,12 +1,13 @@
 """What some policies need of the adapter or the store that they run on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from limitgate._config.form import Faults
 from limitgate._config.quoting import shown
-from limitgate._config.schema import Settings
+from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import Fault, PolicyError
 
+BODY_REMEDY = "apply it in the ASGI or WSGI middleware, or in the gate with --upstream"
 _DAY_S = 86_400
 
 
@@ -21,6 +22,14 @@ def check_without_responses(settings: Settings) -> None:
             if value and not policy.manual:
                 faults.add(f"policies[{index}].{field}", problem)
     faults.check()
+    check_without_bodies(settings.policies, "the gate with --forward-auth")
+
+
+def check_without_bodies(policies: Iterable[Policy], adapter: str) -> None:
+    for policy in policies:
+        for field in policy.body_fields():
+            problem = f"{shown(policy.name)} needs the body, which {adapter} does not read"
+            raise PolicyError(f"{field}: {problem}; {BODY_REMEDY}")
 
 
 def check_without_store(settings: Settings) -> None:

@@ -11,6 +11,7 @@ from limitgate._config.form import Faults, Field, Form, Kind, Schema, spelled
 from limitgate._config.http import Source
 from limitgate._config.keywords import Algorithm, Duration, Mode, Section, Words
 from limitgate._config.patterns import PathPattern
+from limitgate._config.prices import TOKENS, Price, by_model, cost_up_to
 from limitgate._config.quoting import shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.values import by_name, list_of, one_of, or_function, whole_number
@@ -81,8 +82,10 @@ class Policy(Form):
     burst: Field[int | None, int] = Field(
         _amount, "What a rested client may borrow on top of the limit.", default=0
     )
-    cost: Field[int | keywords.CostFunction | None, int | Function] = Field(
-        or_function(_amount), "The charge for one request.", default=1
+    cost: Field[keywords.Cost, int | str | Function] = Field(
+        or_function(cost_up_to(MAX_LIMIT)),
+        'The charge for one request, or "tokens" for those that a language model reports.',
+        default=1,
     )
     cost_header: Field[str | None, str | None] = Field(
         http.header_name, "A response header whose value settles the true cost.", default=None
@@ -131,6 +134,9 @@ class Policy(Form):
     description: Field[str | None, str | None] = Field(
         values.note, "A note for people. It has no effect.", default=None
     )
+    prices: Field[Section, Mapping[str, Price]] = Field(
+        by_model, "What a token costs, by the first pattern that its model matches.", default={}
+    )
 
     @property
     def key_sources(self) -> tuple[Source, ...]:
@@ -170,7 +176,18 @@ class Policy(Form):
         fields = {"key": self.key_sources, "when": self.when, "unless": self.unless}
         return [(field, source) for field, sources in fields.items() for source in sources or ()]
 
+    def body_fields(self) -> list[str]:
+        """The fields for which a request's body must be read."""
+        fields = {field for field, source in self.sources() if source.kind == "body"}
+        return sorted(fields) + ["cost"] * (self.cost == TOKENS)
+
     def cross_check(self, faults: Faults) -> None:
+        if self.cost == TOKENS:
+            self._refuse(faults, ("cost_header",), "the response's usage settles the cost")
+            if self.manual or self.algorithm == "concurrency":
+                faults.add("cost", "tokens are counted for requests, by a window or a bucket")
+        elif self.cost is not None and self.prices:
+            faults.add("prices", 'these are for tokens; add "cost": "tokens"')
         if self.manual:
             matching = ("path", "methods", "host", "when", "unless", "replaces")
             self._refuse(faults, matching, 'a "manual" key matches no request')

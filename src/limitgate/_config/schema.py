@@ -91,6 +91,9 @@ class Settings(Form):
     store_timeout: Field[Duration | None, float] = Field(
         duration, "The longest wait for the store.", default=0.25
     )
+    max_body: Field[int | str | None, int] = Field(
+        values.size, "The most of a body that is read for a policy.", default=16 << 20
+    )
     trusted_proxies: Field[Words, tuple[Network | None, ...]] = Field(
         list_of(http.proxy), "The peers whose forwarding header is believed.", default=()
     )

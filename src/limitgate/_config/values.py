@@ -13,6 +13,7 @@ T = TypeVar("T")
 MAX_NAME_LENGTH, MAX_TEXT_LENGTH = 256, 2048
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _RATE = re.compile(r"\s*([0-9]{1,15})\s*(?:r?/|per )\s*[0-9]*\s*[a-z]+\s*", re.IGNORECASE)
+_SIZE = re.compile(r"([0-9]{1,15}) *([kmg]?)(?:i?b)?", re.IGNORECASE | re.ASCII)
 _WHOLE = re.compile(r"\s*[-+]?[0-9]{1,15}(\.0)?\s*")
 
 
@@ -34,6 +35,15 @@ def whole_number(least: int, most: int) -> Kind[int]:
         return read
 
     return number
+
+
+@kind(type=["integer", "string"], examples=["16 MiB"])
+def size(value: object) -> int:
+    """Bytes. As in nginx, a k is 1,024."""
+    if not (match := _SIZE.fullmatch(str(value).strip())):
+        raise PolicyError(f'{shown(value)} is not a size; write "16 MiB" or a number of bytes')
+    unit = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}[match[2].lower()]
+    return whole_number(1, 1 << 30).read(int(match[1]) * unit)
 
 
 def text(value: object, example: str) -> str:

@@ -1,7 +1,7 @@
 """The faults that limitgate raises."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Fault(NamedTuple):
@@ -52,6 +52,22 @@ class BadRequest(HandledError):
 
 class BadValue(BadRequest, ValueError):
     """A key or a cost often comes from what a client sent, so a bad one is answered with 400."""
+
+
+class BodyRefused(BadRequest):
+    """A body that a policy needs cannot be read, and gets this status."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class BodyNeeded(HandledError):
+    """A policy needs the body of this request. An adapter that can reads it, and asks again."""
+
+    def __init__(self, request: object) -> None:
+        super().__init__()
+        self.request: Any = request
 
 
 class ClientLeft(BadRequest):

@@ -12,7 +12,7 @@ cdef Client _NOBODY
 
 
 cdef class RequestView:
-    cdef public object raw, peer
+    cdef public object raw, peer, body
     cdef public str method, path
     cdef public Client client, peer_client
     cdef public dict answers

@@ -87,6 +87,8 @@ class RequestView:
         self.answers: dict[int, Any] | None = None
         #: The ways to read a path that has several, once they have been worked out.
         self.readings: list[str] | None = None
+        #: Its `RequestBody`, once a policy has had it read.
+        self.body: Any = None
 
     def query(self) -> str:
         """The query string as it was sent."""

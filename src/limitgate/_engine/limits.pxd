@@ -12,7 +12,7 @@ cpdef i64 checked_cost(cost) except -1
 
 @cython.final
 cdef class Limit:
-    cdef readonly object policy, position, conditions, cost_function, limit_function
+    cdef readonly object policy, position, conditions, cost_function, limit_function, tariff
     cdef public object fair_share
     cdef readonly Rule rule
     cdef readonly dict tiers

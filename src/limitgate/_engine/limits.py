@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from limitgate._config.durations import microseconds
+from limitgate._config.prices import TOKENS
 from limitgate._config.quoting import shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.schema import Policy
@@ -13,6 +14,7 @@ from limitgate._core.calendars import Calendar
 from limitgate._core.charges import MAX_COUNT, Algorithm, Charge, Rule
 from limitgate._core.errors import BadValue, PolicyError
 from limitgate._engine.terms import ByPolicy, Vocabulary, checked_limit
+from limitgate._llm.tariffs import Tariff
 from limitgate._request.clients import Clients
 from limitgate._request.conditions import conditions_of
 from limitgate._request.keys import source_of
@@ -68,8 +70,11 @@ class Limit:
         #: For a key that code gives. One that has a name is watched where it is read.
         is_named = any(each.name for each in policy.key_sources)
         self.key_watch = None if is_named else clients.watch(f"a key for {shown(policy.name)}")
-        self.cost = 1 if callable(policy.cost) else policy.cost
+        self.cost = policy.cost if isinstance(policy.cost, int) else 1
         self.cost_function = policy.cost if callable(policy.cost) else None
+        self.tariff = Tariff(policy.prices, self.rule.size) if policy.cost == TOKENS else None
+        if self.tariff is not None:
+            self.cost_function = self.tariff.estimate
 
     def counts(self, status: int) -> bool:
         return not self._counted or status in self._counted

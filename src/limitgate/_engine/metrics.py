@@ -29,6 +29,7 @@ _HASHED = (
 _SERIES = (
     ("denials", "denied_total", "Requests that the deny list has turned away."),
     ("missing_values", "missing_values_total", "Grows while a key or condition finds no value."),
+    ("unreported", "usage_unreported_total", "Calls whose estimate of tokens was not settled."),
     ("evictions", "evictions_total", "Live counters dropped from a full table."),
     ("counters", "table_counters", "Live counters in this host's table."),
     ("capacity", "table_capacity", "Counters that this host's table can hold."),
@@ -54,6 +55,7 @@ class Snapshot(msgspec.Struct):
     requests: dict[str, Counter[str]] = {}
     fair_share: dict[str, BackendStatus] = {}
     denials: int = 0
+    unreported: int = 0
     missing_values: int = 0
     evictions: int = 0
     counters: int = 0
@@ -90,6 +92,7 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)
         total.denials += found.denials
+        total.unreported += found.unreported
         total.missing_values += found.missing_values
         total.evictions += found.evictions
         total.counters += found.counters

@@ -74,6 +74,8 @@ class Guard:
         charges = plan.charges(match, request, self._overrides)
         if match.shares:
             context.add_claims(plan.claims(match, request, self._overrides))
+        if request.body is not None:
+            request.body.forget()
         if context.reservations:
             match, charges = self._not_yet_charged(match, charges, context)
         return Reservation(self.engine.store, match, charges, None) if charges else None

@@ -7,7 +7,9 @@ from json import JSONDecodeError
 from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
+from limitgate._config.needs import BODY_REMEDY
 from limitgate._config.schema import Policy
+from limitgate._core.errors import PolicyError
 from limitgate._core.logs import Notice
 from limitgate._engine.limits import checked_cost
 
@@ -23,12 +25,14 @@ class Terms:
         self, key: Any, cost: Any, tier: Any, limit: Any, skip: Any, uncounted: tuple[str, ...]
     ) -> None:
         """`uncounted` are the methods that it skips."""
-        if isinstance(cost, int | float | str):
-            checked_cost(cost)
         #: Where it reads its key, if that is written as in a policy.
         self.key_parts = None
         if isinstance(key, str | list | tuple):
-            self.key_parts, key = Policy("route", 1, 1, key=key).key, None
+            self.key_parts, key = Policy("route", 1, 1, key=key).key_sources, None
+        if cost == "tokens" or any(part.kind == "body" for part in self.key_parts or ()):
+            raise PolicyError(f"a route limit reads no body; {BODY_REMEDY}")
+        if isinstance(cost, int | float | str):
+            checked_cost(cost)
         #: Whether a good login refunds it.
         self.is_for_logins = False
         #: The values, unless `have_functions`.

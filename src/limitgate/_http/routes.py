@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self, Unpack
 
-from limitgate._config import shorthand
+from limitgate._config import needs, shorthand
 from limitgate._config.durations import read_rates
 from limitgate._config.keywords import Duration, RouteKeywords
 from limitgate._config.quoting import shown
@@ -122,7 +122,8 @@ class RouteLimit:
             given = ", ".join(options) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
-            limiter._engine.plan().select(policy)
+            chosen = limiter._engine.plan().select(policy).limits
+            needs.check_without_bodies([each.policy for each in chosen], "a route limit")
         number = rate if self._has_rate_function else limit
         self._terms = Terms(key, cost, tier, number, skip, self._reads)
         self._terms.is_for_logins = login is not None
@@ -145,6 +146,7 @@ class RouteLimit:
         offered = sorted(LimitKeywords.__optional_keys__)
         self._fields, self._settings = shorthand.split_options(options, offered)
         policies = self._policies("", (86_400,))
+        needs.check_without_bodies(policies, "a route limit")
         factory.check_route(policies, self._settings, self._declared_middleware)
         self._methods = policies[0].methods
         self._rates.update(read_rates(self._rate) if isinstance(self._rate, str) else ())

@@ -92,6 +92,8 @@ class Gaps:
         if _needs_host(policy) and self.without_host:
             extent = _extent(self.without_host, requests)
             notes.append(f"its host is not in the log{extent}, so no such line meets it")
+        if policy.cost == "tokens":
+            notes.append("a log does not show tokens, so none is counted")
         if policy.cost_header:
             notes.append(f"{policy.cost_header} is not in the log, so each estimate stands")
         if missing := demand.requests_without_key():

@@ -8,11 +8,14 @@ from limitgate._config.patterns import PathPattern, Pieces, pieces_of
 from limitgate._config.policy import Policy
 from limitgate._config.quoting import as_written
 from limitgate._core.view import RequestView
+from limitgate._request.bodies import BodyField
 from limitgate._request.clients import Clients
 from limitgate._request.globs import Globs, folded
 from limitgate._request.networks import UNLISTED, Networks
 from limitgate._request.sources import Reader
 from limitgate._request.trees import Exceptions, tree_of
+
+_COSTS = {"claim": 1, "body": 2}
 
 
 class Condition:
@@ -139,7 +142,7 @@ class Unless(Condition):
 
 
 def conditions_of(policy: Policy, clients: Clients) -> list[Condition]:
-    """All that must hold for a policy to apply. Its path is first, and what needs a token last."""
+    """All that must hold for a policy to apply. Its path is first, and what is costly last."""
     if policy.manual:
         return [Condition(Source("manual"), "", "only code applies it")]
     fields: dict[str, Sequence[Any]] = {
@@ -150,7 +153,7 @@ def conditions_of(policy: Policy, clients: Clients) -> list[Condition]:
     tests = [(Source(kind), values) for kind, values in fields.items() if values]
     found = [_condition(*test, policy, clients) for test in [*tests, *policy.when.items()]]
     found += [Unless(_condition(*test, policy, clients)) for test in policy.unless.items()]
-    return sorted(found, key=lambda condition: condition.source.kind == "claim")
+    return sorted(found, key=lambda condition: _COSTS.get(condition.source.kind, 0))
 
 
 def _condition(
@@ -162,4 +165,6 @@ def _condition(
         return Methods(values)
     if source.kind == "ip":
         return From(values)
+    if source.kind == "body":
+        return Matches(source, BodyField(source, policy.mode == "shadow"), values)
     return Matches(source, clients.reader(source, policy.path), values)

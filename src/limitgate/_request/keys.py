@@ -10,6 +10,7 @@ from limitgate._config.patterns import PathPattern
 from limitgate._core.callbacks import ask
 from limitgate._core.view import RequestView
 from limitgate._request import paths
+from limitgate._request.bodies import BodyKey
 from limitgate._request.clients import Clients
 from limitgate._request.encoding import JOINT, encode, is_missing
 from limitgate._request.sources import Reader
@@ -132,8 +133,12 @@ def source_of(
     if callable(key):
         return Function(key)
     unnamed = {"ip": Address(clients), "path": Path(), "global": Everyone(), "manual": MANUAL}
-    parts = [unnamed.get(part.kind) or Value(clients.reader(part, patterns)) for part in key]
+    parts = [unnamed.get(part.kind) or Value(_reader_of(part, clients, patterns)) for part in key]
     return parts[0] if len(parts) == 1 else Combined(parts)
+
+
+def _reader_of(source: Source, clients: Clients, patterns: Sequence[PathPattern]) -> Reader:
+    return BodyKey(source) if source.kind == "body" else clients.reader(source, patterns)
 
 
 def _joined(parts: list[Any]) -> bytes | None:

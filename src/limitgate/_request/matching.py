@@ -21,6 +21,8 @@ from limitgate._request.trees import Node, Tree
 # Past it, a set is made anew for each request.
 _ROOM: Final = 500_000
 _SET_OVERHEAD: Final = 16
+# A token or a body is read only for a request that needs it, and a parameter has its path.
+_UNINDEXED: Final = ("body", "claim", "param")
 
 
 class _Candidate:
@@ -137,8 +139,7 @@ class Matcher:
         if policy.path:
             del candidate.untested[0]
         for condition in candidate.untested:
-            # A token is verified only for a request that needs it, and a parameter has its path.
-            if isinstance(condition, Matches) and condition.source.kind not in ("claim", "param"):
+            if isinstance(condition, Matches) and condition.source.kind not in _UNINDEXED:
                 index = indexes.setdefault(condition.source, _Index(condition.reader))
                 tree = index.tree_for(frozenset(condition.patterns))
                 candidate.untested.remove(condition)

@@ -24,6 +24,7 @@ class Totals(NamedTuple):
     errors: int
     is_up: bool
     denials: int
+    unreported: int
     missing_values: int
 
 
@@ -37,6 +38,9 @@ class Stats(Protocol):
 
     def count_denial(self) -> None:
         """Note that the deny list has turned a request away."""
+
+    def count_unreported(self) -> None:
+        """Note that a response has ended without saying how many tokens it used."""
 
     def count_missing(self) -> None:
         """Note that a key or a condition has still not found its value."""

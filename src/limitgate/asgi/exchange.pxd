@@ -18,7 +18,7 @@ cdef class Exchange:
     cdef object __weakref__
 
     cpdef object show(self, scope)
-    cpdef object start(self, app, scope, send, Guard guard)
+    cpdef object start(self, app, scope, send, Guard guard, request=*)
     cdef inline object _call(self, app, scope, send)
     cpdef tuple close(self, bint has_failed)
     cpdef object pass_on(self, message)

@@ -3,18 +3,21 @@
 What must be awaited is given to the caller, which is `running.py`.
 """
 
+import functools
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from limitgate._core import loops
 from limitgate._core.decision import Decision, decision_of
-from limitgate._core.errors import HandledError
+from limitgate._core.errors import BodyNeeded, HandledError
 from limitgate._engine.steps import Steps, run_async
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff
 from limitgate._http.guard import Cause, Guard
 from limitgate._http.headers import LOWER_BYTES
+from limitgate._http.uploads import Upload
+from limitgate.asgi import uploads
 from limitgate.asgi.answers import answer, code_for, handled_in
 from limitgate.asgi.listener import Listener
 from limitgate.asgi.messages import (
@@ -62,12 +65,15 @@ class Exchange:
         decision = state["rate_limit"] = decision_of(self.context.verdict)
         return decision
 
-    def start(self, app: App, scope: Scope, send: Send, guard: Guard) -> Awaitable[None]:
+    def start(
+        self, app: App, scope: Scope, send: Send, guard: Guard, request: Any = None
+    ) -> Awaitable[None]:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
-            steps = guard.steps(read_scope(scope), self.context, None, self)
+            request = read_scope(scope) if request is None else request
+            steps = guard.steps(request, self.context, None, self)
         except HandledError as fault:
-            return self._turn_away(fault, scope, send)
+            return self._on_fault(fault, app, scope, send)
         if steps is not None:
             return self._call_after(steps, app, scope, send)
         return self._call(app, scope, send)
@@ -81,7 +87,7 @@ class Exchange:
         try:
             await run_async(steps)
         except HandledError as fault:
-            await self._turn_away(fault, scope, send)
+            await self._on_fault(fault, app, scope, send)
         else:
             await self._call(app, scope, send)
 
@@ -90,6 +96,14 @@ class Exchange:
             return self._turn_away(self.context.refusal, scope, send)
         self.show(scope)
         return app(scope, self._receive if self._listener is None else self._listener.receive, send)
+
+    async def _on_fault(self, fault: HandledError, app: App, scope: Scope, send: Send) -> None:
+        if not isinstance(fault, BodyNeeded):
+            return await self._turn_away(fault, scope, send)
+        with Upload(fault.request, self.context) as upload:
+            self._receive = await uploads.read_body(upload, self._receive)
+            app = functools.partial(uploads.serve_admitted, app, upload)
+            await self.start(app, scope, send, self.context.guard, upload.request)
 
     async def _turn_away(self, cause: Cause, scope: Scope, send: Send) -> None:
         if self._is_socket:

@@ -17,7 +17,7 @@ cdef class Exchange:
     cdef tuple _head
     cdef bint _completes, _started
 
-    cpdef object run(self, app, Guard guard)
+    cpdef object run(self, app, Guard guard, request=*)
     cdef object _turn_away(self, cause)
     cpdef object serve(self, app, bint may_answer=*)
     cdef _send_head(self)

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from limitgate._core.decision import decision_of
-from limitgate._core.errors import HandledError
+from limitgate._core.errors import BodyNeeded, ClientLeft, HandledError
 from limitgate._engine.steps import run_blocking
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in
 from limitgate._http.guard import Guard
 from limitgate._http.headers import TEXT, Lines
+from limitgate._http.uploads import Upload
+from limitgate.wsgi import uploads
 from limitgate.wsgi.answers import answer
 from limitgate.wsgi.bodies import Body, begun, close, is_file
 from limitgate.wsgi.environ import DECISION, App, Environ, StartResponse, read_environ
@@ -37,12 +39,15 @@ class Exchange:
         self._head: tuple[str, Any, Any] | None = None
         self._started = False
 
-    def run(self, app: App, guard: Guard) -> Iterable[bytes]:
+    def run(self, app: App, guard: Guard, request: Any = None) -> Iterable[bytes]:
         """Serve the request with `app`, unless `guard` turns it away."""
         try:
-            steps = guard.steps(read_environ(self._environ), self.context, None, None)
+            request = read_environ(self._environ) if request is None else request
+            steps = guard.steps(request, self.context, None, None)
             if steps is not None:
                 run_blocking(steps)
+        except BodyNeeded as needed:
+            return self._run_with_body(app, guard, needed.request)
         except HandledError as fault:
             return self._turn_away(fault)
         if self.context.refusal is not None:
@@ -50,6 +55,12 @@ class Exchange:
         if self.context.verdict is not None:
             self._environ[DECISION] = decision_of(self.context.verdict)
         return self.serve(app)
+
+    def _run_with_body(self, app: App, guard: Guard, request: Any) -> Iterable[bytes]:
+        with Upload(request, self.context) as upload:
+            if not uploads.read_body(upload, self._environ):
+                return self._turn_away(ClientLeft())
+            return self.run(functools.partial(uploads.serve_admitted, app, upload), guard, request)
 
     def _turn_away(self, cause: Any) -> Iterable[bytes]:
         return self.serve(functools.partial(answer, cause, True))

@@ -12,6 +12,7 @@ cdef class Body:
 
     cdef tuple take(self, bytes data, Py_ssize_t at)
     cdef bytes at_close(self)
+    cdef bytes resume(self, bytes content)
 
 
 cpdef Body body_of(i64 length, bint send_chunks)
@@ -41,3 +42,13 @@ cdef class _Chunked(Body):
     cdef tuple take(self, bytes data, Py_ssize_t at)
 
     cdef _read_line(self, bytes line)
+    cdef bytes resume(self, bytes content)
+
+
+cdef class Filtered(Body):
+    cdef Body _inner
+    cdef object _change
+    cdef bint _send_chunks
+
+    cdef tuple take(self, bytes data, Py_ssize_t at)
+    cdef bytes at_close(self)

@@ -1,6 +1,7 @@
 """Finding where a body ends, and framing it anew for the other side."""
 
 import string
+from collections.abc import Callable
 
 from limitgate._gate.http1.fields import CHUNKED, UNDECLARED
 from limitgate._gate.http1.scanning import TEXT, BadMessage, byte_table, skip
@@ -21,6 +22,10 @@ class Body:
     def at_close(self) -> bytes | None:
         """What is left to pass on when the sender closes; `None` if that cuts the body short."""
         return None
+
+    def resume(self, content: bytes) -> bytes:
+        """Frame what was taken without its framing, and from now on frame the rest."""
+        return content
 
 
 def body_of(length: int, send_chunks: bool) -> Body:
@@ -102,3 +107,29 @@ class _Chunked(Body):
             self._next_line = _SIZE
         else:
             self.done = not end
+
+    def resume(self, content: bytes) -> bytes:
+        self._send_chunks = True
+        return _chunk(content)
+
+
+class Filtered(Body):
+    """Passes on what `change(content, is_last)` makes of a body."""
+
+    def __init__(
+        self, length: int, send_chunks: bool, change: Callable[[bytes, bool], bytes]
+    ) -> None:
+        self._inner, self._send_chunks, self._change = body_of(length, False), send_chunks, change
+        self.done = False
+
+    def take(self, data: bytes, at: int) -> tuple[bytes, int]:
+        content, at = self._inner.take(data, at)
+        self.done = self._inner.done
+        return self._changed(content, self.done), at
+
+    def at_close(self) -> bytes | None:
+        return None if self._inner.at_close() is None else self._changed(b"", True)
+
+    def _changed(self, content: bytes, is_last: bool) -> bytes:
+        content = self._change(content, is_last)
+        return _chunk(content) + _LAST_CHUNK * is_last if self._send_chunks else content

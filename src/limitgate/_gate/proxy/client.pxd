@@ -30,6 +30,7 @@ cdef class ClientConnection(TimedConnection):
     cdef object advance(self)
 
     cdef bint _step(self) except -1
+    cdef bint _read_upload(self, Exchange exchange) except -1
 
     @cython.locals(start=Py_ssize_t)
     cdef bint _read_between_exchanges(self) except -1

@@ -19,6 +19,7 @@ from limitgate._gate.proxy.connection import (
     FINISHING,
     FORWARDED,
     IDLE,
+    READING_BODY,
     READING_HEAD,
     SETTLING,
     STREAMING,
@@ -98,6 +99,8 @@ class ClientConnection(TimedConnection):
             return False
         if self.state == FORWARDED or self.state == STREAMING:
             return self.relay(exchange)
+        if exchange.upload is not None and exchange.request.body is None and not exchange.status:
+            return self._read_upload(exchange)
         if self.state != DECIDING:
             self._write_withheld()
         elif exchange.is_deciding():
@@ -107,6 +110,25 @@ class ClientConnection(TimedConnection):
         else:
             self.reply(exchange, self.refusal(exchange))
         self.renew_deadline()
+        return True
+
+    def _read_upload(self, exchange: Exchange) -> bool:
+        """Take one step toward the body that a policy needs, and decide once it has come."""
+        upload, head = exchange.upload, exchange.head
+        assert upload is not None
+        if self.body is None or not upload.is_wanted():
+            upload.finish()
+            self.state = DECIDING
+            exchange.decide(self)
+        elif self.state != READING_BODY:
+            self.state, self.body = READING_BODY, body_of(head.length, send_chunks=False)
+            if head.expects_continue:
+                head.expects_continue = False
+                self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        elif self.has_input():
+            upload.add(self.read_body(self.body))
+        else:
+            return False
         return True
 
     def _read_between_exchanges(self) -> bool:

@@ -24,6 +24,7 @@ SETTLING: Final = 5  # The response's start is withheld until the store has corr
 STREAMING: Final = 6  # The response's body is passing through.
 FINISHING: Final = 7  # The response's end is withheld until the store has corrected the charges.
 CLOSING: Final = 8  # Nothing more is written, and input is dropped.
+READING_BODY: Final = 9  # A policy needs the body before anything can be decided.
 
 
 class Connection(Job):

@@ -38,6 +38,7 @@ cdef class Exchange:
     cdef i64 began_us
     cdef int status
     cdef bint is_long_lived
+    cdef object upload, meter
     cdef Guard _guard
     cdef Context _context
     cdef object endpoint, _cause, _steps, _deciding, _settling
@@ -56,6 +57,7 @@ cdef class Exchange:
 
     cdef list complete(self, status, list lines, bint has_ended)
     cdef object refund(self)
+    cdef object drop_upload(self)
     cdef object release(self)
     cdef object start_settling(self, Connection waiter)
     cdef object end(self)

@@ -5,7 +5,7 @@ from typing import Any
 
 from limitgate._config.http import CLIENT_LEFT
 from limitgate._core.charges import Verdict
-from limitgate._core.errors import HandledError
+from limitgate._core.errors import BodyNeeded, HandledError
 from limitgate._core.native import monotonic
 from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.steps import Steps
@@ -15,7 +15,9 @@ from limitgate._gate.proxy.connection import Connection
 from limitgate._http.context import NO_RESPONSE, Context
 from limitgate._http.guard import Cause, Guard
 from limitgate._http.headers import TEXT, Lines
+from limitgate._http.meter import Meter
 from limitgate._http.responses import Reply
+from limitgate._http.uploads import Upload
 
 
 def _as_utf8(sent: str) -> str:
@@ -59,6 +61,9 @@ class Exchange:
         self.is_long_lived = False
         #: The backend that the request was last sent to.
         self.endpoint: Any = None
+        #: The body that has been read for a policy, until the backend has it.
+        self.upload: Upload | None = None
+        self.meter: Meter | None = None
         self._guard = guard
         self._context = Context(TEXT)
         #: The rest of the decision, and what it now waits for.
@@ -85,6 +90,8 @@ class Exchange:
                         self._deciding.add_done_callback(waiter.on_done)
                         return
             self._cause = self._context.refusal
+        except BodyNeeded:
+            self.upload = Upload(self.request, self._context)
         except HandledError as fault:
             self._cause = fault.with_traceback(None)  # Its frames would keep this request alive.
         self._stop_deciding()
@@ -125,12 +132,19 @@ class Exchange:
     def complete(self, status: int, lines: Lines, has_ended: bool) -> Lines:
         """Correct the charges by the response that is sent, and add the rate headers."""
         self.status = status
+        if self.meter is not None and has_ended:
+            self.meter.end(status)
         return self._context.complete(status, lines, has_ended)
 
     def refund(self) -> None:
         """Take back every charge, as the request never reached a backend."""
         if self._context.latest is not None:
             self._context.latest.refund()
+
+    def drop_upload(self) -> None:
+        if self.upload is not None:
+            self.upload.release()
+            self.upload = None
 
     def release(self) -> None:
         self._context.end(NO_RESPONSE)
@@ -143,6 +157,9 @@ class Exchange:
     def end(self) -> None:
         """Free the slots, also those of a decision that is still on its way."""
         self._stop_deciding()
+        self.drop_upload()
+        if self.meter is not None:
+            self.meter.end()
         self.release()
         self._context.start_settling()
 

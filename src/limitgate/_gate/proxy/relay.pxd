@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._core.integers cimport i64
 from limitgate._core.view cimport Client
-from limitgate._gate.http1.bodies cimport Body, body_of
+from limitgate._gate.http1.bodies cimport Body, Filtered, body_of
 from limitgate._gate.http1.fields cimport as_block, as_lines, framing_line
 from limitgate._gate.http1.forwarding cimport forwarded_head, hops_left
 from limitgate._gate.http1.heads cimport ResponseHead
@@ -37,7 +37,7 @@ cdef class ProxyConnection(ClientConnection):
     cdef bint _read_response(self, Exchange exchange, Upstream upstream) except -1
 
     @cython.locals(
-        is_http10=bint, has_body=bint, status=long, declared=i64, content=bytes, lines=list,
+        is_http10=bint, has_body=bint, status=long, declared=i64, length=i64, send_chunks=bint, body=Body, content=bytes, lines=list,
         block=str, completed=str, date=str, ending=str, text=str,
     )
     cdef object _begin_response(self, Exchange exchange, Upstream upstream, ResponseHead head)

@@ -1,7 +1,9 @@
 """The gate as a reverse proxy: an admitted request goes to the backend, and its response back."""
 
+import re
+
 from limitgate._core.view import NOBODY
-from limitgate._gate.http1.bodies import Body, body_of
+from limitgate._gate.http1.bodies import Body, Filtered, body_of
 from limitgate._gate.http1.fields import (
     CHUNKED,
     UNDECLARED,
@@ -20,6 +22,8 @@ from limitgate._gate.proxy.upstream import Upstream
 from limitgate._http.responses import Reply
 from limitgate._request.clients import Clients
 
+_ACCEPT_ENCODING = re.compile(rb"(?i)\r\naccept[-_]encoding:[^\r]*")
+_PIECE_BYTES = 65_536
 _IDEMPOTENT = frozenset(("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"))
 
 
@@ -54,6 +58,10 @@ class ProxyConnection(ClientConnection):
             status = 200 if line.method == "OPTIONS" else 405
             self.reply(exchange, Reply(status, [("Content-Length", "0")], b""))
             return
+        if exchange.upload is not None:
+            exchange.meter = exchange.upload.meter()
+            if self.body is None and head.length != UNDECLARED:
+                head.length = exchange.request.body.length
         self.state, self._awaits_continue = FORWARDED, head.expects_continue
         self._tries_left, self._may_have_been_sent = len(self._pool.listed), False
         self._send(exchange, self._forwarded(exchange), True)
@@ -61,7 +69,10 @@ class ProxyConnection(ClientConnection):
     def _forwarded(self, exchange: Exchange) -> bytes:
         scheme = "https" if self.service.has_tls else "http"
         trusted, host = self._peer_client.trusted, self._pool.host
-        return forwarded_head(exchange.line, exchange.head, self.peer, trusted, scheme, host)
+        head = forwarded_head(exchange.line, exchange.head, self.peer, trusted, scheme, host)
+        if exchange.meter is not None:  # A compressed response would hide its usage.
+            head = _ACCEPT_ENCODING.sub(b"", head)[:-2] + b"Accept-Encoding: identity\r\n\r\n"
+        return head
 
     def _send(self, exchange: Exchange, request: bytes, may_reuse: bool) -> None:
         self._drop_backend()
@@ -80,6 +91,13 @@ class ProxyConnection(ClientConnection):
     def relay(self, exchange: Exchange) -> bool:
         upstream = self._upstream
         assert upstream is not None
+        if exchange.upload is not None and not upstream.write_paused:
+            if piece := exchange.upload.take(_PIECE_BYTES):
+                upstream.write_body(piece if self.body is None else self.body.resume(piece))
+                self.renew_deadline()
+            else:
+                exchange.drop_upload()
+            return True
         if self.body is not None and self.has_input() and not upstream.write_paused:
             self._awaits_continue = False
             upstream.write_body(self.read_body(self.body))
@@ -104,6 +122,8 @@ class ProxyConnection(ClientConnection):
             content, upstream.at = body.take(data, start)
             if body.done:
                 self._end_response(exchange, upstream, content)
+            elif exchange.meter is not None:  # This may be the last event, which settles.
+                self.withhold(exchange, content, SETTLING)
             else:
                 self.write(content)
         else:
@@ -126,12 +146,19 @@ class ProxyConnection(ClientConnection):
             raise BadMessage("it switched to a protocol that was not offered")
         has_body = status == 101 or not (exchange.line.method == "HEAD" or status in (204, 304))
         # The length that the client is told. An HTTP/1.0 client knows no chunks.
-        declared = head.length
+        declared, meter = head.length, exchange.meter
+        if meter is not None:
+            meter.begin(status, as_lines(head.passed()))
+            declared = UNDECLARED if meter.shortens() and has_body else declared
         if status in (101, 204) or (declared < 0 and is_http10):
             declared = UNDECLARED
         elif declared < 0 and has_body:
             declared = CHUNKED
-        body = body_of(head.length if has_body else 0, send_chunks=declared == CHUNKED)
+        length, send_chunks = head.length if has_body else 0, declared == CHUNKED
+        if meter is None:
+            body = body_of(length, send_chunks)
+        else:
+            body = Filtered(length, send_chunks, meter.feed)
         # A fault in what has come of the body can still be answered, and counted, as a 502.
         content, upstream.at = body.take(upstream.received, upstream.at)
         if has_body and declared == UNDECLARED:
@@ -164,7 +191,8 @@ class ProxyConnection(ClientConnection):
             self.withhold(exchange, text.encode("latin-1") + content, SETTLING)
 
     def _end_response(self, exchange: Exchange, upstream: Upstream, last_bytes: bytes) -> None:
-        if self._backend_keeps_alive and self.body is None and upstream.is_reusable():
+        is_sent = self.body is None and exchange.upload is None
+        if self._backend_keeps_alive and is_sent and upstream.is_reusable():
             self._pool.keep(upstream)
             self._upstream = None
         self._drop_backend()

@@ -11,6 +11,7 @@ from limitgate._gate.proxy.connection import (
     FORWARDED,
     IDLE,
     NEW,
+    READING_BODY,
     READING_HEAD,
     STREAMING,
     Inbound,
@@ -167,7 +168,7 @@ class TimedConnection(Inbound):
         elif self._half_closed or state in (NEW, IDLE):
             self.close()
             self.transport.close()
-        elif self.exchange is None:
+        elif self.exchange is None or state == READING_BODY:
             self.keep_alive = False
             self.fail(408)
         elif state in (FORWARDED, STREAMING):

@@ -28,6 +28,7 @@ WRITTEN: Final = SECRET + 13  # The entry that it is for.
 JOURNAL: Final = SECRET + 14  # Its five words.
 TAKEN_OVER: Final = SECRET + 30  # The `fingerprint` of the table of format 1, when last merged.
 DENIALS: Final = SECRET + 31
+UNREPORTED: Final = SECRET + 28
 MISSING_VALUES: Final = SECRET + 29
 # These are for the ledger's table.
 NOTE_WORDS: Final = SECRET + 22  # How many words of notes each entry has.

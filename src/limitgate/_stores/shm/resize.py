@@ -15,6 +15,7 @@ _CARRIED_WORDS: Final = (
     layout.STORE_ERRORS,
     layout.RESETS,
     layout.DENIALS,
+    layout.UNREPORTED,
     layout.TAKEN_OVER,
     layout.CLOCK_OFFSET,
     layout.VERSION,

@@ -37,6 +37,7 @@ class TableStats:
             words[layout.STORE_ERRORS],
             self.is_up(),
             words[layout.DENIALS],
+            words[layout.UNREPORTED],
             words[layout.MISSING_VALUES],
         )
 
@@ -47,6 +48,9 @@ class TableStats:
 
     def count_denial(self) -> None:
         self._tallies.transact(_add_one, layout.DENIALS)
+
+    def count_unreported(self) -> None:
+        self._tallies.transact(_add_one, layout.UNREPORTED)
 
     def count_missing(self) -> None:
         self._tallies.transact(_add_one, layout.MISSING_VALUES)
