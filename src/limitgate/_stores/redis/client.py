@@ -35,7 +35,7 @@ class RedisClient:
 
     def perform(self, jobs: list[Job]) -> Steps[None]:
         """Run each item at most once, and note its fate. A job is atomic on each server."""
-        routes: Routes = self._routes.get()
+        routes = self._routes.get()
         if routes.is_stale and jobs:
             yield from routes.learn_slots()
         calls, rounds = routes.calls_for(jobs), 0

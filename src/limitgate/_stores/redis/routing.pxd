@@ -36,7 +36,7 @@ cdef class Routes:
     @cython.locals(node=Node)
     cpdef Node node_for(self, Call call)
 
-    cdef list trips_for(self, list calls)
+    cpdef list trips_for(self, list calls)
 
     @cython.locals(start=Py_ssize_t, its_jobs=list)
     cpdef list calls_for(self, list jobs)
