@@ -2,7 +2,7 @@
 
 from limitgate import Policy
 from limitgate._core.charges import Charge
-from limitgate._stores.fingerprints import fingerprint, is_fingerprint
+from limitgate._core.fingerprints import fingerprint, is_fingerprint
 
 
 def test_an_alias_is_listed_and_leads_to_its_counter(make):

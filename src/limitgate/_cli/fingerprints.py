@@ -3,10 +3,10 @@
 import click
 
 from limitgate._cli.output import note
+from limitgate._core.fingerprints import fingerprint
 from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
 from limitgate._engine.offenders import recent_entries
-from limitgate._stores.fingerprints import fingerprint
 
 #: A policy, and a key or an alias under it.
 Counter = tuple[Limit, bytes]

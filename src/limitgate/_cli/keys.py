@@ -13,11 +13,11 @@ from limitgate._cli.output import note
 from limitgate._cli.target import Target
 from limitgate._config.quoting import shown
 from limitgate._core.charges import Charge
+from limitgate._core.fingerprints import fingerprint, is_fingerprint
 from limitgate._core.view import Client
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Plan
 from limitgate._request.encoding import is_keyless, keyless
-from limitgate._stores.fingerprints import fingerprint, is_fingerprint
 
 _LIKE_IPV4 = re.compile(r"[0-9]+(\.[0-9*]+){2,}[.,:;]?(:[0-9]+)?")
 

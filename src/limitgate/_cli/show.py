@@ -11,7 +11,7 @@ from limitgate._cli.options import json_option, policy_file, policy_option
 from limitgate._cli.output import format_duration, note, print_json, print_table, printable
 from limitgate._cli.target import Target, open_target
 from limitgate._core.charges import Charge
-from limitgate._stores.fingerprints import is_fingerprint
+from limitgate._core.fingerprints import is_fingerprint
 
 
 @click.command()

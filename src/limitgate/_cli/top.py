@@ -9,10 +9,10 @@ from limitgate._cli.options import json_option, policy_file, policy_option
 from limitgate._cli.output import format_duration, print_json, print_table
 from limitgate._cli.target import open_target
 from limitgate._core.charges import NO_BAN, Charge, Rule
+from limitgate._core.fingerprints import fingerprint
 from limitgate._engine.engine import Engine
 from limitgate._engine.offenders import Offender, rankings
 from limitgate._engine.refusals import MINUTES
-from limitgate._stores.fingerprints import fingerprint
 
 
 @click.command()

@@ -11,6 +11,7 @@ from limitgate._config.quoting import Written, place_of
 from limitgate._config.values import list_of
 from limitgate._config.variables import check_filled_in
 from limitgate._core.errors import PolicyError
+from limitgate._core.fingerprints import is_fingerprint
 
 #: For each source, its networks, path patterns, methods, or patterns of hosts or values.
 Tests = dict[Source, tuple[Any, ...]]
@@ -78,7 +79,7 @@ def _members(looks_like_pattern: str) -> Kind[tuple[str, ...]]:
         if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
             raise PolicyError("this value is empty or is not text; write it in quotes")
         read = str(value).strip()
-        if re.fullmatch("(?i)fp:[0-9a-f]{12}", read):
+        if is_fingerprint(read.lower()):
             raise PolicyError(
                 "this is a fingerprint, and a list holds the keys themselves; write the key. To "
                 "refuse a client that you know only by its fingerprint, use `limitgate ban`"

@@ -7,10 +7,10 @@ from ipaddress import IPv6Network
 import msgspec
 
 from limitgate._config.http import Source
+from limitgate._core.fingerprints import fingerprint
 from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
 from limitgate._engine.refusals import Entry
-from limitgate._stores.fingerprints import fingerprint
 
 
 class Offender(msgspec.Struct):

@@ -7,10 +7,10 @@ import math
 import msgspec
 
 from limitgate._core.charges import Verdict
+from limitgate._core.fingerprints import is_fingerprint
 from limitgate._core.view import RequestView
 from limitgate._engine.limits import Limit
 from limitgate._request import encoding
-from limitgate._stores.fingerprints import is_fingerprint
 
 
 class _Client(msgspec.Struct, gc=False):

@@ -9,13 +9,13 @@ import msgspec
 
 from limitgate._core.charges import NEVER, NO_BAN, Charge, Verdict
 from limitgate._core.errors import BadRequest
+from limitgate._core.fingerprints import fingerprint
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Plan
 from limitgate._engine.refusals import is_address
 from limitgate._gate.http1.heads import NO_HEAD
 from limitgate._gate.logs import LogWriter
 from limitgate._gate.proxy.exchange import Exchange
-from limitgate._stores.fingerprints import fingerprint
 
 _BLOCK_BYTES = 65_536
 # These keep a line short enough for a pipe to take it in one piece.

@@ -5,8 +5,8 @@ from typing import Final
 
 from limitgate._core.charges import Charge, Rule
 from limitgate._core.errors import StoreUnavailable
+from limitgate._core.fingerprints import ALIAS
 from limitgate._stores.blocking import run_blocking
-from limitgate._stores.fingerprints import ALIAS
 from limitgate._stores.redis import script
 from limitgate._stores.redis.connection import ReplyError, pack_command
 from limitgate._stores.redis.dialer import Dialer

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from limitgate._core.algorithms import CalendarWindow, is_in_force
 from limitgate._core.charges import Ban, Charge, Correction, Verdict
-from limitgate._stores.fingerprints import ALIAS
+from limitgate._core.fingerprints import ALIAS
 from limitgate._stores.redis.connection import pack_command
 from limitgate._stores.remote import DECIDE, PAY, RAN, SETTLE, Item, Job, Payment
 

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from limitgate._core.algorithms import ALGORITHMS
 from limitgate._core.charges import Charge, Counter, Verdict
-from limitgate._stores.fingerprints import ALIAS
+from limitgate._core.fingerprints import ALIAS
 from limitgate._stores.shm import layout
 from limitgate._stores.shm.layout import (
     ACCOUNTS,

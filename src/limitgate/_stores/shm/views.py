@@ -6,8 +6,8 @@ from typing import Any, Final, Protocol
 from xxhash import xxh3_64_digest
 
 from limitgate._core.charges import Charge, Rule
+from limitgate._core.fingerprints import ALIAS
 from limitgate._stores.base import Totals
-from limitgate._stores.fingerprints import ALIAS
 from limitgate._stores.shm import layout
 from limitgate._stores.shm.table import Table
 
