@@ -7,7 +7,7 @@ import msgspec
 from limitgate._cli.output import format_duration
 from limitgate._cli.usage import used
 from limitgate._core.charges import NO_BAN, Charge
-from limitgate._core.decision import decision_of
+from limitgate._core.results import decision_of
 from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
 from limitgate._request.encoding import is_keyless

@@ -30,6 +30,7 @@ cdef class Rule:
     cpdef Rule resized(self, i64 limit, i64 size)
 
 
+@cython.no_gc
 cdef class Charge:
     cdef public Rule rule
     cdef public bytes key
@@ -37,6 +38,7 @@ cdef class Charge:
 
 
 @cython.final
+@cython.no_gc
 cdef class Correction(Charge):
     cdef public Verdict charged
 

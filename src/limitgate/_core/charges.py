@@ -86,7 +86,7 @@ class Correction(Charge):
     """A change to the charge that was answered by `charged`. A refund's cost is negative."""
 
     def __init__(self, rule: Rule, key: bytes, cost: int, charged: "Verdict") -> None:
-        super().__init__(rule, key, cost)
+        self.rule, self.key, self.cost = rule, key, cost
         self.charged = charged
 
 

@@ -3,7 +3,6 @@
 import math
 import time
 from contextvars import ContextVar
-from typing import Final
 
 import msgspec
 
@@ -30,8 +29,6 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
         return self.allowed
 
 
-_Decision: Final = Decision
-
 #: The list in which the request that is being served keeps its latest `RateLimited`'s verdict.
 #: An app's own handler may catch that before any adapter sees it.
 latest_refusal: ContextVar[list[Verdict]] = ContextVar("limitgate.latest_refusal")
@@ -56,14 +53,6 @@ class RateLimited(HandledError):
         wait = self.decision.retry_after
         when = "the cost is over its limit" if math.isinf(wait) else f"retry in {wait:.9g} s"
         return f"refused by policy {self.decision.policy!r}: {when}"
-
-
-def decision_of(verdict: Verdict) -> Decision:
-    rule, reset_at = verdict.rule, verdict.reset_us / 1_000_000
-    if verdict.allowed or rule.shadow:
-        return _Decision(True, rule.name, rule.size, verdict.remaining, reset_at, 0.0)
-    retry_after = math.inf if verdict.wait_us >= NEVER else verdict.wait_us / 1_000_000
-    return _Decision(False, rule.name, rule.size, verdict.remaining, reset_at, retry_after)
 
 
 def _verdict_of(decision: Decision) -> Verdict:

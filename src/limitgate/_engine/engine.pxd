@@ -1,7 +1,7 @@
 cimport cython
 
 from limitgate._core.charges cimport strictest
-from limitgate._core.decision cimport decision_of
+from limitgate._core.results cimport decision_of
 from limitgate._engine.plan cimport Plan, Publication
 from limitgate._stores.base cimport Store
 

@@ -3,12 +3,13 @@
 import functools
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NoReturn
 
 from limitgate._config import needs
 from limitgate._core.charges import Charge, Rule, strictest
-from limitgate._core.decision import Decision, decision_of
+from limitgate._core.decision import Decision
 from limitgate._core.process import process
+from limitgate._core.results import decision_of
 from limitgate._engine import modes
 from limitgate._engine.fair_share.backend import FairShare
 from limitgate._engine.plan import Names, Plan
@@ -78,6 +79,9 @@ class Engine:
         self.is_closed = True
         self._publication = self.file = None
         self.store = self._opened = _NoStore()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a limiter cannot be pickled or deep-copied; make another with its name")
 
     def _catch_up(self) -> None:
         assert self.file is not None

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from limitgate._core.decision import Decision, RateLimited, decision_of
+from limitgate._core.decision import Decision, RateLimited
+from limitgate._core.results import decision_of
 from limitgate._engine.reservation import Reservation
 from limitgate._engine.serving import CONTEXT, Served
 from limitgate._engine.steps import Steps, run_async, run_blocking

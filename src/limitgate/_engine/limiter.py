@@ -11,8 +11,9 @@ from limitgate._config.durations import duration, microseconds
 from limitgate._config.keywords import Duration, RateKeywords, SettingsKeywords
 from limitgate._config.schema import Policy
 from limitgate._core.charges import Verdict, strictest
-from limitgate._core.decision import Decision, decision_of
+from limitgate._core.decision import Decision
 from limitgate._core.process import members
+from limitgate._core.results import decision_of
 from limitgate._engine import call_sites, serving
 from limitgate._engine.engine import Engine, Keys
 from limitgate._engine.factory import close, engine_on_file, set_up

@@ -5,7 +5,8 @@ from typing import Any
 
 from limitgate._core.callbacks import request_of
 from limitgate._core.charges import Verdict
-from limitgate._core.decision import RateLimited, decision_of
+from limitgate._core.decision import RateLimited
+from limitgate._core.results import decision_of
 from limitgate._core.view import RequestView
 from limitgate._http.context import CONTEXT, Context, Raw
 from limitgate._http.guard import Cause, Guard, default_guard

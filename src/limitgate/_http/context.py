@@ -200,6 +200,8 @@ def open_context(raw: Raw, style: Style) -> Context:
 
 
 def open_context_in(raw: Raw) -> Context | None:
+    if not isinstance(raw, dict):
+        raise TypeError(f"a scope or an environ must be a dict, not {type(raw).__name__}")
     context: Context | None = dict.get(raw, _CONTEXT)
     return context if context is not None and context.is_open else None
 

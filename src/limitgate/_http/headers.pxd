@@ -19,6 +19,7 @@ cdef class Style:
     cpdef tuple line(self, name, value)
 
 
+cpdef object as_text(value)
 cpdef object find(headers, str name)
 cpdef i64 content_length(headers) except? -1
 cpdef i64 seconds_up(i64 microseconds) except? -1

@@ -61,7 +61,7 @@ LOWER_BYTES: Final = Style(in_bytes=True, lower_case=True)
 
 
 def as_text(value: str | bytes) -> str:
-    return value if isinstance(value, str) else bytes(value).decode("latin-1")
+    return value if isinstance(value, str) else str(value, "latin-1")
 
 
 def find(headers: Iterable[Sequence[Any]], name: str) -> str | None:
@@ -74,8 +74,8 @@ def find(headers: Iterable[Sequence[Any]], name: str) -> str | None:
 
 def content_length(headers: Iterable[Sequence[Any]]) -> int:
     """The length that a response declares, or -1."""
-    declared = _NUMBER.fullmatch(find(headers, "content-length") or "")
-    return int(declared[1]) if declared else -1
+    declared = (find(headers, "content-length") or "").strip()
+    return int(declared) if declared.isdecimal() and len(declared) < 19 else -1
 
 
 def seconds_up(microseconds: int) -> int:

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.decision cimport decision_of
+from limitgate._core.results cimport decision_of
 from limitgate._core.view cimport RequestView
 from limitgate._engine.limits cimport Match
 from limitgate._engine.plan cimport Overrides, Plan

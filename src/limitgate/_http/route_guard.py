@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from limitgate._core.charges import Charge, Rule
-from limitgate._core.decision import Decision, RateLimited, decision_of
+from limitgate._core.decision import Decision, RateLimited
 from limitgate._core.errors import BadRequest
+from limitgate._core.results import decision_of
 from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Match

@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.decision cimport decision_of
+from limitgate._core.results cimport decision_of
 from limitgate._http.context cimport Context, open_context, open_context_in
 from limitgate._http.guard cimport Guard
 from limitgate.asgi.messages cimport count_down, read_scope

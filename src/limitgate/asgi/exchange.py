@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from limitgate._core import loops
-from limitgate._core.decision import Decision, decision_of
+from limitgate._core.decision import Decision
 from limitgate._core.errors import BodyNeeded, HandledError
+from limitgate._core.results import decision_of
 from limitgate._engine.steps import Steps, run_async
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in, without_file_handoff

@@ -6,8 +6,8 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
 from limitgate._config import needs
-from limitgate._core.decision import decision_of
 from limitgate._core.errors import HandledError
+from limitgate._core.results import decision_of
 from limitgate._engine.steps import run_async, run_blocking
 from limitgate.django.conf import required_guard
 from limitgate.django.exchange import Exchange, answer, show, view_of

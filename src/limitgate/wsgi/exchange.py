@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable
 from typing import Any, Final
 
-from limitgate._core.decision import decision_of
 from limitgate._core.errors import BodyNeeded, ClientLeft, HandledError
+from limitgate._core.results import decision_of
 from limitgate._engine.steps import run_blocking
 from limitgate._http import headers
 from limitgate._http.context import NO_RESPONSE, open_context, open_context_in

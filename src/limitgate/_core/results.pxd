@@ -1,6 +1,6 @@
 from limitgate._core.charges cimport Rule, Verdict
 
-cdef object _Decision
+cdef object Decision
 cdef long long NEVER
 
 cpdef object decision_of(Verdict verdict)
