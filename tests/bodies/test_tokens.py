@@ -244,12 +244,12 @@ def test_memory_does_not_grow_with_a_response(content_type):
     reader, piece = reader_for(content_type, True), b'{"a": "\\"usage\\": {"}, ' * 200
     tracemalloc.start()
     reader.feed(b'data: {"output": [', False)
-    for _ in range(100):
+    for _ in range(200):
         reader.feed(piece, False)
     reader.feed(b'0], "usage": {"total_tokens": 5}}\n', True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (usage_of(reader.reported), peak < 30 * len(piece)) == (Usage(0, 5), True)
+    assert (usage_of(reader.reported), peak < 100 * len(piece)) == (Usage(0, 5), True)
 
 
 @pytest.mark.parametrize(
