@@ -10,7 +10,6 @@
 local try, pack, read, keys = redis.pcall, struct.pack, struct.unpack, KEYS
 local NEVER, MAX_COUNT, CONCURRENCY_RETRY_US = 2 ^ 53, 1e15, 1e6
 local FIXED, SLIDING, BUCKET, CONCURRENCY, LEAKY, CALENDAR = 1, 2, 3, 4, 5, 6
-local NAMES = 'fixed-window sliding-window token-bucket concurrency leaky-bucket'
 local DECIDE, PEEK, SETTLE, RESET, PAY, BAN, UNBAN = 0, 1, 2, 3, 4, 5, 6
 local START, CHARGE, PERIODS = '<ddBBBBBBBx', '<BBBBdddddd', '<dddd'
 local CORRECTION, PAYMENT = '<dddd', '<dddddddd'
@@ -237,21 +236,6 @@ if has_changes > 0 then
   end
 end
 
--- A ban is kept under every algorithm's key, so that it outlasts a change of algorithm. Those keys
--- are in the same slot, and a server that refuses them as undeclared goes without.
-local function share_ban(key, changed, renewed)
-  local start, own, finish = key:match('^(.*:)([%a-]+)(:{%x+})$')
-  for name in string.gmatch(own and NAMES or '', '%S+') do
-    local other = start .. name .. finish
-    local value = changed[other] or try('GET', other) or pack(ENTRY, 0, 0, 0, 0, 0, 0)
-    local its_end = name ~= own and not value.err and read('<d', value, BAN_AT)
-    if its_end and (ban_end > its_end or ban_end == 0 and its_end > now) then
-      changed[other] = value:sub(1, BAN_AT - 1) .. pack('<d', ban_end) .. value:sub(ENTRY_BYTES + 1)
-      renewed[other] = true
-    end
-  end
-end
-
 -- New values by key. Each is written once, however many requests of the batch touch it. Those
 -- that are `renewed` need a new expiry.
 local changed, renewed = {}, {}
@@ -289,6 +273,8 @@ for index = 1, #keys do
   local first_expires, is_side, sides = expires, false, ''
   if expires > now and algorithm == CALENDAR then
     is_side = stamp ~= period_start or expires ~= period_start + window
+  elseif expires > now and algorithm == FIXED and count <= drain then
+    is_side = expires ~= stamp + window
   elseif expires > now and algorithm ~= CONCURRENCY then
     _, _, reset = step(NEVER, stamp, drain, size, window, stamp, count, extra, drain)
     is_side = expires ~= (reset < NEVER and reset or NEVER)
@@ -392,7 +378,19 @@ for index = 1, #keys do
       renewed[key] = true
     end
     if ban_end > now or stored_ban > now or operation == RESET or operation == UNBAN then
-      share_ban(key, changed, renewed)
+      -- A ban is kept under every algorithm's key, so that it outlasts a change of algorithm. They
+      -- are in the same slot, and a server that refuses them as undeclared goes without.
+      local start, own, finish = key:match('^(.*:)([%a-]+)(:{%x+})$')
+      local names = 'fixed-window sliding-window token-bucket concurrency leaky-bucket'
+      for name in string.gmatch(own and names or '', '%S+') do
+        local other = start .. name .. finish
+        local its = changed[other] or try('GET', other) or pack(ENTRY, 0, 0, 0, 0, 0, 0)
+        local its_end = name ~= own and not its.err and read('<d', its, BAN_AT)
+        if its_end and (ban_end > its_end or ban_end == 0 and its_end > now) then
+          changed[other] = its:sub(1, BAN_AT - 1) .. pack('<d', ban_end) .. its:sub(ENTRY_BYTES + 1)
+          renewed[other] = true
+        end
+      end
     end
     if value == old or not old and empty_at + ban_end + resets == 0 then -- Nothing is to be kept.
     elseif wait > 0 or operation ~= DECIDE or (is_last == 1 and admitted) then
