@@ -12,7 +12,7 @@ from limitgate._config.schema import Settings
 
 ORDER = (
     "name limit window path methods host key algorithm burst cost cost_header count ban tiers "
-    "tier mode when unless replaces refusal max_wait calendar description prices"
+    "tier mode when unless replaces refusal max_wait calendar description prices anchor"
 )
 POLICIES = [
     Policy("least", 9, "1m"),
@@ -26,6 +26,7 @@ POLICIES = [
     Policy("tests", 9, 1, when={"ip": "10.0.0.0/8", "path": "/%2541"}, unless={"arg:a": r"\**"}),
     Policy("others", 0, 1, replaces="api", refusal={"content_type": "text/html", "body": "No"}),
     Policy("tokens", 9, 1, key="body:a.b", cost="tokens", prices={"a*": {"input": 1, "output": 2}}),
+    Policy("anchor", 9, "2 months", calendar="UTC", anchor="2026-01-31"),
     Policy("functions", 9, 1, key=str, cost=len, tier=repr),
 ]
 each_policy = pytest.mark.parametrize("policy", POLICIES, ids=lambda policy: policy.name)
@@ -46,7 +47,7 @@ def test_copies_are_equal(policy):
         Policy(*vars(policy).values()),
     ]
     assert {policy, *copies} == {policy}
-    assert policy != dataclasses.replace(policy, window=7)
+    assert policy != dataclasses.replace(policy, window=420)
 
 
 @pytest.mark.parametrize(

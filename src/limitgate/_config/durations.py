@@ -10,6 +10,7 @@ from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 
 _DAY = 86_400
+MONTH_S = 30 * _DAY
 SHORTEST_S = 0.001
 LONGEST_S = 3650 * _DAY
 
@@ -28,6 +29,10 @@ _SECONDS_IN = {name: seconds for names, seconds in _UNITS.items() for name in na
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
 _TERM = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
 _RATE = re.compile(r"([0-9]{1,18}) ?(?:/|per) ?(.+)")
+
+
+class Months(float):
+    """Seconds that were written as months or years, which an anchor tells from 30 or 360 days."""
 
 
 def _tidy(text: str) -> str:
@@ -63,7 +68,9 @@ def duration(value: object) -> float:
         raise PolicyError(f'{shown(value)} is not a duration; write "15m" or 900')
     if not SHORTEST_S <= seconds <= LONGEST_S:
         raise PolicyError(f"{shown(value)} is out of range; write from 1 ms to 3650 days")
-    return round(float(seconds), 6)
+    in_months = isinstance(value, str) and re.fullmatch(r"[0-9.]+ ?(mo|y)[a-z]*", _tidy(value))
+    is_whole = (in_months or isinstance(value, Months)) and not seconds % MONTH_S
+    return Months(seconds) if is_whole else round(float(seconds), 6)
 
 
 def microseconds(seconds: float) -> int:
@@ -94,7 +101,7 @@ def _rate(part: str) -> Rate:
     if match := _RATE.fullmatch(_tidy(part)):
         count, period = int(match[1]), match[2]
         try:
-            window = duration.read(_SECONDS_IN.get(period, period))
+            window = duration.read(f"1 {period}" if period in _SECONDS_IN else period)
         except PolicyError:
             problem = f"{shown(period)} is not a period from 1 ms to 3650 days"
         else:

@@ -1,7 +1,7 @@
 """The types of the keyword arguments that stand for settings and for a policy's fields."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from datetime import timedelta, tzinfo
+from datetime import date, timedelta, tzinfo
 from typing import Any, Literal, TypedDict
 
 from limitgate._config.http import Source
@@ -21,6 +21,8 @@ LimitFunction = Callable[[Request], int | Awaitable[int]]
 TierFunction = Callable[[Request], object]
 
 Duration = float | str | timedelta
+Anchor = str | date | None
+AnchorFunction = Callable[[Request], object]
 Words = str | Iterable[str] | None
 KeyParts = str | Iterable[str | Source] | None
 Statuses = int | str | Iterable[int | str | range] | None
@@ -72,6 +74,7 @@ class RouteKeywords(_Settings, total=False):
     ban: Duration | None
     max_wait: Duration | None
     calendar: str | tzinfo | None
+    anchor: Anchor | AnchorFunction
     tiers: Mapping[str, Any] | None
     when: Section
     unless: Section

@@ -1,12 +1,12 @@
 """Every field of a policy."""
 
 from collections.abc import Callable, Mapping
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import Any, get_args
 
 from limitgate._config import conditions, http, keywords, patterns, values
 from limitgate._config.conditions import Tests
-from limitgate._config.durations import duration
+from limitgate._config.durations import MONTH_S, Months, Rate, duration
 from limitgate._config.form import Faults, Field, Form, Kind, Schema, spelled
 from limitgate._config.http import Source
 from limitgate._config.keywords import Algorithm, Duration, Mode, Section, Words
@@ -15,7 +15,7 @@ from limitgate._config.prices import TOKENS, Price, by_model, cost_up_to
 from limitgate._config.quoting import shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.values import by_name, list_of, one_of, or_function, whole_number
-from limitgate._config.zones import zone_name
+from limitgate._config.zones import local_time, zone_name
 from limitgate._core.calendars import UNITS
 
 MAX_LIMIT = 10**12
@@ -137,6 +137,9 @@ class Policy(Form):
     prices: Field[Section, Mapping[str, Price]] = Field(
         by_model, "What a token costs, by the first pattern that its model matches.", default={}
     )
+    anchor: Field[keywords.Anchor | keywords.AnchorFunction, datetime | Function | None] = Field(
+        or_function(local_time), "The time from which a calendar's periods count.", default=None
+    )
 
     @property
     def key_sources(self) -> tuple[Source, ...]:
@@ -159,6 +162,21 @@ class Policy(Form):
 
     def needs(self, name: str, given: Mapping[str, Any]) -> bool:
         return name in ("limit", "window") and spelled(given.get("algorithm")) != "fairshare"
+
+    @property
+    def months(self) -> int:
+        """How many make a calendar's period, if any do. With no anchor, "30d" is a month too."""
+        is_months = isinstance(self.window, Months) or self.anchor is None
+        return int(self.window // MONTH_S) if is_months else 0
+
+    @property
+    def period(self) -> str:
+        """A calendar's period in words, such as "month in UTC"."""
+        if self.anchor is None:
+            return f"{UNITS[int(self.window)]} in {self.calendar}"
+        length = f"{self.months} mo" if self.months else str(Rate(0, self.window))[2:]
+        anchor = "a function" if callable(self.anchor) else self.anchor.isoformat()
+        return f"{length} from {anchor} in {self.calendar}"
 
     def numbers(self, tier: Tier | None, limit: int | None = None) -> tuple[int, int]:
         """The limit and the burst for a tier. Until a function has given the limit, that is 1."""
@@ -202,6 +220,8 @@ class Policy(Form):
             self._refuse(faults, ("count", "cost_header"), "a concurrency slot is always released")
         if self.calendar:
             self._check_calendar(faults)
+        elif self.anchor and not any(fault.place == "calendar" for fault in faults):
+            faults.add("anchor", 'this needs a time zone; add one, such as "calendar": "UTC"')
         if None in (self.limit, self.window, self.burst, self.tiers) or callable(self.limit):
             return
         numbers = [self.numbers(tier) for tier in (None, *self.tiers.values())]
@@ -225,10 +245,13 @@ class Policy(Form):
     def _check_calendar(self, faults: Faults) -> None:
         if self.algorithm not in (None, "fixed-window"):
             faults.add("calendar", "only a fixed window follows one; remove the algorithm")
-        if self.window is not None and self.window not in UNITS:
+        if self.anchor or any(fault.place == "anchor" for fault in faults):
+            if self.window and self.window % 60:
+                faults.add("window", "an anchor's periods are whole minutes; round this")
+        elif self.window is not None and self.window not in UNITS:
             units = ", ".join(f'"1 {unit}"' for unit in UNITS.values())
             problem = f"a calendar has no period of {self.window:.9g} s"
-            faults.add("window", f"{problem}; write one of {units}")
+            faults.add("window", f"{problem}; write one of {units}, or add an anchor")
         if self.burst or any(tier.burst for tier in (self.tiers or {}).values()):
             faults.add("burst", "each calendar period starts afresh; add this to the limit")
 

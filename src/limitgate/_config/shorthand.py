@@ -12,7 +12,6 @@ from limitgate._config.form import Faults, spelled
 from limitgate._config.quoting import place_of, shown, suggestion
 from limitgate._config.schema import Policy, Settings
 from limitgate._config.values import MAX_NAME_LENGTH
-from limitgate._core.calendars import UNITS
 from limitgate._core.errors import PolicyError
 
 _SETTINGS = [*(name for name in Settings.fields if name != "policies"), "clock"]
@@ -137,7 +136,7 @@ def _rate_of(policy: Policy) -> str:
         return f"fair share of {policy.limit}" if policy.limit else "fair share"
     limit = "a function" if callable(policy.limit) else policy.limit
     if policy.calendar:
-        return f"{limit}/{UNITS[int(policy.window)]} in {policy.calendar}"
+        return f"{limit}/{policy.period}"
     return f"{limit}{str(Rate(0, policy.window)).removeprefix('0')}"
 
 

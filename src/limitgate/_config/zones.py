@@ -1,9 +1,9 @@
-"""The names of time zones."""
+"""The names of time zones, and times in them."""
 
 import difflib
 import functools
 import re
-from datetime import UTC, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 
 from limitgate._config import values
 from limitgate._config.form import kind
@@ -35,6 +35,18 @@ def _meant_by(folded: str, known: dict[str, str]) -> str | None:
     city = folded.rpartition("/")[2]
     close = difflib.get_close_matches(city, cities, 1, cutoff=0.85)
     return cities[close[0]] if close and re.fullmatch(r"[a-z_-]{4,}", city) else None
+
+
+@kind(type="string", examples=["2026-01-15T13:40"])
+def local_time(value: object) -> datetime:
+    """From ISO 8601, a `date` or a `datetime`. With no offset, it is in the calendar's zone."""
+    try:
+        moment = datetime.fromisoformat(str(value).strip().upper())
+    except ValueError:
+        moment = datetime.min
+    if not (isinstance(value, str | date) and 1900 <= moment.year < 3000):
+        raise PolicyError(f'{shown(value)} is not a date or time; write "2026-01-15T13:40"')
+    return moment.replace(microsecond=0)
 
 
 def zone_of(name: str) -> tzinfo:

@@ -1,7 +1,9 @@
-"""Where minutes, hours, days, weeks, months and years begin in a time zone."""
+"""Where periods begin in a time zone: on the clock, or counted from an anchor."""
 
 import bisect
-from datetime import date, datetime, time, timedelta, tzinfo
+import copy
+from calendar import monthrange
+from datetime import datetime, timedelta, tzinfo
 from typing import Final
 
 #: By the seconds that a window of one has when it is written as a duration.
@@ -13,14 +15,29 @@ UNITS: Final = {
     30 * 86_400: "month",
     360 * 86_400: "year",
 }
+#: A Monday at which a day, a month and a year begin.
+_USUAL_ANCHOR: Final = datetime(2001, 1, 1)
+_MEAN_MONTH_S: Final = 2_629_746
 
 
 class Calendar:
-    def __init__(self, zone: tzinfo, window_s: int) -> None:
+    def __init__(
+        self, zone: tzinfo, window_s: int, months: int, anchor: datetime | None = None
+    ) -> None:
+        """A period is some `months`, or else `window_s`. Whole days follow the local time."""
         self._zone = zone
         self._window_s = window_s
-        self._unit = UNITS[window_s]
+        self._months = months
+        self._is_anchored = anchor is not None
+        anchor = anchor or _USUAL_ANCHOR
+        self._anchor = anchor.astimezone(zone) if anchor.tzinfo else anchor.replace(tzinfo=zone)
         self._starts = (0, 0, 0, 0)
+
+    def with_period(self, start_us: int, end_us: int) -> "Calendar":
+        """A copy that has this period, for a counter whose anchor is not known."""
+        changed = copy.copy(self)
+        changed._starts = start_us - 1, start_us, end_us, end_us + 1
+        return changed
 
     def around(self, now_us: int) -> tuple[int, int, int, int]:
         """When the previous period, the present one and the next two begin."""
@@ -32,13 +49,30 @@ class Calendar:
         return starts
 
     def _period(self, now: int) -> tuple[int, int]:
-        if self._unit in ("minute", "hour"):
-            return self._period_on_the_clock(now)
-        first = self._first_day(datetime.fromtimestamp(now, self._zone).date())
-        # Clocks that go back past midnight show a day again after its period has ended.
-        while (end := self._midnight(following := self._next_first_day(first))) <= now:
-            first = following
-        return self._midnight(first), end
+        anchor = self._anchor
+        elapsed = now - int(anchor.timestamp())
+        if self._window_s % 86_400:
+            start = now - elapsed % self._window_s
+            return (
+                (start, start + self._window_s)
+                if self._is_anchored
+                else self._period_on_the_clock(now)
+            )
+        number = elapsed // (self._months * _MEAN_MONTH_S or self._window_s)
+        while self._start(number) > now:
+            number -= 1
+        while (end := self._start(number + 1)) <= now:
+            number += 1
+        return self._start(number), end
+
+    def _start(self, number: int) -> int:
+        """Of a time that comes twice, the first. One that clocks skip comes as much later."""
+        anchor = self._anchor
+        if not self._months:
+            return int((anchor + timedelta(seconds=number * self._window_s)).timestamp())
+        year, month = divmod(anchor.year * 12 + anchor.month - 1 + number * self._months, 12)
+        day = min(anchor.day, monthrange(year, month + 1)[1])
+        return int(anchor.replace(year, month + 1, day, fold=0).timestamp())
 
     def _period_on_the_clock(self, now: int) -> tuple[int, int]:
         """A change of clocks ends a period, so an hour that repeats is two."""
@@ -53,18 +87,3 @@ class Calendar:
     def _offset(self, moment: int) -> int:
         offset = datetime.fromtimestamp(moment, self._zone).utcoffset() or timedelta()
         return int(offset.total_seconds())
-
-    def _first_day(self, day: date) -> date:
-        if self._unit == "year":
-            return day.replace(month=1, day=1)
-        if self._unit == "month":
-            return day.replace(day=1)
-        return day - timedelta(day.weekday()) if self._unit == "week" else day
-
-    def _next_first_day(self, first: date) -> date:
-        longest = {"day": 1, "week": 7, "month": 31, "year": 366}[self._unit]
-        return self._first_day(first + timedelta(longest))
-
-    def _midnight(self, day: date) -> int:
-        """The first of two midnights; for one that clocks skip, the moment at which they do."""
-        return int(datetime.combine(day, time(), self._zone).timestamp())

@@ -29,6 +29,9 @@ cdef class Rule:
 
     cpdef Rule resized(self, i64 limit, i64 size)
 
+    @cython.locals(rule=Rule)
+    cpdef Rule counted_by(self, Algorithm algorithm, i64 window_us)
+
 
 @cython.no_gc
 cdef class Charge:

@@ -72,6 +72,11 @@ class Rule:
         rule.is_provisional = self.is_provisional
         return rule
 
+    def counted_by(self, algorithm: Algorithm, window_us: int) -> "Rule":
+        rule = self.resized(self.limit, self.size)
+        rule.algorithm, rule.window_us = algorithm, window_us
+        return rule
+
 
 class Charge:
     """A cost to be put on the counter of one key."""

@@ -21,5 +21,5 @@ cdef class Engine:
     cpdef Plan plan(self)
     cdef _catch_up(self)
 
-    cpdef list charges(self, key, names, cost, tier, limit)
-    cpdef object hit(self, key, names, cost, tier, limit)
+    cpdef list charges(self, key, names, cost, tier, limit, anchor=*)
+    cpdef object hit(self, key, names, cost, tier, limit, anchor=*)

@@ -108,13 +108,27 @@ class Engine:
         return NullStore(self._opened) if plan.mode == "off" else self._opened
 
     def charges(
-        self, key: object, names: Names, cost: object, tier: object, limit: object
+        self,
+        key: object,
+        names: Names,
+        cost: object,
+        tier: object,
+        limit: object,
+        anchor: object = None,
     ) -> list[Charge]:
         """What a call from code incurs."""
-        return self.plan().select(names, key).charges(key, cost, tier, limit)
+        return self.plan().select(names, key).charges(key, cost, tier, limit, anchor)
 
-    def hit(self, key: object, names: Names, cost: object, tier: object, limit: object) -> Decision:
-        charges = self.charges(key, names, cost, tier, limit)
+    def hit(
+        self,
+        key: object,
+        names: Names,
+        cost: object,
+        tier: object,
+        limit: object,
+        anchor: object = None,
+    ) -> Decision:
+        charges = self.charges(key, names, cost, tier, limit, anchor)
         return decision_of(strictest(self.store.decide(charges)))
 
     def rules(self) -> list[Rule]:

@@ -23,7 +23,7 @@ from limitgate._engine.metrics import prometheus_text
 from limitgate._engine.pacing import paced
 from limitgate._engine.plan import Names
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.terms import Amounts
+from limitgate._engine.terms import Amounts, Anchors
 from limitgate._engine.waiting import Waiter
 from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, UNBAN, bans_of
 
@@ -62,12 +62,13 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
     ) -> Decision:
         """Charge every named policy, or none of them if one refuses. This never waits.
 
         Without `cost` or `limit`, each policy has its own. Both, and `key`, may be dicts by policy.
         """
-        return self._engine.hit(key, policy, cost, tier, limit)
+        return self._engine.hit(key, policy, cost, tier, limit, anchor)
 
     def peek(
         self,
@@ -76,16 +77,22 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
     ) -> Decision:
         """Whether `hit` would pass, and what is left. Charges nothing."""
-        charges = self._engine.charges(key, policy, cost, tier, limit)
+        charges = self._engine.charges(key, policy, cost, tier, limit, anchor)
         return decision_of(strictest(self._engine.store.peek(charges)))
 
     def usage(
-        self, key: Keys, policy: Names = None, tier: object = None, limit: Amounts = None
+        self,
+        key: Keys,
+        policy: Names = None,
+        tier: object = None,
+        limit: Amounts = None,
+        anchor: Anchors = None,
     ) -> dict[str, Decision]:
         """`peek` for each named policy, or for all. Charges nothing."""
-        charges = self._every(key, policy).charges(key, None, tier, limit)
+        charges = self._every(key, policy).charges(key, None, tier, limit, anchor)
         return _by_policy(self._engine.store.peek(charges))
 
     def reset(self, key: Keys, policy: Names = None) -> None:
@@ -111,6 +118,7 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
         *,
         timeout: Duration | None = None,
     ) -> Decision:
@@ -119,7 +127,7 @@ class Limiter:
         Without `timeout`, it waits for the policies' `max_wait`, or else for as long as it takes.
         """
         timeout = self._patience(key, policy, timeout)
-        with self.reserve(key, policy, cost, tier, limit, timeout=timeout) as hold:
+        with self.reserve(key, policy, cost, tier, limit, anchor, timeout=timeout) as hold:
             return hold.decision
 
     def reserve(
@@ -129,6 +137,7 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
         *,
         timeout: Duration | None = None,
         request: object = None,
@@ -140,7 +149,7 @@ class Limiter:
         """
         engine, timeout_s = self._engine, None if timeout is None else _seconds(timeout)
         match = engine.plan().select(policy, key)
-        charges = match.charges(key, cost, tier, limit)
+        charges = match.charges(key, cost, tier, limit, anchor)
         reservation = Reservation(engine.store, match, charges, cost)
         may_wait = match.waits or timeout is not None
         return Hold(
@@ -156,19 +165,20 @@ class Limiter:
         cost: Amounts | Callable[..., Amounts] = None,
         tier: object = None,
         limit: Amounts | Callable[..., Amounts] = None,
+        anchor: Anchors | Callable[..., Anchors] = None,
         *,
         timeout: Duration | None = None,
     ) -> Callable[[Function], Function]:
         """A decorator that acquires before each call, and holds any slot until the call ends.
 
-        `key`, `cost`, `tier` and `limit` may each be a function of the call's arguments.
+        `key`, `cost`, `tier`, `limit` and `anchor` may each be a function of the call's arguments.
         """
         if not callable(key) or policy is not None:
             self._engine.plan().select(policy, key)
         timeout = None if timeout is None else _seconds(timeout)
 
         def hold_for(*args: Any, **kwargs: Any) -> Hold:
-            given: tuple[Any, ...] = key, policy, cost, tier, limit
+            given: tuple[Any, ...] = key, policy, cost, tier, limit, anchor
             terms = [term(*args, **kwargs) if callable(term) else term for term in given]
             return self.reserve(*terms, timeout=self._patience(terms[0], policy, timeout))
 
@@ -189,11 +199,12 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
     ) -> Decision:
         """`hit`, without blocking the event loop."""
         if (batcher := self._engine.store.batcher) is None:
-            return self.hit(key, policy, cost, tier, limit)
-        charges = self._engine.charges(key, policy, cost, tier, limit)
+            return self.hit(key, policy, cost, tier, limit, anchor)
+        charges = self._engine.charges(key, policy, cost, tier, limit, anchor)
         verdicts = self._engine.store.recall(charges) or await batcher.start(DECIDE, charges)
         return decision_of(strictest(verdicts))
 
@@ -204,16 +215,22 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
     ) -> Decision:
         """`peek`, without blocking the event loop."""
-        charges = self._engine.charges(key, policy, cost, tier, limit)
+        charges = self._engine.charges(key, policy, cost, tier, limit, anchor)
         return decision_of(strictest(await self._engine.store.arun(PEEK, charges)))
 
     async def ausage(
-        self, key: Keys, policy: Names = None, tier: object = None, limit: Amounts = None
+        self,
+        key: Keys,
+        policy: Names = None,
+        tier: object = None,
+        limit: Amounts = None,
+        anchor: Anchors = None,
     ) -> dict[str, Decision]:
         """`usage`, without blocking the event loop."""
-        charges = self._every(key, policy).charges(key, None, tier, limit)
+        charges = self._every(key, policy).charges(key, None, tier, limit, anchor)
         return _by_policy(await self._engine.store.arun(PEEK, charges))
 
     async def areset(self, key: Keys, policy: Names = None) -> None:
@@ -236,12 +253,13 @@ class Limiter:
         cost: Amounts = None,
         tier: object = None,
         limit: Amounts = None,
+        anchor: Anchors = None,
         *,
         timeout: Duration | None = None,
     ) -> Decision:
         """`acquire`, without blocking the event loop."""
         timeout = self._patience(key, policy, timeout)
-        async with self.reserve(key, policy, cost, tier, limit, timeout=timeout) as hold:
+        async with self.reserve(key, policy, cost, tier, limit, anchor, timeout=timeout) as hold:
             return hold.decision
 
     def reload(self) -> int:

@@ -14,6 +14,8 @@ cpdef i64 checked_cost(cost) except -1
 cdef class Limit:
     cdef readonly object policy, position, conditions, cost_function, limit_function, tariff
     cdef public object fair_share
+    cdef readonly object anchor_function
+    cdef readonly bint has_functions
     cdef readonly Rule rule
     cdef readonly dict tiers
     cdef readonly KeySource key
@@ -27,7 +29,7 @@ cdef class Limit:
     cpdef object share(self, values)
 
     @cython.locals(rule=Rule, charge=Charge)
-    cpdef Charge charge(self, bytes key, cost, tier, limit=*)
+    cpdef Charge charge(self, bytes key, cost, tier, limit=*, anchor=*)
 
     @cython.locals(rule=Rule)
     cdef Rule _rule_for(self, tier, limit)
@@ -36,10 +38,10 @@ cdef class Limit:
 @cython.final
 cdef class Match:
     cdef readonly list limits, shares
-    cdef readonly bint heeds_response, holds_slots, waits
+    cdef readonly bint heeds_response, holds_slots, waits, _has_calendar
 
     @cython.locals(first=Limit)
     cpdef object read(self, values)
 
     @cython.locals(each=Limit, is_by_policy=bint)
-    cpdef list charges(self, key, cost, tier, limit=*)
+    cpdef list charges(self, key, cost, tier, limit=*, anchor=*)

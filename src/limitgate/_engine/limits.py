@@ -1,6 +1,8 @@
 """Policies as they are applied: each with its rule, its conditions and its key."""
 
+import functools
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from limitgate._config.durations import microseconds
@@ -8,7 +10,7 @@ from limitgate._config.prices import TOKENS
 from limitgate._config.quoting import shown
 from limitgate._config.refusal import Refusal
 from limitgate._config.schema import Policy
-from limitgate._config.zones import zone_of
+from limitgate._config.zones import local_time, zone_of
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import Calendar
 from limitgate._core.charges import MAX_COUNT, Algorithm, Charge, Rule
@@ -64,6 +66,8 @@ class Limit:
             rate, size = rate_and_size(policy, *policy.numbers(tier))
             self.tiers[name] = self.rule.resized(rate, size)
         self.limit_function: Any = policy.limit if callable(policy.limit) else None
+        self.anchor_function: Any = policy.anchor if callable(policy.anchor) else None
+        self.has_functions = bool(self.limit_function or self.anchor_function)
         self._counted = {status for counted in policy.count for status in counted}
         self.conditions = conditions_of(policy, clients)
         self.key = source_of(policy.key, clients, policy.path)
@@ -90,11 +94,15 @@ class Limit:
         read = values if type(values) is ByPolicy else self.read(values)
         return read.get(self._folded_name) if type(read) is ByPolicy else read
 
-    def charge(self, key: bytes, cost: object, tier: object, limit: object = None) -> Charge:
-        """A cost, a tier or a limit that is `None` is the policy's own."""
+    def charge(
+        self, key: bytes, cost: object, tier: object, limit: object = None, anchor: object = None
+    ) -> Charge:
+        """A cost, tier, limit or anchor that is `None` is the policy's own."""
         rule = self.rule
-        if tier is not None or limit is not None or self.limit_function is not None:
+        if tier is not None or limit is not None or anchor is not None or self.has_functions:
             rule = self._rule_for(self.share(tier), self.share(limit))
+            if self.policy.calendar is not None:
+                rule = self._anchored(rule, self.share(anchor))
         if cost is not None and type(cost) is not int:
             cost = self.share(cost)
         amount = self.cost if cost is None else checked_cost(cost)
@@ -121,6 +129,19 @@ class Limit:
             )
         return rule
 
+    def _anchored(self, rule: Rule, anchor: object) -> Rule:
+        if anchor is None and self.anchor_function is not None:
+            raise PolicyError(
+                f"{shown(rule.name)} has no anchor here: its function gave None, "
+                "or this call has no request to ask it about and must pass anchor="
+            )
+        if anchor is None:
+            return rule
+        policy, moment = self.policy, local_time.read(anchor)
+        window = _calendar_window(policy.calendar, policy.window, policy.months, moment)
+        # To a store this is another window, so a ban or a look with no anchor leaves it alone.
+        return rule.counted_by(window, rule.window_us - 1)
+
     def has_limit_for(self, tier: object) -> bool:
         """Whether a tier has a number of its own, which comes before the policy's function."""
         numbers = self.policy.tiers.get(str(getattr(tier, "value", tier)).casefold())
@@ -132,7 +153,13 @@ def _algorithm_of(policy: Policy) -> Algorithm:
         return Algorithm(policy.algorithm, 0)
     if policy.calendar is None:
         return ALGORITHMS[policy.algorithm]
-    return CalendarWindow(Calendar(zone_of(policy.calendar), int(policy.window)))
+    anchor = datetime(2001, 1, 1) if callable(policy.anchor) else policy.anchor
+    return _calendar_window(policy.calendar, policy.window, policy.months, anchor)
+
+
+@functools.lru_cache(10_000)
+def _calendar_window(zone: str, window_s: float, months: int, anchor: datetime | None) -> Algorithm:
+    return CalendarWindow(Calendar(zone_of(zone), int(window_s), months, anchor))
 
 
 def rate_and_size(policy: Policy, limit: int, burst: int) -> tuple[int, int]:
@@ -151,6 +178,7 @@ class Match:
         self.heeds_response = any(e.policy.count or e.policy.cost_header for e in self.limits)
         #: Whether something must be released when the response ends.
         self.holds_slots = any(each.rule.algorithm.holds_slot for each in self.limits)
+        self._has_calendar = any(each.policy.calendar for each in self.limits)
         #: Whether a request may be held until its turn.
         self.waits = any(each.policy.max_wait for each in self.limits)
 
@@ -162,16 +190,18 @@ class Match:
         return first.read(values)
 
     def charges(
-        self, key: object, cost: object, tier: object, limit: object = None
+        self, key: object, cost: object, tier: object, limit: object = None, anchor: object = None
     ) -> list[Charge]:
         """What a call from code incurs under each limit."""
         charges, is_by_policy = [], isinstance(key, dict)
+        if anchor is not None and not self._has_calendar:
+            raise PolicyError('anchor: only a calendar has one; give the policy calendar="UTC"')
         if len(self.limits) > 1:
             key = self.read(key) if is_by_policy else key
             cost, tier, limit = self.read(cost), self.read(tier), self.read(limit)
         for each in self.limits:
             its_key = each.share(key) if is_by_policy else key
-            charges.append(each.charge(each.key.encode(its_key), cost, tier, limit))
+            charges.append(each.charge(each.key.encode(its_key), cost, tier, limit, anchor))
         return charges
 
     def counters(self, key: object) -> list[Charge]:

@@ -222,9 +222,12 @@ class Plan:
             tier = self._tier_of(request, limit.policy.tier or overrides.tier_function)
         if cost is None and limit.cost_function is not None:
             cost = ask(limit.cost_function, request)
-        if limit.limit_function is not None:
-            number = _number_for(request, limit, tier, number)
-        return limit.charge(_key_of(request, limit, overrides), cost, tier, number)
+        anchor = None
+        if limit.has_functions:
+            if limit.limit_function is not None:
+                number = _number_for(request, limit, tier, number)
+            anchor = limit.anchor_function and ask(limit.anchor_function, request)
+        return limit.charge(_key_of(request, limit, overrides), cost, tier, number, anchor)
 
     def _charge_in_shadow(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
         """A policy that refuses nothing does not refuse a bad key either."""

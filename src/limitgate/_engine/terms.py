@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
+from limitgate._config.keywords import Anchor
 from limitgate._config.policy import MAX_LIMIT
 from limitgate._config.quoting import shown, suggestion
 from limitgate._config.schema import Settings
@@ -13,6 +14,7 @@ from limitgate._core.process import process
 
 #: One number for every policy, or a dict by policy. `None` leaves it to the policy.
 Amounts = int | Mapping[str, int | None] | None
+Anchors = Anchor | Mapping[str, Anchor]
 
 _MOST_TIERS_LOGGED = 100
 

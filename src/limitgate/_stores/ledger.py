@@ -20,7 +20,7 @@ from hashlib import blake2s
 from typing import Final
 
 from limitgate._core import algorithms
-from limitgate._core.algorithms import FixedWindow, TokenBucket, TwoWindows
+from limitgate._core.algorithms import CalendarWindow, FixedWindow, TokenBucket, TwoWindows
 from limitgate._core.charges import (
     MAX_COUNT,
     NEVER,
@@ -193,6 +193,11 @@ class Copy:
 
     def payments(self, host: int) -> list[Payment]:
         """All that is owed and still matters. `host` keeps its receipts apart from others'."""
+        if isinstance(self.rule.algorithm, CalendarWindow) and self._live_debts():
+            # Each key may have an anchor of its own, which the process that pays was never told.
+            end = max([debt.until for debt in self._live_debts()])
+            calendar = self.rule.algorithm.calendar.with_period(self.counter.stamp, end)
+            self.rule = self.rule.counted_by(CalendarWindow(calendar), self.rule.window_us)
         rule, payments = self.rule, []
         # Others' slots come and go, so Redis's count is compared with this host's own.
         counter = self._own_slots() if rule.algorithm.holds_slot else self._current()

@@ -1,11 +1,13 @@
 """The script gives exactly what the Python algorithms give."""
 
 import itertools
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from limitgate._config.durations import MONTH_S
 from limitgate._config.schema import Settings
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import UNITS, Calendar
@@ -36,7 +38,9 @@ def rules(draw, label, algorithm):
     counting, size = ALGORITHMS[algorithm], burst + (1 if algorithm == "leaky-bucket" else limit)
     if algorithm == "fixed-window" and draw(st.booleans()):
         seconds, zone = draw(st.sampled_from(list(UNITS))), draw(st.sampled_from(ZONES))
-        counting, window = CalendarWindow(Calendar(ZoneInfo(zone), seconds)), seconds * 10**6
+        anchor = draw(st.none() | st.datetimes(datetime(2020, 1, 1), datetime(2030, 1, 1)))
+        calendar = Calendar(ZoneInfo(zone), seconds, seconds // MONTH_S, anchor)
+        counting, window = CalendarWindow(calendar), seconds * 10**6
     rule = Rule("p", label, counting, limit, size, window, ban, shadow)
     rule.max_wait_us = draw(st.just(0) | st.integers(0, 3 * window) | st.just(10 * YEAR_US))
     return rule

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from limitgate._core.calendars import UNITS
 from limitgate._engine.engine import Engine
 from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit
@@ -155,7 +154,7 @@ def _policy_status(limit: Limit) -> dict[str, Any]:
         "window": policy.window,
         "burst": policy.burst,
         "algorithm": policy.algorithm,
-        "calendar": policy.calendar and f"{UNITS[int(policy.window)]} in {policy.calendar}",
+        "calendar": policy.calendar and policy.period,
         "max_wait": policy.max_wait,
         "key": [str(source) for source in policy.key],
         "shadow": limit.rule.shadow,
