@@ -263,3 +263,9 @@ def test_a_proxy_that_hides_its_clients_is_logged_once(adapter, caplog, peer, he
     gate = adapter({}, trusted_proxies=PROXY)
     assert gate.statuses("/", "/", "/", peer=peer, headers=headers) == [200, 429, 429]
     assert caplog.text.count(said) == 1
+
+
+def test_a_client_that_the_server_has_named_is_not_taken_for_a_proxy(middleware, logged):
+    app = middleware(limit=1)
+    assert app.statuses("/", "/", peer=A, headers={"X-Forwarded-For": f"{B}, {A}"}) == [200, 429]
+    assert not logged()

@@ -138,6 +138,11 @@ def test_every_line_of_an_apps_own_figures_is_weighed(middleware, left, kept):
     assert response.all("RateLimit") == (kept or ['"10/minute";r=9;t=60;a=9;w=60'])
 
 
+def test_a_slot_is_said_to_come_back_within_a_second(middleware):
+    response = middleware(limit=1, algorithm="concurrency", name="a", headers="ietf").send()
+    assert response["RateLimit"] == '"a";r=0;t=1;a=0;w=1'
+
+
 def test_retry_after_is_sent_with_no_dialect(adapter):
     gate = adapter(headers=[])
     gate.send()

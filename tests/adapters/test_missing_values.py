@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.tokens import SECRET, bearer
+from tests.support.tokens import SECRET, bearer, forged
 
 _numbers = itertools.count()
 
@@ -56,17 +56,40 @@ def test_so_are_a_route_limits_own(adapter_class, logged, typo, option):
 @pytest.mark.one_store
 def test_a_claim_that_a_verified_token_lacks_is_reported_at_once(adapter, logged, typo):
     app = adapter({"key": f"claim:{typo}", "limit": 99}, jwt={"secret": SECRET})
-    send(app, 2, headers=bearer(sub="secret"))
+    send(app, 2, headers=bearer(sub="secret", org={"id": 7}))
     [line] = logged()
-    assert f"claim:{typo} (the last token has ['sub'])" in line.getMessage()
+    assert f"claim:{typo} (the last token is verified" in line.getMessage()
+    assert "has ['sub', 'org.id']" in line.getMessage()
     assert metric(app) == 2
 
 
 @pytest.mark.one_store
 def test_tokens_that_never_verify_are_reported_with_the_reason(adapter, logged, typo):
-    app = adapter({"key": f"claim:{typo}", "limit": 99}, jwt={"secret": SECRET, "issuer": "a"})
-    send(app, 10, headers=bearer(iss="a/", **{typo: 1}))
-    assert "its iss is not in jwt.issuer" in logged()[0].getMessage()
+    app = adapter({"key": f"claim:{typo}", "limit": 99}, jwt={"secret": SECRET})
+    send(app, 10, headers=forged(**{typo: 1}))
+    assert "its signature is wrong" in logged()[0].getMessage()
+
+
+@pytest.mark.one_store
+def test_a_mistyped_issuer_is_reported_though_another_works(adapter, logged):
+    issuers = [{"secret": SECRET, "issuer": name} for name in ("good", "typed")]
+    app = adapter({"key": ["claim:iss", "claim:sub"], "limit": 99}, jwt=issuers)
+    send(app, 1, headers=bearer(iss="good", sub="a"))
+    assert (logged(), metric(app)) == ([], 0)
+    send(app, 3, headers=bearer(iss="typed/", sub="b"))
+    [line] = logged()
+    assert "not in jwt.issuer. It has iss 'typed/'" in line.getMessage()
+    assert metric(app) >= 3
+
+
+@pytest.mark.one_store
+def test_a_free_users_token_is_no_sign_of_a_mistyped_tier(adapter, logged, typo):
+    tiers = {"pro": {f"claim:{typo}": ["pro"]}}
+    app = adapter(
+        {"limit": 99, "tiers": {"pro": {"limit": 999}}}, jwt={"secret": SECRET}, tiers=tiers
+    )
+    send(app, 5, headers=bearer(sub="a"))
+    assert not logged()
 
 
 @pytest.mark.parametrize("place", ["when", "unless", "allow", "deny"])

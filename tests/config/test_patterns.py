@@ -138,6 +138,8 @@ BY_KEY = {"path": "/o/{org}", "key": "header:X-Key"}
         ([BY_KEY, {"when": {"arg:a": "1"}}], {}, "policies[0].key"),
         ([BY_KEY | {"replaces": "p1"}, {}], {}, "policies[0].key"),
         ([{"key": "claim:sub"}], {"jwt": {"secret": "s" * 32}}, ""),
+        ([{"key": "claim:sub"}], {"jwt": [{"secret": "s" * 32}] * 2}, "policies[0].key"),
+        ([{"key": ["claim:iss", "claim:sub"]}], {"jwt": [{"secret": "s" * 32}] * 2}, ""),
     ],
 )
 def test_warnings(policies, settings, places):

@@ -11,7 +11,7 @@ from limitgate._config.quoting import place_of, shown
 from limitgate._config.schema import Policy, Settings
 from limitgate._core.errors import Fault
 
-_IP, _PATH = Source("ip"), Source("path")
+_IP, _PATH, _SUBJECT = Source("ip"), Source("path"), Source("claim", "sub")
 
 
 def warnings(settings: Settings) -> list[Fault]:
@@ -43,6 +43,10 @@ def warnings(settings: Settings) -> list[Fault]:
 def _of_settings(settings: Settings) -> Iterator[Fault]:
     if settings.store is None:
         yield from needing_a_store(settings)
+    for index, policy in enumerate(settings.policies if len(settings.jwt) > 1 else ()):
+        if _SUBJECT in policy.key_sources and Source("claim", "iss") not in policy.key_sources:
+            problem = 'two issuers may use one sub; write ["claim:iss", "claim:sub"]'
+            yield Fault(f"policies[{index}].key", problem)
     for index, pattern in enumerate(settings.exempt):
         if all(segment == ANY for segment in pattern.segments):
             depth = f" of {len(pattern.segments)} or more segments" * (len(pattern.segments) > 1)

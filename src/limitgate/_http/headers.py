@@ -133,7 +133,9 @@ class RateHeaders:
         # The drafts ask that Retry-After point no earlier than the reset that stands beside it.
         after = seconds_up(wait if 0 < wait < NEVER else max(0, verdict.reset_us - verdict.now_us))
         window, quota = seconds_up(rule.window_us), rule.size
-        if quota and not rule.algorithm.holds_slot:
+        if rule.algorithm.holds_slot and not wait:
+            after = 1  # A slot may come free at any moment.
+        elif quota and not rule.algorithm.holds_slot:
             # Clients pace themselves by this, so it is the rate that lasts, without any burst.
             quota = rule.limit * (window * 1_000_000) // rule.window_us
         if "ietf" in self._drafts:

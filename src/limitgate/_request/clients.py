@@ -83,10 +83,12 @@ class Clients:
 
     def explain_refusal(self, request: RequestView) -> None:
         """Say, once, that a refusal may be due to a proxy that hides its clients."""
-        if request.lines(self._header):
+        if sent := request.header(self._header):
             if self._ignored_header.due:
                 peer = self.parse(request.peer)
-                if peer.key and not peer.trusted:
+                # A peer that the header names is the client: the server has applied the header.
+                named = [self._named_in(each.strip()).number for each in sent.split(",")[-20:]]
+                if peer.key and not peer.trusted and peer.number not in named:
                     self._ignored_header(peer.ip(), self._header)
         elif self.has_proxies and self._no_header.due and self.trusts(request.peer):
             self._no_header(self._header)

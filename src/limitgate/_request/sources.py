@@ -40,9 +40,13 @@ class Watch:
         self._doubt += doubt
         if self._doubt >= 100:
             self._doubt = 0
-            for listener in self._listeners:
+            if self._listeners:
                 process.kept((Watch, self._label), _new_notice)(self._label, self.remark)
-                listener()
+            self.count()
+
+    def count(self) -> None:
+        for listener in self._listeners:
+            listener()
 
 
 class Reader:

@@ -14,6 +14,7 @@ from typing import Any, Final
 from limitgate._config.http import Source
 from limitgate._config.key_files import SigningKey
 from limitgate._config.tokens import Jwt
+from limitgate._core.logs import Notice
 from limitgate._core.process import process
 from limitgate._core.view import RequestView
 from limitgate._request.signing_keys import signing_keys
@@ -63,6 +64,11 @@ class Tokens:
     def __init__(self, settings: tuple[Jwt, ...]) -> None:
         self._issuers = [(each, signing_keys(each)) for each in settings]
         self.readers = {each.source: sent_reader(each.source) for each in settings}
+        self._log_rejection = Notice(
+            "A token has a good signature, but counts as missing, as %s. It has iss %.200r and aud "
+            "%.200r. If it is your user's, correct the setting.",
+            every_s=3600,
+        )
         #: Gives the Unix time by which tokens expire.
         self.clock: Callable[[], float] = time.time
         self._signed: OrderedDict[tuple[Source, bytes], _Signed] = OrderedDict()
@@ -80,9 +86,12 @@ class Tokens:
         return claims
 
     def finding(self, request: RequestView) -> str:
-        """Whether the request's token verifies, in words that quote nothing of it."""
-        claims = self.claims(request)
-        return f"not verified, as {claims.reason}" if isinstance(claims, _NoClaims) else "verified"
+        """Whether the request's token verifies, in words that quote none of its values."""
+        if isinstance(claims := self.claims(request), _NoClaims):
+            return f"not verified, as {claims.reason}"
+        nested = {name: each for name, each in claims.items() if isinstance(each, dict)}
+        names = [*claims, *(f"{name}.{inner}" for name in nested for inner in nested[name])]
+        return f"verified, and has {[each for each in names if each not in nested][:40]}"
 
     def _first_verified(self, request: RequestView) -> dict[str, Any]:
         claims: dict[str, Any] = _ABSENT
@@ -123,6 +132,9 @@ class Tokens:
             if not isinstance(claims := _decode(token, key, settings), _NoClaims):
                 return claims
             outcome = outcome if outcome.is_signed else claims
+        if outcome.is_signed:
+            sent = jwt.decode(token, options={"verify_signature": False})
+            self._log_rejection(outcome.reason, sent.get("iss"), sent.get("aud"))
         for _, keys in () if outcome.is_signed else issuers:
             keys.refresh()  # The issuer may have a new key.
         return outcome
@@ -167,6 +179,8 @@ class Claim(Reader):
 
     def key(self, request: RequestView) -> str | None:
         values = self._items(request)
+        if not (values or isinstance(self._tokens.claims(request), _NoClaims)):
+            self.watch.note(False, 100)  # Every user's token should have the key.
         for reader in () if values else self._tokens.readers.values():
             reader.key(request)  # Two tokens are a fault, like any repeated key.
         return ",".join(sorted(values)) or None
@@ -179,10 +193,8 @@ class Claim(Reader):
                 values.append(item)
             elif isinstance(item, int | float):
                 values.append(str(item).lower())
+        if claims is _WRONG_AUDIENCE or claims is _WRONG_ISSUER:
+            self.watch.count()  # Another issuer's tokens may well have the claim.
         if not (values or self.watch.is_found or claims is _ABSENT):
-            if isinstance(claims, _NoClaims):
-                self.watch.remark = f" (the last token is {self._tokens.finding(request)})"
-            else:  # An issuer's tokens are alike, so one is enough.
-                self.watch.remark = f" (the last token has {list(claims)[:40]})"
-                self.watch.note(False, 100)
+            self.watch.remark = f" (the last token is {self._tokens.finding(request)})"
         return values
