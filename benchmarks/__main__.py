@@ -21,6 +21,7 @@ SUITES = {
     "features": 1,
     "remote": 5,
     "gate": 1,
+    "overload": 1,
     "replay": 1,
     "scanning": 1,
     "startup": 1,

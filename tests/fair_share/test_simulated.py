@@ -30,6 +30,7 @@ def test_sync_workers_shed_their_own_backlog():
     assert run.served("light") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "service_s"),
     [(2, STEADY), (2, exponential(0.02)), (2, mixed(0.02)), (8, exponential(0.08))],
@@ -40,6 +41,7 @@ def test_a_start_under_overload_finds_the_limit(size, service_s):
     assert run.served("light", start=5) >= 0.99
 
 
+@pytest.mark.slow
 @both
 def test_a_backend_that_keeps_up_with_costs_that_differ_30_times_refuses_almost_nobody(where):
     run = crowded(lambda now: 0.6, 2, mixed(0.02), **where).run(60)
@@ -53,7 +55,7 @@ def test_a_large_backend_refuses_nobody_from_a_cold_start(shape, mean_s):
     assert not run.refused()
 
 
-@pytest.mark.parametrize("size", [2, 8])
+@pytest.mark.parametrize("size", [2, pytest.param(8, marks=pytest.mark.slow)])
 def test_the_limit_follows_a_backend_that_becomes_three_times_slower_and_recovers(size):
     def service_s(now, rng):
         return size / 100 * (3 if 6 < now < 16 else 1)
@@ -92,6 +94,7 @@ def test_a_key_with_costly_requests_gets_fewer():
     assert run.goodput("cheap", start=3) > 3 * run.goodput("costly", start=3) > 0
 
 
+@pytest.mark.slow
 @both
 def test_invented_keys_leave_goodput_and_known_keys_alone(where):
     run = Simulation(2, STEADY, **where).client("light", 12, keys=4)
@@ -113,6 +116,7 @@ def test_a_given_limit_is_never_exceeded_by_any_number_of_workers():
     assert run.served("light") >= 0.99
 
 
+@pytest.mark.slow
 def test_an_overloaded_database_is_seen_beside_many_cached_pages():
     run = crowded(lambda now: 3).client("cached", 300, keys=200, cost=0).run(12)
     assert run.served("cached", start=6) >= 0.99
@@ -120,6 +124,7 @@ def test_an_overloaded_database_is_seen_beside_many_cached_pages():
     assert run.goodput("heavy", start=6) >= 60
 
 
+@pytest.mark.slow
 def test_some_long_polls_are_no_overload():
     run = Simulation(1000, STEADY).client("light", 60, keys=4).client("poll", 5, cost=1500).run(60)
     assert not run.refused()
