@@ -1,6 +1,6 @@
 cimport cython
 
-from limitgate._core.integers cimport i64, i128
+from limitgate._core.integers cimport i64, i128, u64
 
 cdef i64 _NEVER
 cdef Ban _NO_BAN
@@ -18,7 +18,7 @@ cdef class Algorithm:
 
 @cython.final
 cdef class Rule:
-    cdef readonly object name
+    cdef readonly object name, shown_size
     cdef readonly str label
     cdef readonly Algorithm algorithm
     cdef readonly i64 limit, size, window_us
@@ -52,19 +52,22 @@ cdef class Ban:
     cdef readonly bint is_imposed
 
 
+# The fields of `Verdict` and `Row` are here too: Cython reuses freed objects of one size only.
+@cython.no_gc
 cdef class Counter:
     cdef public i64 stamp, count, extra, drain
+    cdef public Rule rule
+    cdef public Ban ban
+    cdef public i64 now_us, resets, remaining, reset_us, wait_us
+    cdef public bint allowed
+    cdef readonly i64 account, entry
+    cdef readonly u64 tag, side_tag
 
     cpdef Verdict at(self, Rule rule, i64 now_us)
 
 
 @cython.no_gc
 cdef class Verdict(Counter):
-    cdef public Rule rule
-    cdef public Ban ban
-    cdef public i64 now_us, resets, remaining, reset_us, wait_us
-    cdef public bint allowed
-
     cpdef void admit(self, i64 remaining, i128 reset_us) noexcept
     cpdef refuse(self, i128 wait_us, i64 remaining, i128 reset_us)
     cpdef bint refuses(self) noexcept

@@ -52,6 +52,8 @@ class Rule:
         self.limit = limit
         #: What may be spent at once: the limit plus the burst, or one plus a leaky bucket's.
         self.size = size
+        #: Compiled, this copy is a Python number, which no decision then has to make.
+        self.shown_size = size
         self.window_us = window_us
         self.ban_us = ban_us
         self.shadow = shadow

@@ -1,3 +1,4 @@
+# cython: binding=False
 """What is behind a limiter: the plan in force, and the store that it counts in."""
 
 import functools

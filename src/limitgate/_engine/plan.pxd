@@ -35,6 +35,7 @@ cdef class Plan:
     cdef readonly object settings, mode
     cdef public long version
     cdef readonly Clients clients
+    cdef readonly Match _default
     cdef readonly list all_limits, limits, shares
     cdef readonly dict _by_name, _retired, _named
     cdef object _log_retired, _tier_names

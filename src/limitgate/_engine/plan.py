@@ -106,8 +106,9 @@ class Plan:
         )
         #: By the `policy=` argument that selects them.
         self._named: dict[Any, Match] = {each.policy.name: Match([each]) for each in self.limits}
-        if (applies_all and self.limits) or len(self.limits) == 1:
-            self._named[None] = Match(self.limits)
+        has_default = (applies_all and self.limits) or len(self.limits) == 1
+        #: What a call that names no policy applies.
+        self._default = Match(self.limits) if has_default else None
         self._allow = Lists([settings.allow], self.clients) if settings.allow else None
         self._deny = Lists([settings.deny], self.clients) if settings.deny else None
         self._tier_names = list(settings.tiers)
@@ -127,9 +128,9 @@ class Plan:
         self._retired = earlier._retired | earlier._by_name
         self._vocabulary.policies |= self._retired.keys()
         earlier._vocabulary.policies = self._vocabulary.policies
-        if None not in self._named and None in earlier._named:
-            name = earlier._named[None].limits[0].policy.name.casefold()
-            self._named[None] = Match([self._by_name.get(name) or self._retired[name]])
+        if self._default is None and earlier._default is not None:
+            name = earlier._default.limits[0].policy.name.casefold()
+            self._default = Match([self._by_name.get(name) or self._retired[name]])
 
     def select(self, names: Names, key: object = None) -> Match:
         """The limits that code asks for by name, or by a dict of keys."""
@@ -137,7 +138,9 @@ class Plan:
             if names is not None:
                 raise PolicyError("a dict of keys names the policies; leave policy= out")
             return self._called(key)
-        match = self._named.get(names) if names is None or isinstance(names, str) else None
+        if names is None and self._default is not None:
+            return self._default
+        match = self._named.get(names) if isinstance(names, str) else None
         return self._called(names) if match is None else match
 
     def _called(self, names: Names) -> Match:

@@ -31,8 +31,7 @@ cpdef u64 tag_of(bytes key, Account account) except? 0
 @cython.final
 @cython.no_gc
 cdef class Row(Verdict):
-    cdef readonly i64 account, entry
-    cdef readonly u64 tag, side_tag
+    pass
 
 
 @cython.final
