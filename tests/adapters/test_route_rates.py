@@ -84,6 +84,16 @@ def test_a_worker_bans_on_routes_that_it_has_not_served(adapter_class, new_store
     assert busy.statuses("/b") == [200]
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_unban_keeps_the_usage(adapter_class, is_async):
+    app = adapter_class(limit := adapter_class.limit("2/hour"))
+    app.send()
+    with app.context():
+        limit.ban(A, "1h")
+        asyncio.run(limit.aunban(A)) if is_async else limit.unban(A)
+    assert app.statuses(*"//") == [200, 429]
+
+
 def test_a_test_may_ban_before_its_first_request(adapter_class):
     app = adapter_class(limit := adapter_class.limit("5/hour"), paths=["/a", "/b"])
     with (

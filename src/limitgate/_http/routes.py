@@ -175,6 +175,16 @@ class RouteLimit:
         for limiter in self._limiters(self.ban, key, length):
             await limiter.aban(key, length, self._policy)
 
+    def unban(self, key: Key) -> None:
+        """Lift a key's ban on all of this limit's routes, and keep its usage."""
+        for limiter in self._limiters(self.unban, key):
+            limiter.unban(key, self._policy)
+
+    async def aunban(self, key: Key) -> None:
+        """`unban`, without blocking the event loop."""
+        for limiter in self._limiters(self.unban, key):
+            await limiter.aunban(key, self._policy)
+
     def refund(self, request: Any) -> None:
         """Take back what this limit charged a request that is being served, as for a good login."""
         for guard in self._guards_met_by(request):
