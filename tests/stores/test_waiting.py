@@ -14,7 +14,7 @@ import trio
 
 from limitgate import Limiter, Policy, PolicyError, RateLimited
 from limitgate._engine import queues as queues_module
-from limitgate._engine import waiting
+from limitgate._engine import steps, waiting
 from limitgate._engine.queues import queues
 from limitgate.testing import FakeClock
 
@@ -212,9 +212,8 @@ def test_a_blocked_loop_holds_up_no_thread(monkeypatch):
 def test_the_stores_work_is_linear_and_code_has_no_cap(make, monkeypatch, count):
     monkeypatch.setattr(queues_module, "MAX_REQUESTS", 10)
     limiter, asked, passed = make([Policy("p", 100, 1)]), [], []
-    for name in ("_attempt", "_forecast"):
-        ask = getattr(waiting.Waiter, name)
-        monkeypatch.setattr(waiting.Waiter, name, lambda own, ask=ask: asked.append(1) or ask(own))
+    ask = steps._StoreCall.start
+    monkeypatch.setattr(steps._StoreCall, "start", lambda own: asked.append(1) or ask(own))
 
     async def call(number):
         await limiter.aacquire("k")

@@ -111,7 +111,7 @@ class Queues:
                 # At once, or a younger waiter of another line could ask first.
                 self.move(self.tickets[ticket.line][0], ticket.counter)
             self.move(ticket, None)
-            for counter in self.tickets.keys() & ticket.line:
+            for counter in (each for each in ticket.line if each in self.tickets):
                 promises = self.tickets[counter][0].promised_us
                 if has_passed:  # This process has had its turn.
                     promises.pop(counter, None)

@@ -47,13 +47,17 @@ class Waiter:
         self._patience_us: list[int] = []
         #: The counters that it may wait for, by the index of their charges.
         self._counters: dict[int, CounterId] = {}
+        self._find_counters(timeout_s)
+        self._line = tuple(self._counters.values())
+
+    def _find_counters(self, timeout_s: float | None) -> None:
+        reservation = self._reservation
         for index, charge in enumerate(reservation.charges):
             limit = reservation.match.limits[index]
             wait_s = (limit.policy.max_wait or 0) if timeout_s is None else timeout_s
-            self._patience_us.append(round(min(wait_s, LONGEST_S) * 1_000_000))
+            self._patience_us.append(int(min(wait_s, LONGEST_S) * 1_000_000 + 0.5))
             if wait_s and not charge.rule.shadow:
                 self._counters[index] = reservation.store.identity, charge.rule.label, charge.key
-        self._line = tuple(self._counters.values())
 
     def steps(self) -> Steps:
         """Decide the reservation, once it can pass or cannot wait any longer."""
@@ -147,7 +151,7 @@ class Waiter:
         self._probed = [n for n in self._counters if not (self._claims and n in self._claims.held)]
         asked += [probe_for(asked[index]) for index in self._probed]
         attempt = Reservation(reservation.store, reservation.match, asked, None)
-        attempt.is_shielded |= self._claims is not None
+        attempt.is_shielded = attempt.is_shielded or self._claims is not None
         return attempt
 
     def _outcome(self, answers: list[Verdict]) -> list[Verdict]:
@@ -205,7 +209,8 @@ class Waiter:
         self._conclude(verdicts)
 
     def _conclude(self, verdicts: list[Verdict]) -> None:
-        for charge, verdict in zip(self._reservation.charges, verdicts, strict=True):
+        for index, charge in enumerate(self._reservation.charges):
+            verdict = verdicts[index]
             verdict.rule = charge.rule
             if verdict.allowed:
                 verdict.wait_us = 0
@@ -221,5 +226,6 @@ def _is_for_slot(verdict: Verdict) -> bool:
 
 
 def _is_fast_bucket(rule: Rule) -> bool:
-    is_fast = rule.size * rule.window_us < _FAST_BUCKET_US * rule.limit
+    size, limit = rule.size, rule.limit
+    is_fast = size * rule.window_us < _FAST_BUCKET_US * limit
     return is_fast and isinstance(rule.algorithm, TokenBucket)
