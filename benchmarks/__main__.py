@@ -20,6 +20,7 @@ SUITES = {
     "routes": 3,
     "features": 1,
     "remote": 5,
+    "pacing": 1,
     "gate": 1,
     "overload": 1,
     "replay": 1,

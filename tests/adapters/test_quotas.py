@@ -23,6 +23,19 @@ def test_a_request_is_held_until_its_turn_or_refused_if_that_is_too_far_off(adap
     assert (opened.send().status, opened.calls) == (429, 4)
 
 
+def test_a_window_holds_a_request_too(adapter, clock):
+    opened, start = adapter({"limit": 1, "window": 60, "max_wait": 60}), clock.now
+    assert opened.statuses("/", "/") == [200, 200] and clock.now == start + 60
+
+
+def test_a_request_waits_for_a_slot_until_max_wait(adapter, clock):
+    opened = adapter({"algorithm": "concurrency", "limit": 1, "window": "1h", "max_wait": "10ms"})
+    start = clock.now
+    with opened.limiter.reserve(A):
+        assert opened.send().status == 429 and round(clock.now - start, 3) == 0.01
+    assert opened.statuses("/", "/") == [200, 200]
+
+
 def test_a_shadow_policy_holds_nobody(adapter, clock):
     opened, start = adapter(PACED | {"max_wait": 5, "mode": "shadow"}), clock.now
     assert opened.statuses("/", "/") == [200, 200] and clock.now == start

@@ -27,7 +27,7 @@ def queued():
         return limiter
 
     yield make
-    assert not queues.tickets
+    assert not queues.entries
 
 
 @pytest.mark.parametrize("adapter", ["middleware", "route"])
@@ -69,7 +69,7 @@ def test_at_the_gate_likewise(queued):
     gate.awaits_store = False
     (client := gate.connect()).send(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
     gate.wait(600)
-    assert limiter.peek(A, "quota").remaining == 5 and queues.tickets and not client.written
+    assert limiter.peek(A, "quota").remaining == 5 and queues.entries and not client.written
     client.protocol.eof_received()
     gate.run()
     assert client.closed and not gate.backends

@@ -34,8 +34,8 @@ def with_flask(view, status, headers, is_route=False):
 def with_fastapi(view, status, headers, is_route=False):
     app = fastapi.FastAPI()
     app.add_exception_handler(RateLimited, lambda *_: fastapi.Response("no", status, headers))
-    app.middleware("http")(lambda request, call_next: call_next(request))  # In another task.
     if is_route:
+        app.middleware("http")(lambda request, call_next: call_next(request))  # In another task.
         app.get("/x", dependencies=[fastapi.Depends(RateLimit("1/hour"))])(lambda: "a")
     else:
         app.get("/x")(view)
@@ -44,8 +44,11 @@ def with_fastapi(view, status, headers, is_route=False):
 
 
 def with_quart(view, status, headers):
+    async def handle():
+        return view()
+
     app = quart.Quart(__name__)
-    app.get("/x")(view)
+    app.get("/x")(handle)
     app.register_error_handler(RateLimited, lambda error: ("no", status, headers))
     return over_asgi(asgi.RateLimitMiddleware(app, "9/hour"))
 
@@ -127,3 +130,10 @@ def test_for_a_django_view_that_catches_it(view):
     with override_settings(ROOT_URLCONF=urls, MIDDLEWARE=MIDDLEWARE, LIMITGATE={"limit": 9}):
         _, refused = Client().get("/"), Client().get("/")
     assert figures(refused) == ["3600", "1"]
+
+
+def test_an_earlier_requests_refusal_is_not_shown(view):
+    view()
+    assert with_flask(view, 200, {})().status == 200
+    refused = with_flask(lambda: ("upstream says no", 429), 429, {})()
+    assert refused.status == 429 and "Retry-After" not in refused

@@ -24,7 +24,7 @@ RATES = ("fixed-window", "sliding-window", "leaky-bucket", "token-bucket")
 @pytest.fixture(autouse=True)
 def leaves_no_waiter():
     yield
-    assert not queues.tickets
+    assert not queues.entries
 
 
 def paced(algorithm="leaky-bucket", **fields):
@@ -185,7 +185,7 @@ def test_a_refund_in_another_thread_wakes_a_waiter(store, monkeypatch, runner):
     }[runner]
     with ThreadPoolExecutor(1) as pool, limiter.reserve("k") as hold:
         passing = pool.submit(wait, "k")
-        while len(queues.tickets) < 2:  # Its line, and the counter's queue.
+        while len(queues.entries) < 2:  # Its line, and the counter's queue.
             time.sleep(0.001)
         hold.refund()
         assert passing.result(30)

@@ -99,7 +99,7 @@ class World:
         self.calls.append(call := Call(process, keys, costs or {}, self.now))
         hold = self.limiters[process].reserve(keys, cost=costs, timeout=timeout)
         self.waiting.add(call)
-        steps = hold._decide()
+        steps = hold._decide() or (wait for wait in ())
         try:
             for wait in steps:
                 if isinstance(wait, Sleeper):
@@ -135,7 +135,7 @@ class World:
     def end(self):
         for task in self._running:
             task.close()
-        assert not queues.tickets and not queues._backlogs
+        assert not queues.entries and not queues._backlogs
 
     def passes(self, **fields):
         chosen = (c for c in self.calls if all(getattr(c, n) == v for n, v in fields.items()))

@@ -29,9 +29,8 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
         return self.allowed
 
 
-#: The list in which the request that is being served keeps its latest `RateLimited`'s verdict.
-#: An app's own handler may catch that before any adapter sees it.
-latest_refusal: ContextVar[list[Verdict]] = ContextVar("limitgate.latest_refusal")
+#: That of the latest `RateLimited` in this thread or task. The app may catch it before an adapter.
+latest_refusal: ContextVar[Verdict | None] = ContextVar("limitgate.latest_refusal", default=None)
 
 
 class RateLimited(HandledError):
@@ -44,7 +43,7 @@ class RateLimited(HandledError):
         super().__init__(decision)
         self.decision = decision
         self.verdict = verdict or _verdict_of(decision)
-        latest_refusal.get([])[:] = [self.verdict]
+        latest_refusal.set(self.verdict)
 
     def __reduce__(self) -> tuple[type["RateLimited"], tuple[Decision]]:
         return type(self), (self.decision,)

@@ -22,8 +22,6 @@ class Process:
     def __init__(self) -> None:
         #: Set by `limitgate.testing.isolate`, as parallel test workers look like a server's.
         self.is_isolated = False
-        #: Whether the app may answer a `RateLimited` itself, so that requests must note each one.
-        self.may_catch_refusals = False
         self._tracked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         self._kept: dict[Hashable, Any] = {}

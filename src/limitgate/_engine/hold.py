@@ -113,7 +113,7 @@ class Hold:
     def _decide(self) -> Steps | None:
         if self._reservation.is_decided:
             raise RuntimeError("a hold is entered once; call reserve() again")
-        return self._reservation.decide() if self._waiter is None else self._waiter.steps()
+        return self._reservation.decide() if self._waiter is None else self._waiter.decide()
 
     def _entered(self) -> Reservation:
         if not self._reservation.is_decided:

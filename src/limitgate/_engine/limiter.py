@@ -289,10 +289,7 @@ class Limiter:
         return plan.select(policy, key) if is_named else Match(plan.limits)
 
     def _patience(self, key: Keys, policy: Names, timeout: Duration | None) -> Duration:
-        if timeout is not None:
-            return timeout
-        waits = [each.policy.max_wait for each in self._engine.plan().select(policy, key).limits]
-        return min(filter(None, waits), default=math.inf)
+        return self._engine.plan().select(policy, key).patience_s if timeout is None else timeout
 
     def __repr__(self) -> str:
         return f"<Limiter {[limit.rule.name for limit in self._engine._plan.limits]}>"

@@ -38,6 +38,7 @@ cdef class Limit:
 @cython.final
 cdef class Match:
     cdef readonly list limits, shares
+    cdef readonly double patience_s
     cdef readonly bint heeds_response, holds_slots, waits, _has_calendar
 
     @cython.locals(first=Limit)

@@ -1,6 +1,7 @@
 """Policies as they are applied: each with its rule, its conditions and its key."""
 
 import functools
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -181,6 +182,9 @@ class Match:
         self._has_calendar = any(each.policy.calendar for each in self.limits)
         #: Whether a request may be held until its turn.
         self.waits = any(each.policy.max_wait for each in self.limits)
+        #: How long `acquire` waits without a timeout.
+        waits = (each.policy.max_wait for each in self.limits)
+        self.patience_s = min(filter(None, waits), default=math.inf)
 
     def read(self, values: object) -> Any:
         """`Limit.read`, once for all."""

@@ -13,7 +13,7 @@ from collections.abc import Hashable
 from operator import attrgetter
 from typing import Final
 
-from limitgate._core.charges import Correction
+from limitgate._core.charges import Charge, Correction
 from limitgate._core.logs import Notice
 from limitgate._core.process import process
 from limitgate._engine.sleeper import Sleeper
@@ -30,12 +30,16 @@ CounterId = tuple[object, str, bytes]
 Line = tuple[CounterId, ...]
 
 
-class Ticket:
+class QueueEntry:
     """One waiter's place."""
 
-    def __init__(self, number: int, line: Line, sleeper: Sleeper, is_request: bool) -> None:
+    def __init__(
+        self, number: int, counters: dict[int, CounterId], sleeper: Sleeper, is_request: bool
+    ) -> None:
+        """`counters` are those that it may wait for, by the index of their charges."""
         self.number = number
-        self.line = line
+        self.counters = counters
+        self.line = tuple(counters.values())
         self.sleeper = sleeper
         self.is_request = is_request
         #: The counter in whose queue it stands.
@@ -56,70 +60,71 @@ class Queues:
         # Reentrant, as the garbage collector may close a waiter's generator at any time.
         self._lock = threading.RLock()
         #: The lines, and the counters' queues. None is empty.
-        self.tickets: dict[Hashable, list[Ticket]] = {}
+        self.entries: dict[Hashable, list[QueueEntry]] = {}
         #: The costs that wait: by the counter that delays them most, and by line and counter.
         self._backlogs: Counter[Hashable] = Counter()
         self._waiters = self._requests = 0
 
     def are_clear(self, line: Line) -> bool:
         """Whether nobody waits ahead of a newcomer."""
-        return not self.tickets or self.tickets.keys().isdisjoint((line, *line))
+        return self.entries.keys().isdisjoint((line, *line))
 
     def backlog(self, line: Line, counter: CounterId) -> int:
         """The cost that a counter must serve before a newcomer, as far as that is certain."""
         return max(self._backlogs[counter], self._backlogs[line, counter])
 
-    def has_room(self, line: Line) -> bool:
+    def has_room(self, entry: QueueEntry) -> bool:
         """A line gets half of the room that the others leave, so one client cannot take it all."""
-        if not (has_room := len(self.tickets.get(line, ())) < MAX_REQUESTS - self._requests):
+        is_full = len(self.entries.get(entry.line, ())) >= MAX_REQUESTS - self._requests
+        if is_full and entry.is_request:
             _log_full(self._requests)
-        return has_room
+        return not (is_full and entry.is_request)
 
-    def join(self, ticket: Ticket, costs: dict[CounterId, int], slowest: CounterId) -> None:
-        ticket.costs = {(ticket.line, counter): cost for counter, cost in costs.items()}
-        ticket.costs[slowest] = costs[slowest]
+    def join(self, entry: QueueEntry, charges: list[Charge], slowest: int) -> None:
+        entry.costs = {(entry.line, each): charges[n].cost for n, each in entry.counters.items()}
+        entry.costs[entry.counters[slowest]] = charges[slowest].cost
         with self._lock:
-            self._insert(ticket.line, ticket)
-            self._backlogs.update(ticket.costs)
+            self._insert(entry.line, entry)
+            self._backlogs.update(entry.costs)
             self._waiters += 1
-            self._requests += ticket.is_request
+            self._requests += entry.is_request
 
-    def is_next(self, ticket: Ticket, now_us: int) -> bool:
+    def is_next(self, entry: QueueEntry, now_us: int) -> bool:
         """Whether a waiter may ask. If not, it is woken when that may have changed."""
         with self._lock:
-            if self._is_behind(ticket, ticket.line, now_us):
-                self.move(ticket, None)
+            if self._is_behind(entry, entry.line, now_us):
+                self.move(entry, None)
                 return False
-            for counter in ticket.line:
-                if self._is_behind(ticket, counter, now_us):
-                    self.move(ticket, counter)
+            for counter in entry.line:
+                if self._is_behind(entry, counter, now_us):
+                    self.move(entry, counter)
                     return False
             return True
 
-    def move(self, ticket: Ticket, counter: CounterId | None) -> None:
+    def move(self, entry: QueueEntry, counter: CounterId | None) -> None:
         with self._lock:
-            if counter != ticket.counter:
+            if counter != entry.counter:
                 if counter is not None:
-                    self._insert(counter, ticket)
-                if ticket.counter is not None:
-                    self._remove(ticket.counter, ticket)
-                ticket.counter = counter
+                    self._insert(counter, entry)
+                if entry.counter is not None:
+                    self._remove(entry.counter, entry)
+                entry.counter = counter
 
-    def leave(self, ticket: Ticket, has_passed: bool) -> None:
+    def leave(self, entry: QueueEntry, has_passed: bool) -> None:
         with self._lock:
-            if self._remove(ticket.line, ticket) and ticket.line in self.tickets:
+            if self._remove(entry.line, entry) and entry.line in self.entries:
                 # At once, or a younger waiter of another line could ask first.
-                self.move(self.tickets[ticket.line][0], ticket.counter)
-            self.move(ticket, None)
-            for counter in (each for each in ticket.line if each in self.tickets):
-                promises = self.tickets[counter][0].promised_us
+                self.move(self.entries[entry.line][0], entry.counter)
+            self.move(entry, None)
+            for counter in (each for each in entry.line if each in self.entries):
+                promises = self.entries[counter][0].promised_us
                 if has_passed:  # This process has had its turn.
                     promises.pop(counter, None)
-                elif counter in ticket.promised_us:
-                    promises.setdefault(counter, ticket.promised_us[counter])
+                elif counter in entry.promised_us:
+                    promises.setdefault(counter, entry.promised_us[counter])
             self._waiters -= 1
-            self._requests -= ticket.is_request
-            for key, cost in ticket.costs.items():
+            self._requests -= entry.is_request
+            for key, cost in entry.costs.items():
                 if (left := self._backlogs.pop(key, 0) - cost) > 0:
                     self._backlogs[key] = left
 
@@ -127,7 +132,7 @@ class Queues:
         """Wake those who wait for what has been given back."""
         with self._lock:
             for each in corrections:
-                queue = self.tickets.get((identity, each.rule.label, each.key))
+                queue = self.entries.get((identity, each.rule.label, each.key))
                 if queue and each.cost < 0:
                     queue[0].sleeper.wake()
 
@@ -135,21 +140,21 @@ class Queues:
         """How often a waiter looks whether those ahead have stalled. A crowd does so less often."""
         return _STALLED_US * (1 + self._waiters // 100)
 
-    def _is_behind(self, ticket: Ticket, key: Hashable, now_us: int) -> bool:
-        head = self.tickets[key][0] if key in self.tickets else ticket
+    def _is_behind(self, entry: QueueEntry, key: Hashable, now_us: int) -> bool:
+        head = self.entries[key][0] if key in self.entries else entry
         # Only one who has slept can tell: a newcomer may arrive in one slow turn of the same loop.
-        has_stalled = 0 < head.wakes_us < min(now_us, ticket.wakes_us) - _STALLED_US
-        return head.number < ticket.number and not has_stalled
+        has_stalled = 0 < head.wakes_us < min(now_us, entry.wakes_us) - _STALLED_US
+        return head.number < entry.number and not has_stalled
 
-    def _insert(self, key: Hashable, ticket: Ticket) -> None:
-        bisect.insort(self.tickets.setdefault(key, []), ticket, key=attrgetter("number"))
+    def _insert(self, key: Hashable, entry: QueueEntry) -> None:
+        bisect.insort(self.entries.setdefault(key, []), entry, key=attrgetter("number"))
 
-    def _remove(self, key: Hashable, ticket: Ticket) -> bool:
+    def _remove(self, key: Hashable, entry: QueueEntry) -> bool:
         """Tells whether it was the head. If so, this wakes the next."""
-        queue = self.tickets[key]
-        del queue[position := bisect.bisect_left(queue, ticket.number, key=attrgetter("number"))]
+        queue = self.entries[key]
+        del queue[position := bisect.bisect_left(queue, entry.number, key=attrgetter("number"))]
         if not queue:
-            del self.tickets[key]
+            del self.entries[key]
         elif position == 0:
             queue[0].sleeper.wake()
         return position == 0

@@ -114,7 +114,7 @@ class Reservation:
         if self.unsettled is not None:
             corrections, self.unsettled = self.unsettled, None
             self.store.settle(corrections)
-            if queues.tickets:
+            if queues.entries:
                 queues.note_refunds(self.store.identity, corrections)
 
     def send(self) -> "Later | None":
@@ -131,7 +131,7 @@ class Reservation:
             return None
         corrections, self.unsettled = self.unsettled, None
         later = self.store.batcher.start(SETTLE, corrections)
-        if queues.tickets:
+        if queues.entries:
             later.add_done_callback(partial(queues.note_refunds, self.store.identity, corrections))
         return later
 

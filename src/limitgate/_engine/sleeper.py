@@ -12,14 +12,14 @@ from limitgate._core.errors import ClientLeft
 from limitgate._engine.steps import Steps
 
 #: Takes a function to call if the client leaves. Gives one that tells whether it has.
-Watch = Callable[[Callable[[], None]], Callable[[], bool]]
+DisconnectHook = Callable[[Callable[[], None]], Callable[[], bool]]
 
 # uvloop rounds a shorter delay down to none.
 _SHORTEST_S = 0.001
 
 
 class Sleeper:
-    def __init__(self, watch: Watch | None = None) -> None:
+    def __init__(self, watch: DisconnectHook | None = None) -> None:
         self._watch = watch
         self._has_left: Callable[[], bool] = bool
         self._is_woken = False

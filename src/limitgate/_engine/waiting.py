@@ -2,7 +2,7 @@
 
 A waiter is charged only at the moment that it passes, by one decision for all its policies. So
 what passes obeys them all, and a waiter that leaves has cost nothing. `queues.py` says whose turn
-it is to ask within a process, and `claims.py` keeps processes from starving each other.
+it is to ask within a process, and `leases.py` keeps processes from starving each other.
 
 Times are microseconds on the limiter's clock.
 """
@@ -14,188 +14,190 @@ from limitgate._config.durations import LONGEST_S
 from limitgate._core.algorithms import CONCURRENCY_RETRY_US, TokenBucket
 from limitgate._core.charges import MAX_COUNT, NEVER, Charge, Rule, Verdict, strictest
 from limitgate._core.native import monotonic
-from limitgate._engine.claims import Claims, heed, probe_for
-from limitgate._engine.queues import CounterId, Ticket, queues
+from limitgate._engine.leases import Leases, lease_rule, stand_back
+from limitgate._engine.queues import QueueEntry, queues
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.sleeper import Sleeper, Watch
-from limitgate._engine.steps import Asking, Steps, call
+from limitgate._engine.sleeper import DisconnectHook, Sleeper
+from limitgate._engine.steps import Steps, call
 from limitgate._stores.remote import DECIDE, PEEK
 
 # Timers wake a millisecond or two late, and a bucket that refills within `_FAST_BUCKET_US` would
-# lose that share of its rate. So it passes a waiter this much early, and the next one no earlier.
-_EARLY_US: Final = 2_000
-_FAST_BUCKET_US: Final = 50_000
+# lose that share of its rate. So there a waiter books its turn a little ahead, and sleeps up to it.
+_BOOKING_US: Final = 3_000
+_FAST_BUCKET_US: Final = 100_000
 # Nothing tells a process that another has released a slot or made a refund, so it looks again.
 _FIRST_POLL_US: Final = 2_000
 _SLOWEST_POLL_US: Final = 50_000
 _RECHECK_US: Final = 1_000_000
+_LONGEST_US: Final = LONGEST_S * 1_000_000
 
 _arrivals = itertools.count()
 
 
 class Waiter:
+    #: The latest answer for each charge.
+    _verdicts: list[Verdict]
+
     def __init__(
-        self, reservation: Reservation, clock: Any, timeout_s: float | None, watch: Watch | None
+        self,
+        reservation: Reservation,
+        clock: Any,
+        timeout_s: float | None,
+        hook: DisconnectHook | None,
     ) -> None:
-        """Without a timeout, each policy's `max_wait` holds. Only a request has a `watch`."""
+        """Without a timeout, each policy's `max_wait` holds. Only a request has a `hook`."""
         self._reservation = reservation
         self._clock = clock
-        self._watch = watch
+        self._timeout_s = timeout_s
+        self._hook = hook
         self._number = next(_arrivals)
-        self._claims: Claims | None = None
-        #: How long it may wait for each charge's counter.
-        self._patience_us: list[int] = []
-        #: The counters that it may wait for, by the index of their charges.
-        self._counters: dict[int, CounterId] = {}
-        self._find_counters(timeout_s)
-        self._line = tuple(self._counters.values())
+        self._leases: Leases | None = None
+        #: How far ahead a bucket has booked it.
+        self._booked_us = 0
 
-    def _find_counters(self, timeout_s: float | None) -> None:
-        reservation = self._reservation
-        for index, charge in enumerate(reservation.charges):
-            limit = reservation.match.limits[index]
-            wait_s = (limit.policy.max_wait or 0) if timeout_s is None else timeout_s
-            self._patience_us.append(int(min(wait_s, LONGEST_S) * 1_000_000 + 0.5))
-            if wait_s and not charge.rule.shadow:
-                self._counters[index] = reservation.store.identity, charge.rule.label, charge.key
+    def decide(self) -> Steps | None:
+        """As `Reservation.decide`, once it can pass or cannot wait any longer."""
+        if queues.entries and not queues.are_clear(tuple(self._counters().values())):
+            self._verdicts = []
+            return self._wait(None)
+        attempting = self._attempt()
+        if self._reservation.is_decided and not self._booked_us:
+            return None
+        return self._wait(attempting)
 
-    def steps(self) -> Steps:
-        """Decide the reservation, once it can pass or cannot wait any longer."""
-        verdicts = (yield from self._attempt()) if queues.are_clear(self._line) else []
-        if self._reservation.is_decided:
-            return
-        if self._can_wait(verdicts, NEVER):
-            verdicts = yield from self._forecast()
-            can_wait = self._can_wait(verdicts, NEVER)
-            if can_wait and (self._watch is None or queues.has_room(self._line)):
-                verdicts = yield from self._stand_in_line(verdicts)
+    def _wait(self, attempting: Steps | None) -> Steps:
+        yield from attempting or ()
+        if not self._reservation.is_decided and self._can_wait(NEVER):
+            counters = self._counters()
+            entry = QueueEntry(self._number, counters, Sleeper(self._hook), self._hook is not None)
+            yield from self._forecast(entry)
+            if self._can_wait(NEVER) and queues.has_room(entry):
+                yield from self._stand_in_line(entry)
         if not self._reservation.is_decided:
-            yield from self._refuse(verdicts)
+            yield from self._refuse()
+        elif self._booked_us:
+            yield from self._sleep_up_to_booking()
 
-    def _stand_in_line(self, forecast: list[Verdict]) -> Asking:
-        charges, slowest = self._reservation.charges, self._slowest(forecast)
-        self._arrived_us = self._now_us()
-        self._deadline_us = self._arrived_us + max(self._patience_us)
+    def _stand_in_line(self, entry: QueueEntry) -> Steps:
+        charges, slowest = self._reservation.charges, self._slowest()
+        patience_us = max(map(self._patience_us, entry.counters))
         if not charges[slowest].rule.algorithm.holds_slot:
-            # Each waiter ahead wakes a little late, which must not undo what was forecast.
-            self._deadline_us += max(self._patience_us) // 20
-        ticket = Ticket(self._number, self._line, Sleeper(self._watch), self._watch is not None)
-        costs = {counter: charges[index].cost for index, counter in self._counters.items()}
-        self._claims = Claims(self._reservation)
-        queues.join(ticket, costs, self._counters[slowest])
+            patience_us += patience_us // 20  # Those ahead wake late, which no forecast can know.
+        arrived_us = self._now_us()
+        deadline_us, leases = arrived_us + patience_us, Leases(self._reservation)
+        self._leases = leases
+        queues.join(entry, charges, slowest)
         try:
             while True:
-                if queues.is_next(ticket, now_us := self._now_us()):
-                    verdicts = yield from self._attempt()
-                    left_us = self._deadline_us - self._now_us()
-                    if self._reservation.is_decided or not self._can_wait(verdicts, left_us):
-                        return verdicts
-                    yield from self._wait_for_room(ticket, verdicts)
-                elif now_us < self._deadline_us:
-                    self._claims.drop()
-                    ticket.wakes_us = min(self._deadline_us, now_us + queues.patrol_us())
-                    yield from ticket.sleeper.sleep((ticket.wakes_us - now_us) / 1e6)
+                if queues.is_next(entry, now_us := self._now_us()):
+                    yield from self._attempt() or ()
+                    left_us = deadline_us - self._now_us()
+                    if self._reservation.is_decided or not self._can_wait(left_us):
+                        return
+                    yield from self._wait_for_room(entry, leases, arrived_us, left_us)
+                elif now_us < deadline_us:
+                    leases.drop()
+                    entry.wakes_us = min(deadline_us, now_us + queues.patrol_us())
+                    yield from entry.sleeper.sleep((entry.wakes_us - now_us) / 1e6)
                 else:
                     break
         finally:
-            queues.leave(ticket, self._reservation.is_decided)
-            self._claims.drop()
-        return (yield from self._forecast())
+            queues.leave(entry, self._reservation.is_decided)
+            leases.drop()
+        yield from self._forecast(entry)
 
-    def _wait_for_room(self, ticket: Ticket, verdicts: list[Verdict]) -> Steps:
+    def _wait_for_room(
+        self, entry: QueueEntry, leases: Leases, arrived_us: int, left_us: int
+    ) -> Steps:
         """As a head that the store has refused."""
-        assert self._claims is not None
-        now_us, index = self._now_us(), self._slowest(verdicts)
-        wait_us = verdicts[index].wait_us - verdicts[index].rule.max_wait_us
-        if _is_for_slot(verdicts[index]):
-            claim = self._claims.held.get(index)
-            age_us = now_us - (self._arrived_us if claim is None else claim.since_us)
-            wait_us = min(_FIRST_POLL_US + age_us // 20, _SLOWEST_POLL_US)
-        queues.move(ticket, counter := self._counters[index])
-        promised_us = ticket.promised_us.setdefault(counter, now_us + wait_us)
-        yield from self._claims.cover(index, wait_us, promised_us, now_us)
-        pause_us = min(wait_us, max(_RECHECK_US, wait_us // 10), self._deadline_us - now_us)
-        ticket.wakes_us = now_us + pause_us
+        now_us, index = self._now_us(), self._slowest()
+        wait_us = self._verdicts[index].wait_us - self._verdicts[index].rule.max_wait_us
+        if _is_for_slot(self._verdicts[index]):
+            since_us = leases.held[index].since_us if index in leases.held else arrived_us
+            wait_us = min(_FIRST_POLL_US + (now_us - since_us) // 20, _SLOWEST_POLL_US)
+        queues.move(entry, counter := entry.counters[index])
+        promised_us = entry.promised_us.setdefault(counter, now_us + wait_us)
+        yield from leases.cover(index, now_us + wait_us, promised_us, now_us)
+        entry.wakes_us = now_us + min(wait_us, max(_RECHECK_US, wait_us // 10), left_us)
         if hasattr(self._clock, "reach"):  # A test's clock is moved on, in place of a sleep.
-            yield from ticket.sleeper.sleep(0)
-            self._clock.reach(ticket.wakes_us / 1e6)
+            yield from entry.sleeper.sleep(0)
+            self._clock.reach(entry.wakes_us / 1e6)
         else:
-            yield from ticket.sleeper.sleep(max(0, ticket.wakes_us - self._now_us()) / 1e6)
+            yield from entry.sleeper.sleep(max(0, entry.wakes_us - self._now_us()) / 1e6)
 
-    def _attempt(self) -> Asking:
-        """Pass if there is room, and no other waiter claims it. A refusal leaves no trace."""
-        attempt = self._provisional()
-        if self._banning:  # A ban holds for a waiter, but to wait earns none.
-            verdicts = yield from call(attempt.store, PEEK, attempt.charges)
-            if strictest(verdicts).refuses():
-                return self._outcome(verdicts)
-            for rule in self._banning:
-                rule.ban_us = 0
-        yield from attempt.decide() or ()
-        return self._outcome(attempt.verdicts)
+    def _sleep_up_to_booking(self) -> Steps:
+        try:
+            yield from Sleeper().sleep(self._booked_us / 1e6)
+        except GeneratorExit:  # The turn stays spent, as those after it may have been booked.
+            self._reservation.release()
+            self._reservation.send()
+            raise
 
-    def _provisional(self) -> Reservation:
-        """A copy of the reservation to try, with a probe for each counter that it may wait for."""
-        reservation, asked = self._reservation, []
-        self._banning = []
+    def _attempt(self) -> Steps | None:
+        """Pass if there is room, and no other waiter has a lease. A refusal leaves no trace."""
+        reservation, asked, probes = self._reservation, [], []
+        self._probed, banning = [], []
         for index, charge in enumerate(reservation.charges):
             rule = charge.rule.resized(charge.rule.limit, charge.rule.size)
-            rule.is_provisional = True
-            if rule.shadow:  # It holds nobody, so its bucket counts those who would have waited.
-                rule.max_wait_us = self._patience_us[index]
-            elif self._clock is None and index in self._counters and _is_fast_bucket(rule):
-                rule.max_wait_us = _EARLY_US
-            if rule.ban_us and not rule.shadow:
-                self._banning.append(rule)
+            rule.is_provisional, patience_us = True, self._patience_us(index)
             asked.append(Charge(rule, charge.key, charge.cost))
-        self._probed = [n for n in self._counters if not (self._claims and n in self._claims.held)]
-        asked += [probe_for(asked[index]) for index in self._probed]
-        attempt = Reservation(reservation.store, reservation.match, asked, None)
-        attempt.is_shielded = attempt.is_shielded or self._claims is not None
-        return attempt
+            if rule.shadow:  # It holds nobody, so its bucket counts those who would have waited.
+                rule.max_wait_us = patience_us
+                continue
+            if rule.ban_us:
+                banning.append(rule)
+            if self._clock is None and _is_fast_bucket(rule):
+                rule.max_wait_us = min(patience_us, _BOOKING_US)
+            if patience_us and (self._leases is None or index not in self._leases.held):
+                self._probed.append(index)
+                probes.append(Charge(lease_rule(rule.label), charge.key, 0))
+        attempt = Reservation(reservation.store, reservation.match, asked + probes, None)
+        attempt.is_shielded = attempt.is_shielded or self._leases is not None
+        if banning or reservation.store.batcher is not None:
+            return self._attempt_in_steps(attempt, banning)
+        attempt.decide()
+        self._take(attempt.verdicts)
+        return None
 
-    def _outcome(self, answers: list[Verdict]) -> list[Verdict]:
-        verdicts = answers[: len(self._patience_us)]
+    def _attempt_in_steps(self, attempt: Reservation, banning: list[Rule]) -> Steps:
+        if banning:  # A ban holds for a waiter, but to wait earns none.
+            answers = yield from call(attempt.store, PEEK, attempt.charges)
+            if strictest(answers).refuses():
+                return self._take(answers)
+            for rule in banning:
+                rule.ban_us = 0
+        yield from attempt.decide() or ()
+        self._take(attempt.verdicts)
+
+    def _take(self, answers: list[Verdict]) -> None:
+        """An attempt's verdicts, which those of its probes follow."""
+        self._verdicts = answers[: len(self._reservation.charges)]
         if not strictest(answers).refuses():
-            self._conclude(verdicts)
-            return verdicts
-        for index, probe in zip(self._probed, answers[len(verdicts) :], strict=True):
+            return self._conclude()
+        for index, probe in zip(self._probed, answers[len(self._verdicts) :], strict=True):
             if not probe.allowed:
-                heed(probe, verdicts[index])
-                if self._claims is not None:
-                    self._claims.drop()  # Or two waiters could each hold what the other needs.
-        return verdicts
+                stand_back(probe, self._verdicts[index])
+                if self._leases is not None:
+                    self._leases.drop()  # Or two waiters could each hold what the other needs.
 
-    def _forecast(self) -> Asking:
+    def _forecast(self, entry: QueueEntry) -> Steps:
         """What each counter will say once it has served those who already wait for it."""
         charges = self._reservation.charges
-        verdicts = yield from call(self._reservation.store, PEEK, charges)
-        for index, counter in self._counters.items():
-            behind = verdicts[index].counter()
-            behind.count = min(behind.count + queues.backlog(self._line, counter), MAX_COUNT)
+        self._verdicts = yield from call(self._reservation.store, PEEK, charges)
+        for index, counter in entry.counters.items():
+            behind = self._verdicts[index].counter()
+            behind.count = min(behind.count + queues.backlog(entry.line, counter), MAX_COUNT)
             behind.rule.algorithm.step(behind, charges[index].cost)
-            if behind.wait_us > verdicts[index].wait_us:
-                verdicts[index] = behind
-        return verdicts
+            if behind.wait_us > self._verdicts[index].wait_us:
+                self._verdicts[index] = behind
 
-    def _can_wait(self, verdicts: list[Verdict], left_us: int) -> bool:
-        for patience_us, verdict in zip(self._patience_us, verdicts, strict=False):
-            least_us = 1 if _is_for_slot(verdict) else verdict.wait_us
-            if verdict.refuses() and least_us > min(patience_us, left_us):
-                return False
-        return True
-
-    def _slowest(self, verdicts: list[Verdict]) -> int:
-        """The index of the counter to wait for. A slot comes first, as it may take any time."""
-        return max(self._counters, key=lambda n: (_is_for_slot(verdicts[n]), verdicts[n].wait_us))
-
-    def _refuse(self, verdicts: list[Verdict]) -> Steps:
+    def _refuse(self) -> Steps:
         """A size of 0 has the store count the refusal and start any ban, and charge nothing."""
-        if not strictest(verdicts).refuses():  # Only other waiters are in its way.
-            verdict = verdicts[self._slowest(verdicts)]
+        if not strictest(self._verdicts).refuses():  # Only other waiters are in its way.
+            verdict = self._verdicts[self._slowest()]
             verdict.refuse(CONCURRENCY_RETRY_US, 0, verdict.reset_us)
         refusals, asked = [], []
-        for charge, verdict in zip(self._reservation.charges, verdicts, strict=True):
+        for charge, verdict in zip(self._reservation.charges, self._verdicts, strict=True):
             if not verdict.allowed:
                 rule = charge.rule.resized(charge.rule.limit, 0)
                 if rule.ban_us and verdict.wait_us < NEVER:
@@ -206,15 +208,42 @@ class Waiter:
         for verdict, counted in zip(refusals, answers, strict=True):
             if (banned_us := counted.ban.end_us - counted.now_us) > verdict.wait_us:
                 verdict.refuse(banned_us, 0, max(verdict.reset_us, counted.ban.end_us))
-        self._conclude(verdicts)
+        self._conclude()
 
-    def _conclude(self, verdicts: list[Verdict]) -> None:
+    def _conclude(self) -> None:
         for index, charge in enumerate(self._reservation.charges):
-            verdict = verdicts[index]
+            verdict = self._verdicts[index]
             verdict.rule = charge.rule
-            if verdict.allowed:
+            if verdict.allowed and verdict.wait_us:
+                if not charge.rule.shadow:
+                    self._booked_us = max(self._booked_us, verdict.wait_us)
                 verdict.wait_us = 0
-        self._reservation.take(verdicts)
+        self._reservation.take(self._verdicts)
+
+    def _can_wait(self, left_us: int) -> bool:
+        for index, verdict in enumerate(self._verdicts):
+            least_us = 1 if _is_for_slot(verdict) else verdict.wait_us
+            if verdict.refuses() and least_us > min(self._patience_us(index), left_us):
+                return False
+        return True
+
+    def _slowest(self) -> int:
+        """The index of the counter to wait for. A slot comes first, as it may take any time."""
+        waits = [(v.refuses(), _is_for_slot(v), v.wait_us) for v in self._verdicts]
+        return max(self._counters(), key=waits.__getitem__)
+
+    def _counters(self) -> dict[int, Any]:
+        """Those that it may wait for, by the index of their charges."""
+        return {
+            index: (self._reservation.store.identity, charge.rule.label, charge.key)
+            for index, charge in enumerate(self._reservation.charges)
+            if self._patience_us(index) and not charge.rule.shadow
+        }
+
+    def _patience_us(self, index: int) -> int:
+        limit = self._reservation.match.limits[index]
+        wait_s = (limit.policy.max_wait or 0) if self._timeout_s is None else self._timeout_s
+        return int(min(wait_s * 1e6 + 0.5, _LONGEST_US))
 
     def _now_us(self) -> int:
         return round((monotonic() if self._clock is None else self._clock()) * 1_000_000)
@@ -226,6 +255,5 @@ def _is_for_slot(verdict: Verdict) -> bool:
 
 
 def _is_fast_bucket(rule: Rule) -> bool:
-    size, limit = rule.size, rule.limit
-    is_fast = size * rule.window_us < _FAST_BUCKET_US * limit
+    is_fast = rule.window_us / rule.limit * rule.size < _FAST_BUCKET_US
     return is_fast and isinstance(rule.algorithm, TokenBucket)

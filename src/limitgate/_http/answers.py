@@ -65,5 +65,5 @@ def _guard_to_answer(raw: Raw, cause: Cause) -> Guard:
     if isinstance(cause, Verdict) and cause is not context.verdict:
         log_refusal(cause)  # It comes from `reserve`, and no guard has seen it.
     context.is_refused = isinstance(cause, Verdict)
-    context.raised = None
+    context.app_answers = False
     return context.first_guard() or default_guard()

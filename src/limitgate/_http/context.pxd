@@ -8,7 +8,7 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
 
 cdef long _NO_RESPONSE
-cdef object _CONTEXT, process
+cdef object _CONTEXT, latest_refusal
 
 
 @cython.final
@@ -20,7 +20,8 @@ cdef class Context:
     cdef public Reservation latest
     cdef readonly Verdict verdict
     cdef public Verdict refusal
-    cdef public list raised
+    cdef object stale_refusal
+    cdef public bint app_answers
     cdef readonly bint heeds_response
     cdef public bint holds_slots, is_open, is_refused, defers_refusal
     cdef bint _is_preflight

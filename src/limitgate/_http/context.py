@@ -4,12 +4,12 @@ The first adapter that a request meets opens its context, and it alone completes
 further in only adds its reservation.
 """
 
+import sys
 from typing import TYPE_CHECKING, Any, Final
 
 from limitgate._core.charges import Verdict, is_stricter
-from limitgate._core.decision import latest_refusal
+from limitgate._core.decision import RateLimited, latest_refusal
 from limitgate._core.logs import Notice
-from limitgate._core.process import process
 from limitgate._engine.fair_share.backend import Claim
 from limitgate._engine.limits import checked_cost
 from limitgate._engine.reservation import Reservation
@@ -53,8 +53,10 @@ class Context:
         self.verdict: Verdict | None = None
         #: The verdict by which the latest guard has turned the request away.
         self.refusal: Verdict | None = None
-        #: That of the latest `RateLimited`, unless it has had our answer.
-        self.raised: list[Verdict] | None = None
+        #: Whether the response is the app's, which may have caught a refusal.
+        self.app_answers = False
+        #: `latest_refusal` before this request.
+        self.stale_refusal: Verdict | None = None
         #: Whether the response's status or headers can change a charge.
         self.heeds_response = False
         self.holds_slots = False
@@ -129,8 +131,8 @@ class Context:
         if status == _NO_RESPONSE:
             return lines
         self.is_open = False
-        if self.raised and (status == 429 or (status >= 400 and self.refusal is not None)):
-            ours = refusal_lines(self._wording(), self.raised[0], self._style)
+        if status >= 400 and self.app_answers and (caught := self._caught(status)) is not None:
+            ours = refusal_lines(self._wording(), caught, self._style)
             return lines + lacking(ours, lines, self._style)
         for reservation in self.reservations:
             if not self.is_refused and not reservation.verdict.rule.shadow:
@@ -140,6 +142,14 @@ class Context:
                     verdicts = reservation.verdicts
                     lines = openai.added_to(lines, verdicts, self._style, wording.is_exposed)
         return lines
+
+    def _caught(self, status: int) -> Verdict | None:
+        """The refusal that an app's own error response stands for, if any."""
+        if self.refusal is not None or status != 429:
+            return self.refusal
+        if isinstance(raised := sys.exception(), RateLimited):  # It may be from another thread.
+            return raised.verdict
+        return None if latest_refusal.get() is self.stale_refusal else latest_refusal.get()
 
     def count_down(self, length: int) -> None:
         """Free the slots just before the last of the body goes out."""
@@ -193,9 +203,7 @@ class Context:
 def open_context(raw: Raw, style: Style) -> Context:
     """A new context, for the request that this thread or task is about to serve."""
     context = raw[_CONTEXT] = Context(style)
-    if process.may_catch_refusals:
-        context.raised = []
-        latest_refusal.set(context.raised)
+    context.app_answers, context.stale_refusal = True, latest_refusal.get()
     return context
 
 

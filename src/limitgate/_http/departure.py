@@ -12,7 +12,7 @@ _HANG_UP = getattr(select, "POLLRDHUP", 0)
 
 
 def watch(request: RequestView, wake: Callable[[], None]) -> Callable[[], bool]:
-    """A `Watch` that wakes nobody: the client is looked for after each sleep."""
+    """A `DisconnectHook` that wakes nobody: the client is looked for after each sleep."""
     return functools.partial(_has_left, request)
 
 

@@ -17,7 +17,7 @@ from limitgate._engine.limiter import Limiter
 from limitgate._engine.limits import Limit, Match
 from limitgate._engine.plan import UNLIMITED, Overrides, Plan
 from limitgate._engine.reservation import Reservation
-from limitgate._engine.sleeper import Sleeper, Watch
+from limitgate._engine.sleeper import DisconnectHook, Sleeper
 from limitgate._engine.steps import Steps, Wait
 from limitgate._engine.waiting import Waiter
 from limitgate._http import backlog, departure
@@ -131,7 +131,7 @@ class Guard:
                 earlier.send()
         if reservation.match.waits:
             waiter = Waiter(reservation, self.engine.clock, None, watch_for(request, exchange))
-            deciding: Steps | None = waiter.steps()
+            deciding: Steps | None = waiter.decide()
         else:
             deciding = reservation.decide()
         if deciding is not None:
@@ -221,7 +221,7 @@ class Guard:
         self._plan = plan
 
 
-def watch_for(request: RequestView, exchange: Any) -> Watch:
+def watch_for(request: RequestView, exchange: Any) -> DisconnectHook:
     """For a request's `Sleeper`. The gate and Django close its steps if the client leaves."""
     if exchange is None:
         return functools.partial(departure.watch, request)

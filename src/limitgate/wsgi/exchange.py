@@ -115,7 +115,7 @@ class Exchange:
         if context.holds_slots:
             is_head = self._environ["REQUEST_METHOD"] == "HEAD"
             context.unsent = 0 if is_head else headers.content_length(lines)
-        code = int(status[:3]) if context.heeds_response or context.raised else _ANY_STATUS
+        code = int(status[:3]) if context.heeds_response or status[0] != "2" else _ANY_STATUS
         lines = context.complete(code, lines, context.unsent == 0)
         context.settle()
         return lines
