@@ -53,7 +53,7 @@ class Simulation:
         memory = memoryview(bytearray(SLOTS_BYTES))
         self.workers = [Slots(memory, b"secret") for _ in range(workers)]
         for pid, slots in enumerate(self.workers, 1):
-            slots.join(pid, bool)
+            slots.join(pid, bool, 0)
             self._poll(slots)
 
     def client(self, name, rate, *, keys=1, weight=1, cost=1, worker=None):

@@ -72,6 +72,16 @@ def test_the_limit_is_lifted_after_the_overload():
     assert not run.workers[0].sampler.controller().is_overloaded
 
 
+def test_the_limit_is_lifted_when_no_request_comes():
+    run = crowded(lambda now: 3).run(2)
+    [slots] = run.workers
+    for ticket in list(slots.queue.tickets):
+        slots.end(ticket, run.now)
+    for quiet_s, is_overloaded in [(1, True), (5, False)]:
+        slots.join(1, bool, run.now + quiet_s)
+        assert slots.sampler.controller().is_overloaded == is_overloaded
+
+
 @pytest.mark.slow
 def test_ten_minutes_of_overload_show_no_drift():
     run = crowded(lambda now: 3).run(600)

@@ -1,7 +1,7 @@
 """A limiter as the adapters use it: it decides on requests, and builds the refusals."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from logging import INFO
 from typing import Any
 
@@ -123,7 +123,7 @@ class Guard:
         try:
             reservation = context.latest = self.reserve(request, context, overrides)
         except Pending as pending:
-            return self._start_again(pending, request, context, overrides, exchange)
+            return _then([pending], partial(self.steps, request, context, overrides, exchange))
         if reservation is None:
             return self._pass(request, context, None, exchange)
         for earlier in context.reservations:
@@ -135,7 +135,7 @@ class Guard:
         else:
             deciding = reservation.decide()
         if deciding is not None:
-            return self._pass_after(deciding, request, context, reservation, exchange)
+            return _then(deciding, partial(self._pass, request, context, reservation, exchange))
         return self._pass(request, context, reservation, exchange)
 
     def _pass(
@@ -168,35 +168,12 @@ class Guard:
             decided.reopen()
         yield from claim.wait(Sleeper(watch_for(request, exchange)))
         if (refusal := claim.refusal()) is not None:
-            decided = context.latest = Reservation(
-                self.engine.store, UNLIMITED, [claim.charge], None
-            )
+            decided = Reservation(self.engine.store, UNLIMITED, [claim.charge], None)
             decided.take([refusal])
+            context.latest = decided
         elif decided is not None:
             yield from decided.decide() or ()
         yield from self._pass(request, context, decided, exchange) or ()
-
-    def _start_again(
-        self,
-        wait: Wait,
-        request: RequestView,
-        context: Context,
-        overrides: Overrides | None,
-        exchange: Any,
-    ) -> Steps:
-        yield wait
-        yield from self.steps(request, context, overrides, exchange) or ()
-
-    def _pass_after(
-        self,
-        deciding: Steps,
-        request: RequestView,
-        context: Context,
-        reservation: Reservation,
-        exchange: Any,
-    ) -> Steps:
-        yield from deciding
-        yield from self._pass(request, context, reservation, exchange) or ()
 
     def reply(self, request: RequestView, cause: Cause, style: Style, is_own: bool) -> Reply:
         """`is_own` is false for a cause from further in, whose policy the reply always names."""
@@ -224,15 +201,20 @@ class Guard:
 def watch_for(request: RequestView, exchange: Any) -> DisconnectHook:
     """For a request's `Sleeper`. The gate and Django close its steps if the client leaves."""
     if exchange is None:
-        return functools.partial(departure.watch, request)
-    return functools.partial(exchange.watch, request.raw)
+        return partial(departure.watch, request)
+    return partial(exchange.watch, request.raw)
+
+
+def _then(waits: Iterable[Wait], rest: Callable[[], Steps | None]) -> Steps:
+    yield from waits
+    yield from rest() or ()
 
 
 def _terms_of(limit: Limit, charge: Charge) -> tuple[object, ...]:
     return charge.rule.label, charge.key, charge.cost, charge.rule.size, limit.policy
 
 
-@functools.cache
+@cache
 def default_guard() -> Guard:
     """One with no policies and the default settings."""
     return Guard(Limiter([], store="memory://", capacity=1), "")

@@ -18,10 +18,8 @@ from limitgate._stores.shm import directory, locks, shared_file
 from limitgate._stores.shm.layout import OUTCOMES
 from limitgate._stores.shm.region import BODY_AT, Region
 
-DEFAULT_MAX_WAIT_S: Final = 1.0
-
+_DEFAULT_MAX_WAIT_S: Final = 1.0
 _SLOTS_AT: Final = BODY_AT + 16  # After the secret.
-_CHECK_EVERY_S: Final = 1.0
 _LOCK_TIMEOUT_S: Final = 0.25
 _RETRY_US: Final = 1_000_000
 
@@ -64,14 +62,6 @@ class Backend:
         self.slots = _slots_in(self.region)
         self.check_at = 0.0
 
-    def check(self) -> None:
-        """Register this process, and free the slots of those that have died."""
-        try:
-            self.check_at = self.lock() + _CHECK_EVERY_S
-            self.slots.join(os.getpid(), _is_running)
-        finally:
-            self.unlock()
-
     def lock(self) -> float:
         """Gives the time. Call it inside `try`, as a signal handler may raise at any moment."""
         status = self._latch.acquire()
@@ -96,7 +86,7 @@ class FairShare:
     def __init__(self, policy: Policy, identity: Hashable) -> None:
         self._identity = identity
         self._limit: Any = policy.limit or 0
-        self._max_wait_s = policy.max_wait or DEFAULT_MAX_WAIT_S
+        self._max_wait_s = policy.max_wait or _DEFAULT_MAX_WAIT_S
         self._is_shadow = policy.mode == "shadow"
         self.backend = _backend_for(identity)
 
@@ -125,9 +115,15 @@ class FairShare:
         )
 
     def _check(self) -> None:
+        """Once a second: follow a file that was replaced, and tidy up in it."""
         if not self.backend.region.is_current():
             self.backend = _backend_for(self._identity)
-        self.backend.check()
+        try:
+            now = self.backend.lock()
+            self.backend.check_at = now + 1
+            self.backend.slots.join(os.getpid(), _is_running, now)
+        finally:
+            self.backend.unlock()
 
 
 class Claim(Ticket):

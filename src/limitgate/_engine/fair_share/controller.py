@@ -30,7 +30,7 @@ _UNSATURATED, _SURELY_UNSATURATED = 0.8, 0.6
 _MOVED = 1.5
 _PROBE_AFTER_ROUNDS, _MAX_FULL_ROUNDS = 60, 4
 _VARIED = 0.5
-_RELAX_AFTER_S = 3.0
+RELAX_AFTER_S = 3.0
 _MIN_ROUND_S, _MIN_ANSWERS = 0.05, 8
 # A round's standard error to aim for, its most answers, and its least length in idle latencies.
 _ROUNDS = {RELAXED: (0.2, 32, 1), PROBING: (0.12, 48, 0), STEERING: (0.06, 200, 2)}
@@ -141,9 +141,13 @@ class Controller:
             return
         self.limit = max(self.limit, self._best())
         self.unlimited_s += measured.duration_s
-        if self.unlimited_s > _RELAX_AFTER_S:
-            self.state, self.limit = RELAXED, max(self.limit, _MIN_RELAXED_LIMIT)
-            self.smoothed_latency_s, self.full_rounds, self.is_overloaded = self.idle_s, 0, False
+        if self.unlimited_s > RELAX_AFTER_S:
+            self.relax()
+
+    def relax(self) -> None:
+        self.state, self.limit = RELAXED, max(self.limit, _MIN_RELAXED_LIMIT)
+        self.smoothed_latency_s, self.full_rounds, self.is_overloaded = self.idle_s, 0, False
+        self.min_answers = _MIN_ANSWERS
 
     def _best(self) -> float:
         """With two, the backend has a request to go on with while the next is on its way."""

@@ -9,7 +9,13 @@ import struct
 from dataclasses import astuple, fields
 from typing import Final
 
-from limitgate._engine.fair_share.controller import PROBING, STARTING, Controller, Round
+from limitgate._engine.fair_share.controller import (
+    PROBING,
+    RELAX_AFTER_S,
+    STARTING,
+    Controller,
+    Round,
+)
 
 _CONTROLLER: Final = struct.Struct(f"{len(fields(Controller))}d")
 # Positions in `cells`, which begin with the controller's fields.
@@ -75,6 +81,13 @@ class Sampler:
         missing = cells[_CHOSEN] - cells[_ANSWERS]
         if missing <= 0 or now > cells[_CHOSEN_AT] + self.patience_s():
             self._end_round(now, steers, max(missing, 0))
+
+    def relax_if_quiet(self, queued_at: float, now: float) -> None:
+        """With little traffic or none, no round would end the overload."""
+        quiet_s = now - max(queued_at, self._cells[_BEGAN_AT]) - self.patience_s()
+        if (controller := self.controller()).is_overloaded and quiet_s > RELAX_AFTER_S:
+            controller.relax()
+            self._begin_round(controller, now)
 
     def _follows_requests(self) -> bool:
         return self._cells[_STATE] == STARTING or self._cells[_STATE] == PROBING

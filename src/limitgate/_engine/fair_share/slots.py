@@ -21,8 +21,8 @@ from limitgate._engine.fair_share.ticket import ENDED, HOLDING, SHED, WAITING, T
 
 # Positions in the shared cells. Slots are counted by the generation that took them.
 _YOUNG, _OLD, _GENERATION, _GENERATION_AT, _IN_FLIGHT, _WAITING, _ROWS_USED = range(7)
-_VIRTUAL_TIME, _BACKLOGGED_UNTIL, _SHADOW_BUSY_UNTIL, _DELAY = range(7, 11)
-_ALLOWED, _LIMITED, _SHADOW_LIMITED, _CELLS = range(11, 15)
+_VIRTUAL_TIME, _BACKLOGGED_UNTIL, _SHADOW_BUSY_UNTIL, _QUEUED_AT, _DELAY = range(7, 12)
+_ALLOWED, _LIMITED, _SHADOW_LIMITED, _CELLS = range(12, 16)
 # Positions in a process's row.
 _PID, _ROW_IN_FLIGHT, _ROW_WAITING, _NEXT_BUCKET, _NEXT_UNTIL, _ROW_CELLS = range(6)
 _ROWS, _BUCKETS = 2048, 32_768
@@ -54,7 +54,7 @@ class Slots:
         #: Tickets that have left the queue, or must now call `dispatch`. The caller wakes them.
         self.woken: list[Ticket] = []
 
-    def join(self, pid: int, is_running: Callable[[int], bool]) -> None:
+    def join(self, pid: int, is_running: Callable[[int], bool], now: float) -> None:
         """Take a row, unless this process has one, and free the slots of those that have died."""
         cells, rows = self._cells, self._rows
         used = range(0, int(cells[_ROWS_USED]) * _ROW_CELLS, _ROW_CELLS)
@@ -68,6 +68,8 @@ class Slots:
         rows[self._row] = pid
         cells[_IN_FLIGHT] = sum(rows[row + _ROW_IN_FLIGHT] for row in used)
         cells[_WAITING] = sum(rows[row + _ROW_WAITING] for row in used)
+        if not cells[_WAITING]:
+            self.sampler.relax_if_quiet(cells[_QUEUED_AT], now)
 
     def arrive(self, ticket: Ticket, waited_s: float, now: float) -> None:
         """Admit or shed a request that has waited this long in the server, or leave it `NEW`."""
@@ -80,7 +82,7 @@ class Slots:
             self._admit(ticket, now)
 
     def enqueue(self, ticket: Ticket, now: float) -> None:
-        ticket.state, ticket.has_queued = WAITING, True
+        ticket.state, ticket.has_queued, self._cells[_QUEUED_AT] = WAITING, True, now
         self._find_bucket(ticket)
         self.queue.add(ticket)
         self._count(_WAITING, _ROW_WAITING, 1)
