@@ -1,6 +1,7 @@
 """Runs the README's examples on an installed wheel, in an empty directory.
 
 `scripts/wheel` and cibuildwheel run this. It needs the gate extra, FastAPI, Flask and httpx.
+With `--bundle`, it also needs PyInstaller and the redis extra, and runs a program that it bundles.
 """
 
 import contextlib
@@ -20,6 +21,18 @@ ROOT = Path(__file__).resolve().parent.parent
 README = (ROOT / "README.md").read_text()
 LIMITGATE = Path(sys.executable).with_name("limitgate")
 COUNT = "print([client.get('/search').status_code for _ in range(101)].count(429))"
+
+
+BUNDLED = """
+import logging, sys
+import limitgate, limitgate.asgi, limitgate.wsgi
+sys.modules["uvicorn"] = sys  # Under uvicorn, a server needs a second Python if it can have one.
+logging.basicConfig(level=logging.ERROR, stream=sys.stdout)
+for store in None, f"redis://127.0.0.1:{sys.argv[1]}":
+    limiter = limitgate.Limiter("1/hour", name="bundled", store=store)
+    print(limiter.hit("k").allowed, limiter.hit("k").allowed)
+print(limitgate._core.native.IS_COMPILED)
+"""
 
 
 def blocks(language):
@@ -74,6 +87,13 @@ def check_the_gate_and_the_commands():
                 assert run(LIMITGATE, *shlex.split(line, comments=True)[1:])
 
 
+def check_a_bundle():
+    Path("bundled.py").write_text(BUNDLED)
+    run(sys.executable, "-m", "PyInstaller", "--log-level=ERROR", "bundled.py")
+    printed = run("dist/bundled/bundled", str(free_port()))  # Its Redis is down.
+    assert printed.split() == ["True", "False", "True", "False", "True"], printed
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
         os.environ["LIMITGATE_RUNTIME_DIR"] = directory
@@ -81,4 +101,6 @@ if __name__ == "__main__":
         assert run(LIMITGATE, "--version").endswith(", compiled")
         check_the_apps()
         check_the_gate_and_the_commands()
+        if "--bundle" in sys.argv:
+            check_a_bundle()
     print("The wheel is compiled, and runs the README's examples.")

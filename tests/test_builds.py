@@ -80,6 +80,15 @@ def test_both_give_the_same_answers_at_the_stated_limits():
         assert found == expected
 
 
+def test_both_answer_alike_whatever_is_done_to_the_public_api():
+    """A crash fails this too, and the last line that was printed is the trial before it."""
+    trials = (ROOT / "tests" / "support" / "public_api.py").read_text()
+    interpreted, compiled = (python(trials, env=environment(each)) for each in PLACES)
+    assert "limitgate.Limiter: hit: patched -> True" in compiled
+    pairs = zip(interpreted.splitlines(), compiled.splitlines(), strict=True)
+    assert [pair for pair in pairs if pair[0] != pair[1]] == []
+
+
 def test_both_count_in_one_table():
     code = """if True:
         from limitgate import Limiter

@@ -65,7 +65,9 @@ class KeepList:
         # The master, or else its keeper, has this file locked for as long as the server runs.
         with directory.opened(path := f"{self._path}.keeper", os.O_CREAT) as lock:
             if directory.try_lock(lock, path, exclusive=True):
-                if master().pid == os.getpid() and sys.modules.keys().isdisjoint(_ABRUPT_SERVERS):
+                is_abrupt = not sys.modules.keys().isdisjoint(_ABRUPT_SERVERS)
+                # A bundled program has no Python to run a keeper with.
+                if master().pid == os.getpid() and (hasattr(sys, "frozen") or not is_abrupt):
                     os.dup(lock)  # It is never closed.
                 else:
                     _start_keeper(fd, lock)
