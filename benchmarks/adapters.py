@@ -32,6 +32,7 @@ class Adapter(NamedTuple):
     #: Gives the app under a limiter that has a policy named "open".
     under: Callable[[Limiter], Any]
     peer_has_headers: bool = True
+    is_route_limit: bool = False
 
 
 def unchanged(view: Any) -> Any:
@@ -80,7 +81,7 @@ def fastapi_route() -> Adapter:
     def under(limiter: Limiter) -> FastAPI:
         return app(unchanged, RateLimit(limiter=limiter, policy="open"))
 
-    return Adapter(calling.asgi, app(), app(peer.limit(RATE)), under)
+    return Adapter(calling.asgi, app(), app(peer.limit(RATE)), under, is_route_limit=True)
 
 
 def flask_route() -> Adapter:
@@ -95,7 +96,7 @@ def flask_route() -> Adapter:
     def under(limiter: Limiter) -> flask.Flask:
         return flask_app(rate_limit(limiter=limiter, policy="open"))
 
-    return Adapter(calling.wsgi, flask_app(), peer, under)
+    return Adapter(calling.wsgi, flask_app(), peer, under, is_route_limit=True)
 
 
 def django_adapters() -> dict[str, Adapter]:
@@ -121,7 +122,7 @@ def django_adapters() -> dict[str, Adapter]:
     peer = app(ratelimit(key="ip", rate="1000000000/m"))
     return {
         "Django's middleware": Adapter(calling.wsgi, app(), peer, behind_middleware, False),
-        "Django `rate_limit`": Adapter(calling.wsgi, app(), peer, decorated, False),
+        "Django `rate_limit`": Adapter(calling.wsgi, app(), peer, decorated, False, True),
     }
 
 

@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ from benchmarks.proxies import Bench, wrk
 from limitgate import Limiter, Policy
 
 SCALES = (1, 10)
+FAIR_SHARE = "`fair-share`"
 SECRET = "a secret that is long enough for HS256"
 
 
 def visit(number: int, scale: int) -> Visit:
-    claims = {"sub": f"user-{number}", "plan": "pro"} | {f"c{n}": n for n in range(8 * scale)}
+    claims = {"sub": f"user-{number}", "iss": "https://id0.example"}
+    claims |= {f"c{n}": n for n in range(8 * scale)}
     cookies = [f"c{n}={'a' * 20}" for n in range(5 * scale)]
     headers = [line for line in BROWSER if line[0] != "cookie"]
     headers += [(f"x-extra-{n}", "a" * 20) for n in range(14 * (scale - 1))]
@@ -47,7 +50,11 @@ def features(scale: int) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]
     yield "`leaky-bucket`", {"algorithm": "leaky-bucket", "burst": PLENTY}, {}
     yield "`max_wait`, with no wait", {"algorithm": "token-bucket", "max_wait": 1}, {}
     yield "`calendar`", {"calendar": "Europe/Berlin"}, {}
+    billing = {"window": "1 month", "calendar": "Europe/Berlin", "anchor": "2026-01-15T13:40"}
+    yield "`anchor`", billing, {"store": f"shm://anchor-{scale}"}
     yield "`concurrency`", {"algorithm": "concurrency"}, {}
+    yield "`concurrency` with `max_wait`", {"algorithm": "concurrency", "max_wait": 1}, {}
+    yield FAIR_SHARE, {"algorithm": "fair-share", "limit": None, "window": None}, {}
     yield "`count` and `ban`", {"count": [401], "ban": 60}, {}
     yield "`file://`", {}, {"store": f"file://{os.environ['LIMITGATE_RUNTIME_DIR']}/{scale}"}
     yield "A header as the key", {"key": "header:X-API-Key"}, {}
@@ -55,6 +62,8 @@ def features(scale: int) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]
     yield "An argument as the key", {"key": "arg:key"}, {}
     yield "`param:` as the key", {"path": "/open/{org}/export", "key": "param:org"}, {}
     yield "`claim:` as the key", {"key": "claim:sub"}, {"jwt": {"secret": SECRET}}
+    issuers = [{"secret": SECRET, "issuer": f"https://id{n}.example"} for n in range(2 * scale)]
+    yield "`claim:`, with a list in `jwt`", {"key": "claim:sub"}, {"jwt": issuers[::-1]}
     agents = [*(f"bot{n}/*" for n in listed), "Mozilla/*"]
     yield "`when`", {"when": {"header:User-Agent": agents}}, {}
     yield "`unless`", {"unless": {"ip": [f"10.{n}.0.0/16" for n in listed]}}, {}
@@ -96,8 +105,9 @@ def through_apps() -> Iterator[Row]:
         costs = []
         for scale in SCALES:
             batches = {
-                feature: adapter.call(adapter.under(limiter), visits[scale])
+                feature: adapter.call(adapter.under(limiter), visits[scale], feature != FAIR_SHARE)
                 for feature, limiter in limiters[scale].items()
+                if feature != FAIR_SHARE or not adapter.is_route_limit
             }
             batches["bare"] = adapter.call(adapter.bare, visits[scale], limited=False)
             batches["peer"] = adapter.call(
@@ -144,8 +154,12 @@ def from_code() -> Iterator[Row]:
         keys = {f"p{number}": f"key-{number}" for number in range(3 * scale)}
         limiter = Limiter([Policy(name, PLENTY, 3600, key="manual") for name in keys])
         batches = {name: calling.repeated(call, limiter, keys) for name, call in calls.items()}
+        batches["`pace`, with no wait"] = calling.repeated(limiter.pace(keys)(lambda: True))
+        policies = [Policy(name, PLENTY, 3600, key="manual", calendar="UTC") for name in keys]
+        anchored = partial(Limiter(policies, namespace="anchored").hit, anchor="2026-01-15T13:40")
+        batches["`hit` with `anchor=`"] = calling.repeated(anchored, keys)
         costs.append(race(batches))
-    for name in calls:
+    for name in costs[0]:
         yield Row(f"Code: {name}", ", then ".join(f"{each[name]:.3g}" for each in costs) + " µs")
 
 

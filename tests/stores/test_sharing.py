@@ -103,7 +103,7 @@ def test_a_fork_gets_its_own_copy_of_a_private_store(lock_kind):
 def test_without_posix_the_package_imports_and_counts_per_process(tmp_path, runtime_dir):
     (tmp_path / "p.toml").write_text('policies = [{name = "p", limit = 1, window = 60}]')
     code = """
-        import asyncio, logging, os, random, sys
+        import asyncio, logging, os, random, shutil, subprocess, sys
         sys.modules["fcntl"] = None
         sys.platform = "win32"
         del os.register_at_fork, os.getpgrp, os.geteuid
