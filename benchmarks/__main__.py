@@ -19,6 +19,7 @@ SUITES = {
     "policies": 5,
     "routes": 3,
     "features": 1,
+    "tokens": 1,
     "remote": 5,
     "pacing": 1,
     "gate": 1,

@@ -57,6 +57,9 @@ class Bench:
         port = free_port()
         site = f"""server {{ listen 127.0.0.1:{port}; sendfile on;
             location / {{ return 200 "Hello, world"; }}
+            client_max_body_size 0;
+            location /open/llm/ {{ alias {self.directory}/; error_page 405 =200 $uri;
+                types {{ application/json json; }} default_type text/event-stream; }}
             location /open/file/ {{ alias {self.directory}/; }} }}"""
         self.backend = self._nginx(port, site, LOAD_CORE)
         self._certificate = certificate(self.directory)
