@@ -3,6 +3,11 @@
 import pytest
 
 
+@pytest.fixture(autouse=True)
+def as_in_production(monkeypatch):
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
+
+
 @pytest.mark.parametrize("fields", [{}, {"max_wait": "2s"}])
 def test_a_flood_is_refused_on_this_host(adapter, shared_redis, fields):
     client = adapter(fields)

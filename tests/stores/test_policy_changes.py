@@ -90,3 +90,11 @@ def test_an_imposed_ban_outlasts_the_algorithm_of_a_policy_that_has_no_ban(host)
     assert not new.hit("before")
     new.ban("after", "2h")
     assert old.hit("after").retry_after == 7200
+
+
+@pytest.mark.parametrize("fields", [*({"algorithm": each} for each in RATES), {"calendar": "UTC"}])
+def test_a_second_rollout_of_a_longer_window_finds_what_was_used_meanwhile(host, fields):
+    old, new = host(100, "1 month", **fields), host(100, "1 year", **fields)
+    old.hit("k", cost=10), new.hit("k"), old.hit("k", cost=80)
+    assert [new.hit("k").remaining for _ in range(2)] == [9, 8]
+    assert old.peek("k").remaining == 10

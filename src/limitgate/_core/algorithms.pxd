@@ -37,6 +37,8 @@ cdef class SlidingWindow(TwoWindows):
         room=i128, reset=i128, whole=i128, fading=i128, wait=i128,
     )
     cpdef step(self, Verdict verdict, i64 cost)
+
+    @cython.locals(stamp=i64, window=i64)
     cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
@@ -46,6 +48,8 @@ cdef class Concurrency(TwoWindows):
         lapse=i64,
     )
     cpdef step(self, Verdict verdict, i64 cost)
+
+    @cython.locals(stamp=i64, window=i64, end=i64)
     cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
@@ -57,7 +61,7 @@ cdef class TokenBucket(Algorithm):
     )
     cpdef step(self, Verdict verdict, i64 cost)
 
-    @cython.locals(window=i128)
+    @cython.locals(window=i128, refill=i128)
     cpdef i128 expiry(self, Verdict verdict) except? -1
 
     @cython.locals(window=i128, elapsed=i128, unpaid=i128, lacking=i128)

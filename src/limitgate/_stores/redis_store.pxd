@@ -17,7 +17,7 @@ cdef class RedisStore(Store):
     cdef readonly object remote, pipeline
     cdef readonly Fallback _fallback
     cdef Batcher _batcher
-    cdef readonly RefusalCache _refusals
+    cdef RefusalCache _refusals
     cdef readonly object _copies, _watcher
 
 

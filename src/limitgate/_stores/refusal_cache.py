@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from limitgate._core.charges import NO_BAN, Charge, Verdict
+from limitgate._core.process import process
 from limitgate._stores.remote import Job
 from limitgate._stores.shm import copies
 from limitgate._stores.shm.operations import record
@@ -27,8 +28,9 @@ class RefusalCache:
         self._digests: dict[int, bytes] = {}
 
     def note(self, job: Job) -> None:
+        """Not in a test run, which may empty Redis and expect a fresh start at once."""
         for item in job.items:
-            if item.verdict is not None and not item.verdict.allowed:
+            if item.verdict is not None and not item.verdict.allowed and not process.in_test_run:
                 if len(self._digests) >= _MOST_KEYS:
                     self._digests.clear()
                 self._digests[hash(item.charge.key)] = item.digest

@@ -10,6 +10,11 @@ from tests.support.redis import STRICT
 from tests.support.servers import python
 
 
+@pytest.fixture(autouse=True)
+def as_in_production(monkeypatch):
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
+
+
 @pytest.fixture
 def host(server, clock):
     return lambda *policy, **fields: server.observer(Policy("p", *policy, **fields), clock=clock)

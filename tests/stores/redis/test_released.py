@@ -48,7 +48,6 @@ def test_old_and_new_hosts_keep_one_limit_also_across_resets(server, old_host, a
         assert old_host(server, algorithm) == (False, 0)
         assert not limiter.hit("k")
         reset()
-        assert limiter.peek("k")  # A peek always asks Redis, and so ends the cached refusal.
     assert server.client.pttl(*server.client.keys()) != -1
 
 

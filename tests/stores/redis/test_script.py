@@ -93,7 +93,6 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
             ]
         length = [data.draw(st.integers(1000, 2 * window))] if action == "ban" else []
         expected = getattr(table, action)(charges, *length)
-        script._refusals.forget(its_charges)
         found = getattr(script, action)(its_charges, *length)
         shared_redis.do("EVAL", KEEP_ALL, 0)
         assert comparable(found) == comparable(expected)

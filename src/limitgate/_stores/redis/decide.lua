@@ -282,8 +282,13 @@ for index = 1, #keys do
   for side = SIDES_AT, old and #old or 0, ENTRY_BYTES do
     local its_expiry, its_window = read('<dd', old, side + TIMES_AT - 1)
     if its_expiry > now and its_window == own_window then
-      stamp, count, extra, drain, expires = read(ENTRY, old, side)
-      stamp, is_side = count + extra > 0 and stamp or now, first_expires > now
+      local _, its_count = read('<dd', old, side)
+      is_side = first_expires > now
+      if not (is_side and first_expires < its_expiry and its_count < count) then
+        stamp, count, extra, drain = read(ENTRY, old, side)
+        if count + extra == 0 then stamp = now end
+      end
+      expires = its_expiry
     elseif its_expiry > now then
       sides = sides .. old:sub(side, side + ENTRY_BYTES - 1)
     end

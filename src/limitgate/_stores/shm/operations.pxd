@@ -21,7 +21,7 @@ cpdef list settle(Table table, list corrections, i64 now)
 @cython.locals(verdict=Verdict)
 cpdef list record(Table table, list verdicts, i64 now)
 
-@cython.locals(is_foreign=bint, has_more=bint, side_tag=u64)
+@cython.locals(is_foreign=bint, has_more=bint, side_tag=u64, expires=i64, first_expires=i64)
 cdef Row _look_up(Table table, Charge charge, i64 now)
 
 cdef i64 _expiry(Row row) except? -1

@@ -145,10 +145,13 @@ def _look_up(table: Table, charge: Charge, now: int) -> Row:
     if (is_foreign or has_more) and not charge.rule.algorithm.holds_slot:
         side_tag = row.tag ^ side_of(charge.rule.label, charge.rule.window_us)[1]
         side = table.find(side_tag)
-        if table.expiries[side] > now:
+        expires, first_expires = table.expiries[side], table.expiries[row.entry]
+        # All that a shorter window holds was spent within this one, as after a rollback.
+        is_behind = first_expires < expires and table.counts[side] < row.count
+        if expires > now and not is_behind:
             table.read(side, row)
             row.stamp = row.stamp if row.count or row.extra else now
-        if table.expiries[side] > now or is_foreign:
+        if expires > now or is_foreign:
             row.side_tag = side_tag
     if has_more or charge.rule.ban_us:
         _fetch_ban(table, charge, row)
