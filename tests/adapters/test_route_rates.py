@@ -81,7 +81,9 @@ def test_a_worker_bans_on_routes_that_it_has_not_served(adapter_class, new_store
     assert int(busy.send("/a")["Retry-After"]) > 3600
     with idle.context():
         limits[1].reset(A)
-    assert busy.statuses("/b") == [200]
+    # In a test, each is a host of its own, and `busy` remembers Redis's refusal for a second.
+    fresh = adapter_class(adapter_class.limit(rate, **store), paths=["/a", "/b"])
+    assert fresh.statuses("/b") == [200]
 
 
 @pytest.mark.parametrize("is_async", [False, True])

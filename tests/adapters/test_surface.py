@@ -10,7 +10,7 @@ from tests.support.adapters import A
 REQUEST_NAMES = {"method", "path", "host", "ip", "header", "arg", "cookie", "raw"}
 LIMITER_NAMES = {
     *["hit", "peek", "reset", "ahit", "apeek", "areset"],
-    *["acquire", "aacquire", "ban", "aban", "usage", "ausage", "settle"],
+    *["acquire", "aacquire", "pace", "ban", "aban", "unban", "aunban", "usage", "ausage", "settle"],
     *["reserve", "reload", "metrics", "from_file", "close"],
 }
 
