@@ -36,6 +36,7 @@ def multipart(*parts):
     [
         (b'{"password": "}", "user": {"name": " Ann"}} and more', {}),
         (b'{"User": {"n\\u0061me": "ann"}, "x": NaN, "y": "\xff\n"}', {}),
+        (b'{"user": {"name": "\\uff41nn\\ud800"}}', {}),
         (ANN, FORM),
         ([ANN[:9], ANN[9:]], {}),
         (ANN.decode().encode("utf-16"), {}),
@@ -47,7 +48,7 @@ def multipart(*parts):
             MULTIPART,
         ),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_each_way_to_send_a_field_has_one_counter_and_arrives_whole(adapter, body, headers):
     served = adapter(BY_USER)

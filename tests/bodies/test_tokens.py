@@ -266,3 +266,18 @@ def test_memory_does_not_grow_with_a_response(content_type):
 def test_faults(fields, message):
     with pytest.raises(PolicyError, match=message):
         Policy("p", 9, 9, **fields)
+
+
+def test_a_call_waits_for_its_tokens_and_then_takes_a_fair_share(adapter, clock):
+    waiting = {"limit": 600, "algorithm": "token-bucket", "max_wait": "1h"}
+    share = {"algorithm": "fair-share", "key": "body:model", "window": None}
+    served, began = adapter(TOKENS | waiting, share), clock()
+    asked, answer = whole(ASKED | {"stream": True}), answering(SSE, SAMPLES["chat stream"].body)
+    for _ in range(2):
+        assert served.post(asked, CHAT, answer=answer).body == events(CHUNK, CHUNK, "[DONE]")
+    assert (served.seen[0][1], round(clock() - began)) == (served.seen[1][1], 107 * 6)
+
+
+def test_with_no_cap_a_limit_from_a_function_still_reserves_for_the_output(adapter):
+    served = adapter(TOKENS | {"limit": lambda request: 2000})
+    assert [served.post(b"{}").status for _ in range(2)] == [200, 429]

@@ -130,6 +130,7 @@ class Form:
 
     fields: ClassVar[dict[str, Field[Any, Any]]]
     example: ClassVar[str]
+    holds_secrets: ClassVar[bool] = False
     __signature__: ClassVar[Signature]
 
     def __init_subclass__(cls) -> None:
@@ -140,7 +141,7 @@ class Form:
             parameter = Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=field.default)
             parameters.append(parameter)
         cls.__signature__ = Signature(parameters)
-        # A generated __init__ would stop at the first fault, and a __repr__ would show secrets.
+        # A generated __init__ would stop at the first fault.
         dataclasses.dataclass(frozen=True, init=False, repr=False)(cls)
 
     def __init__(self, *values: object, **named: object) -> None:
@@ -179,6 +180,11 @@ class Form:
     def needs(self, name: str, given: Mapping[str, Any]) -> bool:
         """Whether the other fields make one that has a default required."""
         return False
+
+    def __repr__(self) -> str:
+        given = [(k, v) for k, v in vars(self).items() if v != self.fields[k].default]
+        fields = ", ".join(f"{name}={value!r}" for name, value in given)
+        return f"{type(self).__name__}({'...' if self.holds_secrets else fields})"
 
     def cross_check(self, faults: Faults) -> None:
         """Report valid fields that contradict each other. Invalid ones hold `None` here."""

@@ -44,9 +44,6 @@ class Tier(Form):
         whole_number(1, 1000), "For fair-share: its shares, where others have one.", default=None
     )
 
-    def __repr__(self) -> str:
-        return f"Tier(limit={self.limit}, burst={self.burst}, weight={self.weight})"
-
 
 class Policy(Form):
     """One limit: which requests it covers, whom it counts, and how many it admits."""
@@ -265,10 +262,6 @@ class Policy(Form):
         for name in names:
             if getattr(self, name):
                 faults.add(name, f"this has no effect, as {reason}; remove it")
-
-    def __repr__(self) -> str:
-        given = [(k, v) for k, v in vars(self).items() if v != self.fields[k].default]
-        return f"Policy({', '.join(f'{name}={value!r}' for name, value in given)})"
 
     def __hash__(self) -> int:
         return hash(self.name)

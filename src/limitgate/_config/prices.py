@@ -38,9 +38,6 @@ class Price(Form):
         _price, "For one that is written to a cache; by default, as input.", default=None
     )
 
-    def __repr__(self) -> str:
-        return f"Price({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
-
 
 _by_model = by_name(Kind(Price.read, Price.schema()), f'{{"gpt-*": {Price.example}}}')
 

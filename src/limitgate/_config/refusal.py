@@ -63,6 +63,3 @@ class Refusal(Form):
         if other is None:
             return self
         return (other if self.body is None else self).changed(status=self.status or other.status)
-
-    def __repr__(self) -> str:
-        return f"Refusal({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

@@ -69,6 +69,7 @@ class Settings(Form):
     """The policies, and what holds for all of them: the top level of a policy file."""
 
     example = f'{{"policies": [{Policy.example}]}}'
+    holds_secrets = True
 
     policies: Field[Iterable[Policy], tuple[Policy, ...]] = Field(
         _policies, "Every policy that matches a request applies to it."

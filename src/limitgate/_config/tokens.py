@@ -73,6 +73,7 @@ def _place(value: object) -> Source:
 
 class Jwt(Form):
     example = '{"secret": "${JWT_SECRET}"}'
+    holds_secrets = True
 
     secret: Field[str | None, str | None] = Field(
         _secret, "The shared secret, for HS256, HS384 and HS512.", default=None

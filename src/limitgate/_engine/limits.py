@@ -77,8 +77,11 @@ class Limit:
         self.key_watch = None if is_named else clients.watch(f"a key for {shown(policy.name)}")
         self.cost = policy.cost if isinstance(policy.cost, int) else 1
         self.cost_function = policy.cost if callable(policy.cost) else None
-        self.tariff = Tariff(policy.prices, self.rule.size) if policy.cost == TOKENS else None
-        if self.tariff is not None:
+        self.tariff = None
+        if policy.cost == TOKENS:
+            self.tariff = Tariff(
+                policy.prices, MAX_COUNT if self.limit_function else self.rule.size
+            )
             self.cost_function = self.tariff.estimate
 
     def counts(self, status: int) -> bool:

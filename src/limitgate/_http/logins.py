@@ -1,6 +1,5 @@
 """A route limit's `login`: the user name that an attempt is counted by."""
 
-import unicodedata
 from collections.abc import Awaitable, Callable, Mapping
 from types import CoroutineType
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 from limitgate._config.quoting import shown
 from limitgate._core.errors import PolicyError
 from limitgate._http.overrides import taking_request
+from limitgate._request.bodies import folded_name
 from limitgate._request.sources import value_at
-
-_LONGEST_NAME = 1000
 
 
 def login_key(
@@ -38,16 +36,8 @@ def name_in(submitted: object, field: str | None) -> object:
         return _name_later(submitted, field)
     if field is not None:
         submitted = value_at(submitted, field)
-    return _folded(str(submitted).strip()) if isinstance(submitted, str | int | float) else None
+    return folded_name(str(submitted).strip()) if isinstance(submitted, str | int | float) else None
 
 
 async def _name_later(submitted: Awaitable[object], field: str | None) -> object:
     return name_in(await submitted, field)
-
-
-def _folded(name: str) -> str | None:
-    """Without what a form or a database may ignore: case, width, accents, spaces and controls."""
-    if len(name) > _LONGEST_NAME:
-        return None
-    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
-    return "".join(each for each in decomposed if unicodedata.category(each)[0] not in "MCZ")

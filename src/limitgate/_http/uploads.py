@@ -49,13 +49,12 @@ class Upload:
     def __init__(self, request: RequestView, context: Context) -> None:
         self.request = request
         #: Its Content-Length, or -1.
-        self.declared_bytes = headers.content_length(
-            [("content-length", request.header("content-length") or "")]
-        )
+        length = request.header("content-length") or ""
+        self.declared_bytes = headers.content_length([("content-length", length)])
         self._context = context
         self._max_bytes: int = context.guard.plan().settings.max_body
-        self._pieces: list[bytes] = []
-        self._size = self._counted = self._taken = 0
+        self._read = bytearray()
+        self._counted = self._taken = 0
         self._refusal: BodyRefused | None = None
         if (request.header("content-encoding") or "identity").lower() != "identity":
             self._refusal = BodyRefused("a compressed body cannot be read here", 415)
@@ -71,19 +70,15 @@ class Upload:
         return self._refusal is None
 
     def add(self, data: bytes) -> None:
-        if self._pieces and len(self._pieces[-1]) < 512:  # Tiny pieces would outweigh their bytes.
-            self._pieces[-1] += data
-        else:
-            self._pieces.append(data)
-        self._size += len(data)
-        if self._size > _SMALL_BYTES and not self._hold(self._size):
+        self._read += data
+        if (size := len(self._read)) > _SMALL_BYTES and not self._hold(size):
             self._refusal = BodyRefused("too many large bodies are being read; try again", 503)
-        self._check_size(self._size)
+        self._check_size(size)
 
     def finish(self) -> None:
         content_type = self.request.header("content-type") or ""
-        self.request.body = RequestBody(b"".join(self._pieces), content_type, self._refusal)
-        self._pieces = []
+        self.request.body = RequestBody(bytes(self._read), content_type, self._refusal)
+        self._read.clear()
 
     def take(self, most: int = sys.maxsize) -> bytes:
         """The next of what the app is to get, once the policies have seen it."""
@@ -92,6 +87,7 @@ class Upload:
         self._taken += len(data)
         if self._taken == body.length:
             body.data = b""
+            body.forget()
         return data
 
     def meter(self) -> Meter | None:

@@ -38,11 +38,8 @@ class Call:
         #: The most tokens in each answer, or 0 if there is no cap.
         self.cap = _largest(body, _CAPS, present)
         #: How many answers the model is to write.
-        self.answers = 0
-        if "embed" not in endpoint:
-            self.answers = max(1, _largest(body, _CHOICES, present)) * _prompts(
-                body.field("prompt")
-            )
+        choices = max(1, _largest(body, _CHOICES, present))
+        self.answers = 0 if "embed" in endpoint else choices * _prompts(body.field("prompt"))
         #: Whether this is a stream that reports its usage only if the request is changed.
         self.adds_usage = (
             endpoint == "completions"

@@ -7,6 +7,7 @@ that no policy sees.
 
 import json
 import re
+import unicodedata
 from typing import Any, Final
 
 from limitgate._config.http import Source
@@ -20,6 +21,7 @@ Pairs = tuple[tuple[str, Any], ...]
 # A parsed value takes many times the memory of its text.
 _MAX_JSON_VALUES: Final = 1_000_000
 _MAX_FORM_FIELDS: Final = 10_000
+_LONGEST_NAME: Final = 1000
 
 _AS_PAIRS: Final = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
 _AS_DICTS: Final = json.JSONDecoder(strict=False)
@@ -178,4 +180,12 @@ class BodyKey(BodyField):
         return (self.normal(values[0]) or None) if values else None
 
     def normal(self, value: str) -> str:
-        return value.strip().casefold()
+        return folded_name(value.strip()) or value.strip()
+
+
+def folded_name(name: str) -> str | None:
+    """Without what a form or a database may ignore: case, width, accents, spaces and controls."""
+    if len(name) > _LONGEST_NAME:
+        return None
+    decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())
+    return "".join(each for each in decomposed if unicodedata.category(each)[0] not in "MCZ")
