@@ -133,6 +133,14 @@ def test_a_list_that_would_give_false_zeros_is_refused(site, tmp_path, content, 
     assert done.exit_code == 1 and problem in done.stderr
 
 
+@pytest.mark.parametrize("site", ["default"], indirect=True)
+def test_an_export_from_a_host_that_lost_its_store_says_so(site, monkeypatch):
+    assert site.run("show", "--keys", "-", input="ann").stderr == ""
+    monkeypatch.setenv("LIMITGATE_STORE", "redis://127.0.0.1:1")
+    done = site.run("show", "--keys", "-", "--json", input="ann")
+    assert "LIMITGATE_STORE" in done.stderr and json.loads(done.stdout)["store"] == "default"
+
+
 def test_a_dry_run_counts_what_would_stop_applying_and_changes_nothing(site):
     site.limiter.ban("ann", "1h", "monthly")
     for _ in range(3):
@@ -155,7 +163,7 @@ def test_a_dry_run_counts_what_would_stop_applying_and_changes_nothing(site):
         ],
         "stop_applying": {
             "monthly": {"counts": 4, "automatic bans": 0, "manual bans": 1},
-            "login": {"automatic bans": 1},
+            "login": {"counts": 1, "automatic bans": 1},
             "total": {"counts": 1},
         },
     }

@@ -10,8 +10,11 @@ from limitgate._core.charges import NO_BAN
 from limitgate._engine.engine import Engine
 
 _COUNTS, _EARNED, _IMPOSED = _ALL = "counts", "automatic bans", "manual bans"
+#: After a change to one of these, a policy counts apart from its earlier self.
+_COUNTING = ("algorithm", "window", "calendar")
 # Any other text may hold a key, or the value of a variable.
 _SHOWN_WORDS = ("algorithm", "mode", "on_store_error")
+_SHOWN_TYPES = {int, float, type(None)}
 
 
 def changes(before: Settings, after: Settings) -> list[str]:
@@ -37,7 +40,7 @@ def losses(before: Settings, after: Settings) -> dict[str, dict[str, int | None]
             kinds = [_EARNED, _IMPOSED]
         else:
             kinds = [_EARNED] if old.ban and not new.ban else []
-        if new and new.algorithm != old.algorithm:
+        if new and any(getattr(new, field) != getattr(old, field) for field in _COUNTING):
             kinds.insert(0, _COUNTS)
         if kinds and old.window:  # Fair share keeps nothing.
             found[old.name] = dict.fromkeys(kinds)
@@ -63,7 +66,8 @@ def _differences(before: Policy | Settings, after: Policy | Settings) -> Iterato
         old, new = pair = getattr(before, name), getattr(after, name)
         if old == new:
             continue
-        if name in _SHOWN_WORDS or all(isinstance(each, int | float | None) for each in pair):
+        is_period = name == "window" and getattr(before, "calendar", None)  # Not of so many days.
+        if name in _SHOWN_WORDS or (not is_period and {*map(type, pair)} <= _SHOWN_TYPES):
             yield f"{name} from {_text(old)} to {_text(new)}"
         else:
             yield f"{name} changed"

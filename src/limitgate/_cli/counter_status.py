@@ -1,13 +1,10 @@
 """The status of one counter, as the commands show it."""
 
-import math
-
 import msgspec
 
 from limitgate._cli.output import format_duration
 from limitgate._cli.usage import used
-from limitgate._core.charges import NO_BAN, Charge
-from limitgate._core.results import decision_of
+from limitgate._core.charges import NEVER, NO_BAN, Charge
 from limitgate._engine.engine import Engine
 from limitgate._engine.limits import Limit
 from limitgate._request.encoding import is_keyless
@@ -61,7 +58,7 @@ def status_of(engine: Engine, limit: Limit, charge: Charge) -> CounterStatus:
     rule = charge.rule
     [verdict] = engine._opened.peek([charge])
     is_banned = verdict.ban is not NO_BAN
-    wait = decision_of(verdict).retry_after
+    wait = verdict.wait_us / 1e6
     is_held = not is_banned and wait <= (limit.policy.max_wait or 0)
     return CounterStatus(
         policy=rule.name,
@@ -69,9 +66,9 @@ def status_of(engine: Engine, limit: Limit, charge: Charge) -> CounterStatus:
         limit=rule.size,
         used=used(verdict),
         remaining=verdict.remaining,
-        state="ok" if verdict.allowed or is_held else "banned" if is_banned else "limited",
+        state="ok" if is_held else "banned" if is_banned else "limited",
         held_for=wait if is_held else 0,
-        retry_after=0.0 if is_held else None if math.isinf(wait) else wait,
+        retry_after=0.0 if is_held else None if verdict.wait_us >= NEVER else wait,
         reset_after=(verdict.reset_us - verdict.now_us) / 1e6,
         without_key=is_keyless(charge.key),
         shadow=rule.shadow,

@@ -41,7 +41,7 @@ def reload(file: str, dry_run: bool, as_json: bool) -> None:
     found = changes.changes(before, after) if before and after else []
     lost = changes.losses(before, after) if before and after else {}
     if lost and dry_run:
-        changes.count(open_target(file).engine, lost)
+        changes.count(open_target(file, expects_edits=True).engine, lost)
     if as_json:
         return print_json({"version": version, "changes": found, "stop_applying": lost})
     for name, kinds in lost.items():

@@ -1,4 +1,4 @@
-"""`limitgate reset`."""
+"""`limitgate reset` and `limitgate unban`."""
 
 import click
 
@@ -8,7 +8,7 @@ from limitgate._cli.options import json_option, key_arguments, policy_file, poli
 from limitgate._cli.output import note, print_json
 from limitgate._cli.target import open_target
 from limitgate._core.charges import Charge
-from limitgate._stores.remote import RESET
+from limitgate._stores.remote import RESET, UNBAN
 
 
 @click.command()
@@ -24,7 +24,7 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
     KEY is as for `show`. A counter that everyone shares is cleared only if KEY is `global`, or
     --policy names it.
     """
-    cleared = [was for was, _ in undo(RESET, file, key, policy)]
+    cleared = [was for was, _ in _undo(RESET, file, key, policy)]
     if as_json:
         return print_json({"cleared": cleared})
     for each in cleared:
@@ -34,7 +34,29 @@ def reset(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: boo
         click.echo("This key has no live counter under this file's policies, so none was cleared.")
 
 
-def undo(
+@click.command()
+@policy_file
+@key_arguments
+@policy_option
+@json_option
+def unban(file: str, key: tuple[str, ...], policy: tuple[str, ...], as_json: bool) -> None:
+    """Lift the bans of KEY under the policies in FILE, and keep what it has used.
+
+    KEY is as for `show`.
+    """
+    lifted = [now for was, now in _undo(UNBAN, file, key, policy) if was.state == "banned"]
+    for each in lifted:
+        if each.state == "limited":
+            note(f"{each.policy} is used up, so it still refuses this key, and may ban it again.")
+    if as_json:
+        return print_json({"unbanned": lifted})
+    for each in lifted:
+        click.echo(f"Lifted the ban under {each.title}. It keeps its count: {each.used:,} used.")
+    if not lifted:
+        click.echo("This key has no ban under this file's policies.")
+
+
+def _undo(
     operation: int, file: str, key: tuple[str, ...], policy: tuple[str, ...]
 ) -> list[tuple[CounterStatus, CounterStatus]]:
     """Reset or unban a key. Gives each counter that was in use, before and after."""

@@ -12,6 +12,7 @@ from limitgate._cli.output import format_duration, note, print_json, print_table
 from limitgate._cli.target import Target, open_target
 from limitgate._core.charges import Charge
 from limitgate._core.fingerprints import is_fingerprint
+from limitgate._engine.metrics import config_of
 
 
 @click.command()
@@ -75,8 +76,8 @@ def _show_many(target: Target, file: TextIO, names: tuple[str, ...], as_json: bo
         lines = [line for line in dict.fromkeys(map(str.strip, file)) if line]
     except UnicodeError:
         raise click.ClickException(f"{file.name} is not UTF-8 text; save it as that") from None
-    if any(map(is_fingerprint, lines)):
-        raise click.ClickException(f"{file.name} holds a fingerprint; list the keys themselves")
+    for line in filter(is_fingerprint, lines):
+        raise click.ClickException(f"{file.name} holds a fingerprint, {line}; list the key itself")
     charges, rows = [], []
     for line in lines:
         given = GivenKey(target, [part.strip() for part in line.split("\t")], names, is_plain=True)
@@ -90,7 +91,7 @@ def _show_many(target: Target, file: TextIO, names: tuple[str, ...], as_json: bo
     target.confirm_store(any(used))
     table = [{**row, "used": amount} for row, amount in zip(rows, used, strict=True)]
     if as_json:
-        return print_json({"usage": table})
+        return print_json({"store": config_of(target.engine)[0], "usage": table})
     print_table(("Key", "Policy", "Fingerprint", "Used"), map(dict.values, table))
 
 

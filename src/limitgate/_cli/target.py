@@ -51,7 +51,7 @@ class Target(NamedTuple):
             note("this leaves out any limits in an app's code, such as rate strings on routes.")
 
 
-def open_target(path: str) -> Target:
+def open_target(path: str, expects_edits: bool = False) -> Target:
     """An engine on the policies and the store that are in use. It publishes nothing."""
     users = running.users_of(path)
     if len(users) > 1 and users[0].path != os.path.abspath(path):
@@ -59,6 +59,10 @@ def open_target(path: str) -> Target:
         raise click.ClickException(f"servers run on this file as {paths}; give one of those")
     if users and (server := running.record_of(users[0])) is not None:
         file, settings = _as_running(users[0], server)
+        if not expects_edits and _read_or_none(file.path) != file.text_in_force:
+            note(f"{file.path} has changed since it was loaded; reload to apply it.")
+        if choice.chosen_url(False, settings, has_clock=False) != server.store:
+            note("THE SERVER DOES NOT USE THIS SHELL'S LIMITGATE_STORE. This goes by the server's.")
         unknown = [name for name in _HIDDEN_OVERRIDES if name in server.overrides]
         if unknown:
             note(f"the app's code overrides {', '.join(unknown)}, and this goes by the file's.")
@@ -73,14 +77,12 @@ def open_target(path: str) -> Target:
 
 def _as_running(found: PolicyFile, server: ServerRecord) -> tuple[PolicyFile, Settings]:
     """The file and its settings, with the variables, mode and overrides of a server."""
-    adopt_variables([server], text := found.published_text())
+    adopt_variables([server], found.published_text())
     os.environ["LIMITGATE_MODE"] = server.mode
     overrides = {**server.overrides, "namespace": server.namespace}
     file = PolicyFile(found.path, {name: value for name, value in overrides.items() if value})
     settings = file.published()
     assert settings is not None  # `found` keeps the shared file.
-    if _read_or_none(file.path) != text:
-        note(f"{file.path} has changed since it was loaded; reload to apply it.")
     return file, settings.changed(store=server.store)
 
 

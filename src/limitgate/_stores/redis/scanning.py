@@ -1,4 +1,4 @@
-"""Listing the counters that Redis holds, for a tool that looks for one by its fingerprint."""
+"""Listing the counters that Redis holds, for the commands."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -15,8 +15,8 @@ from limitgate._stores.redis.node import Node
 from limitgate._stores.redis.routing import Routes
 from limitgate._stores.remote import Failure
 
-# Redis looks at this many keys in about a millisecond, and serves others between two calls.
-_KEYS_A_CALL: Final = 2000
+# Redis looks at this many keys in under a millisecond, and serves others between two calls.
+_KEYS_A_CALL: Final = 500
 
 
 class RedisKeys:
