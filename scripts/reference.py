@@ -44,6 +44,7 @@ FORMS = {
     "Fields of `jwt`": "tokens.Jwt",
     "Fields of `refusal`": "refusal.Refusal",
     "Fields of a tier": "policy.Tier",
+    "Fields of a price": "prices.Price",
 }
 #: Users get these, and do not call them.
 MADE_BY_LIMITGATE = ("Hold", "PolicyError", "RateLimited")
