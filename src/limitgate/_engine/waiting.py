@@ -128,8 +128,8 @@ class Waiter:
     def _sleep_up_to_booking(self) -> Steps:
         try:
             yield from Sleeper().sleep(self._booked_us / 1e6)
-        except GeneratorExit:  # The turn stays spent, as those after it may have been booked.
-            self._reservation.release()
+        except GeneratorExit:
+            self._reservation.refund()
             self._reservation.send()
             raise
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from limitgate import Limiter, Policy, StoreUnavailable
+from limitgate import Limiter, Policy, RateLimited, StoreUnavailable
 from limitgate._core.algorithms import ALGORITHMS
 from tests.support.adapters import AsgiAdapter, WsgiAdapter
 from tests.support.inside import snapshot
@@ -387,23 +387,19 @@ def test_a_ban_that_nothing_would_keep_raises(meanwhile):
         Limiter("1/hour", store=url, on_store_error=meanwhile).ban("k", 60)
 
 
-def test_a_quota_and_a_line_of_waiters_go_on_and_are_paid(server, relay, outage, monkeypatch):
+def test_a_quota_and_waiters_go_on_and_are_paid(server, relay, outage):
     quota = Policy("quota", 1, "1 year", calendar="Asia/Tokyo")
-    policies, pauses = [quota, Policy("pace", 1, "1h", algorithm="leaky-bucket")], []
+    policies = [quota, Policy("pace", 1, "1h", algorithm="leaky-bucket", burst=1)]
     limiter = Limiter(policies, store=relay.url, store_timeout=0.5)
-    monkeypatch.setattr(
-        "limitgate._engine.waiting.time",
-        SimpleNamespace(monotonic=time.monotonic, sleep=pauses.append),
-    )
     assert limiter.hit("k", "quota", cost=8, limit=10) and limiter.acquire("k", "pace")
     with outage:
         assert [bool(limiter.hit("k", "quota", limit=10)) for _ in range(3)] == [True, True, False]
         assert limiter.acquire("k", "pace")
-    assert limiter.acquire("k", "pace")
-    assert [round(each / 3600) for each in pauses] == [1, 2]
+        with pytest.raises(RateLimited):
+            limiter.acquire("k", "pace", timeout="30m")
     observer = server.observer(policies)
     wait_until(lambda: observer.peek("k", "quota", limit=20).remaining == 10)
-    wait_until(lambda: round(observer.peek("k", "pace").retry_after / 3600) == 3)
+    wait_until(lambda: round(observer.peek("k", "pace").retry_after / 3600) == 1)
 
 
 def test_a_calendar_goes_by_the_servers_clock(server, monkeypatch):
