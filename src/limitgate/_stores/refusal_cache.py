@@ -51,6 +51,8 @@ class RefusalCache:
         """Gives no verdicts unless the request is refused."""
         verdicts, is_refused = [], False
         for charge in charges:
+            if charge.rule.is_provisional and charge.rule.algorithm.holds_slot:
+                return []  # A waiter must learn whether its slot is free.
             verdict = self._refusal(table, charge, now)
             if verdict is None:  # A refusal describes only the policies that refuse.
                 verdict = Verdict(charge.rule, now)
