@@ -2,7 +2,7 @@ cimport cython
 
 from limitgate._stores.on_loops cimport LoopLane
 from limitgate._stores.redis.script cimport digest
-from limitgate._stores.blocking cimport run_blocking
+from limitgate._stores.blocking cimport block
 from limitgate._stores.remote cimport Item, Job
 
 cdef int DECIDE, PEEK, _DIRECT_CALLERS

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Final, cast
 from limitgate._core import loops
 from limitgate._core.charges import Charge, Verdict
 from limitgate._core.process import ForkLocal
-from limitgate._stores.blocking import in_background, run_blocking
+from limitgate._stores.blocking import block, in_background, run_blocking
 from limitgate._stores.on_loops import LoopLane, TrioLater
 from limitgate._stores.redis.script import digest
 from limitgate._stores.refusal_cache import RefusalCache
@@ -77,10 +77,13 @@ class _ThreadLane:
         """False if enough callers are doing so."""
         if len(self._direct) >= _DIRECT_CALLERS:
             return False
+        steps = self._perform([job])
         try:
             self._direct.add(job)
-            run_blocking(self._perform([job]))
+            for wait in steps:  # `run_blocking` would end in an exception, which is slow.
+                block(wait)
         finally:
+            steps.close()
             self._direct.discard(job)
         return True
 

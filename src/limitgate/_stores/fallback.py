@@ -100,6 +100,8 @@ class Fallback:
         return self._in_steps(self._conclude, jobs)
 
     def _in_steps(self, operation: Operation, items: list[Any]) -> list[Any]:
+        if len(items) <= _MOST_JOBS_A_LOCK:
+            return self._store.transact(operation, items)
         results = []
         for start in range(0, len(items), _MOST_JOBS_A_LOCK):
             results += self._store.transact(operation, items[start : start + _MOST_JOBS_A_LOCK])
