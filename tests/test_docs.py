@@ -160,6 +160,14 @@ def test_the_readmes_incident_on_two_hosts(page, file, shared_redis, tmp_path):
         assert ask(second, "POST", "/login").status == {"reset": 200, "unban": 429}[lift[0]]
 
 
+def test_the_reference_is_what_the_source_says():
+    script = (
+        f"import runpy\nprint(runpy.run_path({str(ROOT / 'scripts/reference.py')!r})['page']())"
+    )
+    written = (ROOT / "docs/reference.md").read_text().strip()
+    assert python(script) == written, "run: python scripts/reference.py"
+
+
 @having(PAGES.__contains__)
 def test_links(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)(?:#([^)]*))?\)", page.read_text()):
