@@ -14,7 +14,8 @@ from limitgate._engine.queues import queues
 from limitgate._engine.sleeper import Sleeper
 from limitgate._replay.virtual_time import VirtualTime
 
-pytestmark = pytest.mark.parametrize("store", ["shm", "redis"], indirect=True)
+STORES = ["shm", pytest.param("redis", marks=pytest.mark.slow)]
+pytestmark = pytest.mark.parametrize("store", STORES, indirect=True)
 
 S = 1_000_000
 START = 1_800_000_000 * S
