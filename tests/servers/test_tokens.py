@@ -83,7 +83,9 @@ def test_the_example(tmp_path, model):
         client = openai.OpenAI(base_url=f"{gate.url}/v1", api_key="k", max_retries=0)
         asked = CHAT | {"model": "big-1", "stream": True} | sample("chat stream")
         assert len(list(client.chat.completions.create(**asked))) == 2
-        assert used(gate, "spend", "Bearer k") == 230
+        messages = anthropic.Anthropic(base_url=gate.url, api_key="k", max_retries=0).messages
+        messages.create(**CHAT | {"model": "big-1"}, **sample("message"))
+        assert used(gate, "spend", "Bearer k") == 2 * 230
 
 
 APPS = {
