@@ -1,8 +1,10 @@
 """What the gate's access log says of each request."""
 
 import json
+import socket
 
 from tests.support.gates import Gate, cli, write_policies
+from tests.support.servers import wait_until
 
 
 def as_json(*arguments):
@@ -32,13 +34,13 @@ def test_the_access_log_explains_each_refusal_and_replays_by_key(tmp_path, backe
     assert [(names[e["keys"]["header:x-key"]], e.get("reason"), e.get("cost")) for e in lines] == [
         ("key-a", None, {"api": 0}),
         *[("key-a", None, {"api": 2})] * 2,
-        ("key-a", "limit", {"api": 2}),
+        ("key-a", "limit", None),
         ("key-a", None, {"login": 1}),
-        ("key-a", "automatic-ban", {"login": 1}),
+        ("key-a", "automatic-ban", None),
         ("key-a", None, None),
         ("key-b", None, {"api": 2}),
         ("key-b", "request", None),
-        ("key-banned", "manual-ban", {"api": 2}),
+        ("key-banned", "manual-ban", None),
         ("key-denied", "deny", None),
     ]
     assert not any(key in log.read_text() for key in sent)
@@ -49,3 +51,15 @@ def test_the_access_log_explains_each_refusal_and_replays_by_key(tmp_path, backe
     report = as_json("replay", trial, log)
     assert (report["policies"]["p0"]["clients"], report["limited"], report["notes"]) == (4, 5, [])
     assert names[report["policies"]["p0"]["hardest_hit"][0]["client"].split()[0]] == "key-a"
+
+
+def test_a_request_that_leaves_while_it_waits_has_no_cost(tmp_path, backend):
+    file = write_policies(tmp_path / "p.json", {"window": "1m", "max_wait": "1m"})
+    log = tmp_path / "access.log"
+    with Gate(file, "--upstream", backend.url, "--access-log", log, workers=1) as gate:
+        assert gate.statuses("/") == [200]
+        with socket.create_connection(("127.0.0.1", gate.port)) as client:
+            client.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        wait_until(lambda: log.read_text().count("\n") == 2)
+    lines = map(json.loads, log.read_text().splitlines())
+    assert [(e["status"], e.get("cost")) for e in lines] == [(200, {"p0": 1}), (499, None)]

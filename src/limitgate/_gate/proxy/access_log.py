@@ -99,10 +99,12 @@ def _add_charges(entry: _Entry, exchange: Exchange) -> None:
         for index, limit in enumerate(reservation.match.limits):
             charge = reservation.charges[index]
             keys[limit.policy.key] = charge.key
-            if index < _MAX_LISTED and not charge.rule.algorithm.holds_slot:
-                entry.cost[charge.rule.name] = true_costs.get(index, charge.cost)
-            if reservation.is_decided and reservation.verdicts[index] is exchange._cause:
+            verdict = reservation.verdicts[index] if reservation.is_decided else None
+            if verdict is not None and verdict is exchange._cause:
                 entry.key = _fingerprint_of(exchange, limit, charge.key)
+            is_charged = verdict and verdict.allowed and not reservation.verdict.refuses()
+            if is_charged and index < _MAX_LISTED and not charge.rule.algorithm.holds_slot:
+                entry.cost[charge.rule.name] = true_costs.get(index, charge.cost)
     for text, limit, is_in_head in _first_with_each_key(exchange._guard.plan()):
         key = keys.get(limit.policy.key)
         if key is None and is_in_head:  # So that a denied request names its client too.
