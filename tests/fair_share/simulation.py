@@ -22,6 +22,7 @@ class Request:
     slots: Slots
     cost: float
     latency_s: float = float("inf")
+    jitter_s: float = 0
 
 
 def constant(seconds):
@@ -73,6 +74,15 @@ class Simulation:
         plan()
         return self
 
+    def burst(self, name, at, count):
+        """Requests that come together, and reach the backend in another order."""
+        for _ in range(count):
+            ticket = Ticket(name.encode(), 1, **self._policy)
+            request = Request(name, at, ticket, self._rng.choice(self.workers), 1, jitter_s=0.05)
+            self.requests.append(request)
+            self._after(at, self._arrive, request)
+        return self
+
     def run(self, seconds):
         """It runs a little longer, so that the last requests get their answers."""
         while self.now < seconds + 2 * DEADLINE_S:
@@ -122,7 +132,8 @@ class Simulation:
         if request.ticket.state == HOLDING:
             self._in_backend += 1
             self.most_in_backend = max(self.most_in_backend, self._in_backend)
-            self._after(NETWORK_S, self._serve if self._is_inside else self._reach_backend, request)
+            delay_s = NETWORK_S + (request.jitter_s and self._rng.uniform(0, request.jitter_s))
+            self._after(delay_s, self._serve if self._is_inside else self._reach_backend, request)
         elif self._is_inside:
             self._after(REFUSAL_S, self._next)
 

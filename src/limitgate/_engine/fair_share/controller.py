@@ -29,7 +29,7 @@ _UNSATURATED, _SURELY_UNSATURATED = 0.8, 0.6
 # A limit that has moved by this factor may rest on an idle latency that no longer holds.
 _MOVED = 1.5
 _PROBE_AFTER_ROUNDS, _MAX_FULL_ROUNDS = 60, 4
-_VARIED = 0.5
+_ALIKE, _VARIED = 0.3, 0.5
 RELAX_AFTER_S = 3.0
 _MIN_ROUND_S, _MIN_ANSWERS = 0.05, 8
 # A round's standard error to aim for, its most answers, and its least length in idle latencies.
@@ -65,7 +65,7 @@ class Round(NamedTuple):
 
 @dataclass
 class Controller:
-    """Every field is a number, so that workers can share it. `Sampler` reads the first six."""
+    """Every field is a number, so that workers can share it. `Sampler` uses the first seven."""
 
     state: float = STARTING
     limit: float = _FIRST_LIMIT
@@ -73,6 +73,8 @@ class Controller:
     min_answers: float = 2 * _MIN_ANSWERS
     min_duration_s: float = 0
     slow_s: float = math.inf
+    #: The latency of the first answer of all, which cannot have met a queue.
+    first_s: float = 0
     idle_s: float = math.inf
     #: Answers a second, outside probes.
     throughput: float = 0
@@ -113,6 +115,12 @@ class Controller:
         is_full = measured.was_limited and measured.latency_s > self._level(_SLOW)
         self.full_rounds = self.full_rounds + 1 if is_full else 0
         self.is_overloaded = are_most_slow or self.full_rounds > _MAX_FULL_ROUNDS
+        # After a start under overload, `idle_s` includes a queue. That makes latencies alike, and
+        # far above the first one. Costs that differ would not make them alike.
+        is_crowded = measured.in_flight > _MIN_RELAXED_LIMIT and measured.variation < _ALIKE
+        is_surge = measured.latency_s > _SURGE[0] * self.first_s + _SURGE[1]
+        if is_crowded and is_surge and not self.probed_limit:
+            self.idle_s, self.variation, self.is_overloaded = self.first_s, 0, True
 
     def _probe(self, measured: Round) -> None:
         self.state, self.probed_limit = PROBING, measured.in_flight

@@ -19,7 +19,7 @@ from limitgate._engine.fair_share.controller import (
 
 _CONTROLLER: Final = struct.Struct(f"{len(fields(Controller))}d")
 # Positions in `cells`, which begin with the controller's fields.
-_STATE, _LIMIT, _LATENCY, _MIN_ANSWERS, _MIN_DURATION, _SLOW_S = range(6)
+_STATE, _LIMIT, _LATENCY, _MIN_ANSWERS, _MIN_DURATION, _SLOW_S, _FIRST_S = range(7)
 _ROUND, _BEGAN_AT, _CHOSEN_AT, _CHOSEN = range(20, 24)
 _ANSWERS, _SUM, _SUM_OF_SQUARES, _SLOW, _QUEUED, _IN_FLIGHT, _ALL_ANSWERS = range(24, 31)
 SAMPLER_CELLS: Final = 31
@@ -68,6 +68,7 @@ class Sampler:
     def add(self, number: float, latency_s: float, in_flight: float, has_queued: bool) -> None:
         """A request is answered. `number` is what `choose` gave for it."""
         self._cells[_ALL_ANSWERS] += 1
+        self._cells[_FIRST_S] = self._cells[_FIRST_S] or latency_s
         if number == self._cells[_ROUND] or not self._follows_requests():
             self._add(min(latency_s, self.patience_s()) + _RESOLUTION_S, 1)
             self._cells[_IN_FLIGHT] += in_flight

@@ -122,8 +122,9 @@ class Slots:
             self.sampler.add(ticket.round, latency_s, in_flight, ticket.has_queued)
 
     def end(self, ticket: Ticket, now: float) -> None:
-        if ticket.state == WAITING:
+        if ticket.state == WAITING:  # Its client has given up.
             self._dequeue(ticket)
+            self._shed(ticket)
         elif ticket.state == HOLDING:
             if ticket.round:  # That round waits for it.
                 self.answer(ticket, True, now)
