@@ -1,10 +1,12 @@
 """What users see of `Limiter` and `Request`, and how their arguments are taken."""
 
 import asyncio
+import enum
+from unittest import mock
 
 import pytest
 
-from limitgate import Limiter, PolicyError, Request
+from limitgate import Hold, Limiter, Policy, PolicyError, Request, asgi, wsgi
 from tests.support.adapters import A
 
 REQUEST_NAMES = {"method", "path", "host", "ip", "header", "arg", "cookie", "raw"}
@@ -83,3 +85,22 @@ def test_a_policys_cost_is_the_default_in_code(new_store):
 def test_a_query_is_text_or_a_mapping(query):
     request = Request(path="/?c=3", query=query)
     assert [request.arg(name) for name in "abc"] == ["1", "x y", "3"]
+
+
+def test_members_of_a_str_enum_stand_for_their_values():
+    word = enum.Enum("Word", {"API": "api", "BUCKET": "token-bucket", "COST": "tokens"}, type=str)
+    assert Policy("a", 1, 1, cost=word.COST).cost == "tokens"
+    limiter = Limiter([Policy(word.API, 9, "1h", algorithm=word.BUCKET)])
+    assert limiter.hit({word.API: "k"}, cost={word.API: 2}).remaining == 7
+    assert limiter.hit("k", [word.API]).remaining == 6
+
+
+def test_a_cost_may_be_any_kind_of_integer():
+    three = type("Three", (), {"__index__": lambda self: 3})()
+    assert Limiter("9/hour").hit("k", cost=three).remaining == 6
+
+
+def test_a_mock_has_the_documented_attributes():
+    assert hasattr(mock.create_autospec(Hold, instance=True), "decision")
+    for adapter in asgi, wsgi:
+        assert hasattr(mock.create_autospec(adapter.RateLimitMiddleware, instance=True), "limiter")

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, dataclass_transform
 
-from limitgate._config.quoting import Written, place_of, shown, suggestion
+from limitgate._config.quoting import Written, place_of, shown, suggestion, text_of
 from limitgate._core.errors import Fault, PolicyError
 
 Given = TypeVar("Given")
@@ -45,7 +45,7 @@ def entries(mapping: object, example: str) -> list[tuple[Any, Any]]:
 
 def spelled(name: object) -> str:
     """A name without the differences that typing makes: case, spaces, hyphens, underscores."""
-    return "".join(str(name).casefold().replace("-", " ").replace("_", " ").split())
+    return "".join(text_of(name).casefold().replace("-", " ").replace("_", " ").split())
 
 
 class Faults(list[Fault]):

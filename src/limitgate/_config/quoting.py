@@ -47,3 +47,8 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(word)[:_SHOWN_CHARACTERS].casefold(), known, 1):
         return f"did you mean {shown(close[0])}?"
     return "use one of " + ", ".join(known[:40])
+
+
+def text_of(name: object) -> str:
+    """For a member of a `(str, Enum)` class, `str` would give its name in place of its value."""
+    return str.__str__(name) if isinstance(name, str) else str(name)

@@ -25,7 +25,7 @@ class Hold:
     """
 
     #: The decision that admitted this hold.
-    decision: Decision
+    decision: Decision = None  # type: ignore[assignment]  # So that a mock's spec has it.
 
     def __init__(
         self, reservation: Reservation, waiter: Waiter | None, raw: Mapping[str, Served] | None

@@ -26,7 +26,7 @@ from limitgate._request.keys import source_of
 def checked_cost(cost: Any) -> int:
     """A cost from user code as an integer."""
     whole = hasattr(cost, "__index__") or (isinstance(cost, float) and cost.is_integer())
-    if not whole or cost < 0:
+    if not whole or int(cost) < 0:
         raise BadValue(f"a cost must be a whole number of at least 0, not {shown(cost)}")
     return min(int(cost), MAX_COUNT)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, Final
 
-from limitgate._config.quoting import shown, suggestion
+from limitgate._config.quoting import shown, suggestion, text_of
 from limitgate._config.schema import Settings
 from limitgate._core.callbacks import ask
 from limitgate._core.charges import Charge
@@ -145,7 +145,7 @@ class Plan:
 
     def _called(self, names: Names) -> Match:
         known = self._by_name
-        wanted = (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+        wanted = (names,) if isinstance(names, str) else tuple(map(text_of, names or ()))
         if (match := self._named.get(wanted)) is not None:
             return match
         if not wanted:

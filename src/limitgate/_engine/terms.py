@@ -6,7 +6,7 @@ from typing import Any
 
 from limitgate._config.keywords import Anchor
 from limitgate._config.policy import MAX_LIMIT
-from limitgate._config.quoting import shown, suggestion
+from limitgate._config.quoting import shown, suggestion, text_of
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError
 from limitgate._core.logs import log
@@ -48,7 +48,7 @@ class Vocabulary:
             return values
         found = ByPolicy()
         for name, value in values.items():
-            if (folded := str(name).casefold()) not in self.policies:
+            if (folded := text_of(name).casefold()) not in self.policies:
                 remedy = suggestion(name, sorted(self.policies))
                 raise PolicyError(f"no policy is named {shown(name)}; {remedy}")
             found[folded] = value

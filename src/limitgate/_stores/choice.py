@@ -41,7 +41,7 @@ def open_store(
     url: str | None, settings: Settings, path: str | None, clock: Callable[[], float] | None
 ) -> Store:
     """The store at `url`, for a limiter that is made in code or from the file at `path`."""
-    clock_ns: Clock = time.time_ns if clock is None else lambda: round(clock() * 1e6) * 1000
+    clock_ns: Clock = time.time_ns if clock is None else lambda: round(float(clock()) * 1e6) * 1000
     if url is None or url.startswith(("memory://", "shm://", "file://")):
         if clock is None and process.in_test_run:
             clock_ns = _mockable_clock

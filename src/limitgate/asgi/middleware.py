@@ -24,6 +24,9 @@ class RateLimitMiddleware:
     decision)` may return an ASGI app, such as a Starlette response, to answer a refusal.
     """
 
+    #: The limiter that it applies.
+    limiter: Limiter = None  # type: ignore[assignment]  # So that a mock's spec has it.
+
     def __init__(
         self,
         app: App,

@@ -21,6 +21,9 @@ class RateLimitMiddleware:
     decision)` may return a WSGI app, such as a Flask response, to answer a refusal.
     """
 
+    #: The limiter that it applies.
+    limiter: Limiter = None  # type: ignore[assignment]  # So that a mock's spec has it.
+
     def __init__(
         self,
         app: App,
