@@ -17,8 +17,9 @@ from limitgate._request.bodies import RequestBody
 from tests.support.adapters import A, B, call_asgi, http_scope
 from tests.support.body_adapters import head
 from tests.support.fake_gate import FakeGate, requests_in, responses_in
-from tests.support.framework_adapters import DjangoAdapter
+from tests.support.framework_adapters import DjangoAdapter, FlaskAdapter
 from tests.support.gates import cli, write_policies
+from tests.support.servers import python
 
 BY_USER = {"key": "body:user.name"}
 ANN = b'{"user": {"name": "ann"}}'
@@ -208,13 +209,30 @@ def test_other_adapters_refuse_at_start(fields, tmp_path):
     )
 
 
-def test_a_reload_that_django_cannot_apply_admits_nothing_and_says_why(tmp_path, caplog):
-    limiter = Limiter.from_file(file := write_policies(tmp_path / "p.json", {}))
-    served = DjangoAdapter(limiter)
+def on_route(limiter):
+    return FlaskAdapter(FlaskAdapter.limit(limiter=limiter, policy="p0"))
+
+
+@pytest.mark.parametrize("open_on", [DjangoAdapter, on_route])
+def test_a_reload_that_they_cannot_apply_is_refused(tmp_path, monkeypatch, caplog, open_on):
+    monkeypatch.setattr("limitgate._core.process.process.is_isolated", False)
+    limiter = Limiter.from_file(file := write_policies(tmp_path / "p.json", {"limit": 2}))
+    served = open_on(limiter)
     write_policies(file, BY_USER)
-    limiter.reload()
-    assert (served.send().status, served.calls) == (500, 0)
+    with pytest.raises(PolicyError, match="ASGI or WSGI middleware"):
+        limiter.reload()
+    assert "ASGI or WSGI middleware" in cli("reload", file).stderr
+    python("import sys, limitgate; limitgate.Limiter.from_file(sys.argv[1])", file)  # It publishes.
+    assert served.statuses(*"///") == [200, 200, 429]
     assert "ASGI or WSGI middleware" in caplog.text
+
+
+def test_a_route_limit_goes_on_if_another_policy_reads_bodies_or_its_own_becomes_a_share(tmp_path):
+    limiter = Limiter.from_file(file := write_policies(tmp_path / "p.json", {}))
+    served = on_route(limiter)
+    write_policies(file, {"algorithm": "fair-share", "window": None}, BY_USER)
+    limiter.reload()
+    assert served.statuses(*"//") == [200, 429]
 
 
 @pytest.mark.parametrize(("written", "size"), [(5, 5), ("64k", 65_536), (" 1 MiB", 1 << 20)])

@@ -11,7 +11,7 @@ from limitgate._core.charges import Charge, Rule, strictest
 from limitgate._core.decision import Decision
 from limitgate._core.process import process
 from limitgate._core.results import decision_of
-from limitgate._engine import modes
+from limitgate._engine import modes, reload_checks
 from limitgate._engine.fair_share.backend import FairShare
 from limitgate._engine.plan import Names, Plan
 from limitgate._engine.reloading import PolicyFile
@@ -131,6 +131,12 @@ class Engine:
     ) -> Decision:
         charges = self.charges(key, names, cost, tier, limit, anchor)
         return decision_of(strictest(self.store.decide(charges)))
+
+    def forbid_bodies(self, names: frozenset[str]) -> None:
+        """For an adapter that reads no body, and applies these policies; "" stands for all."""
+        reload_checks.check_bodies(self.plan().settings, names)
+        if self.file is not None:
+            self.file.forbid_bodies(names)
 
     def rules(self) -> list[Rule]:
         return [limit.rule for limit in self.plan().limits]

@@ -153,7 +153,8 @@ class Plan:
         chosen = set()
         for name in wanted:
             if (limit := known.get(folded := name.casefold())) is None:
-                if any(each.policy.name.casefold() == folded for each in self.shares):
+                is_share = any(each.policy.name.casefold() == folded for each in self.shares)
+                if is_share and folded not in self._retired:
                     raise PolicyError(
                         f"{shown(name)} is a fair-share policy, which has no counters, and which "
                         "only the gate or a middleware can apply"

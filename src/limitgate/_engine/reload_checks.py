@@ -31,3 +31,13 @@ def check_usable(settings: Settings, users: list[ServerRecord]) -> None:
         needs.check_without_responses(settings)
     if any(server.store is None for server in users):
         needs.check_without_store(settings)
+    for server in users:
+        check_bodies(settings, server.without_bodies)
+
+
+def check_bodies(settings: Settings, names: frozenset[str]) -> None:
+    """`names` are as in `ServerRecord.without_bodies`."""
+    chosen = [
+        each for each in settings.policies if not names.isdisjoint(("", each.name.casefold()))
+    ]
+    needs.check_without_bodies(chosen, "Django's middleware" if "" in names else "a route limit")

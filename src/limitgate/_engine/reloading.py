@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Mapping
 
+import msgspec
+
 from limitgate._config import files
 from limitgate._config.schema import Settings
 from limitgate._core.errors import PolicyError, StoreUnavailable
@@ -38,6 +40,7 @@ class PolicyFile:
         self.text_in_force = b""
         #: As in `ServerRecord`.
         self._fixed: dict[str, str] = {}
+        self._without_bodies: frozenset[str] = frozenset()
         self._start: ServerStart | None = None
         self._announcement: Announcement | None = None
         self._log_failure = Notice("The policies of %s stay as they are: %s", every_s=60)
@@ -74,6 +77,7 @@ class PolicyFile:
             return None
         self.version, self._text = found
         settings = self._parse(self._text)
+        reload_checks.check_bodies(settings, self._without_bodies)
         if self._announcement:  # Whoever starts on the file publishes it, and asks nobody.
             reload_checks.check_usable(settings, [self._announcement.server])
         self.text_in_force = self._text
@@ -92,12 +96,22 @@ class PolicyFile:
             file = self.path, self._in_force.identity, self._overrides, self._fixed
             self._announcement = Announcement(server_records.of_this_process(server, *file))
 
+    def forbid_bodies(self, names: frozenset[str]) -> None:
+        """From now on, refuse a reload after which one of these policies would need a body."""
+        if names <= self._without_bodies:
+            return
+        self._without_bodies |= names
+        if self._announcement is not None:
+            server, names = self._announcement.server, self._without_bodies
+            self._announcement = Announcement(msgspec.structs.replace(server, without_bodies=names))
+
     def check(self) -> tuple[bytes, Settings]:
         """The file's present text and settings. Raises `PolicyError` if a reload would."""
         settings, users = self._parse(text := files.read_file(self.path)), self.servers()
         in_use = [server.fixed for server in users] or [self._fixed]
         reload_checks.check_same_store(in_use, self._fixed_in(settings))
         reload_checks.check_usable(settings, users)
+        reload_checks.check_bodies(settings, self._without_bodies)
         return text, settings
 
     def reload(self) -> int:

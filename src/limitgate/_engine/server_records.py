@@ -23,6 +23,8 @@ class ServerRecord(msgspec.Struct, frozen=True):
     is_gate: bool = False
     #: False for a gate that only decides.
     sees_responses: bool = True
+    #: The policies that it applies where no body is read, in lower case. "" stands for all.
+    without_bodies: frozenset[str] = frozenset()
     #: The file as it was given, with its links unresolved.
     path: bytes = b""
     #: Tells that path from the same one in another container.

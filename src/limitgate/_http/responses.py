@@ -5,18 +5,15 @@ import json
 from http import HTTPStatus
 from json.encoder import encode_basestring
 
-from limitgate._config.needs import BODY_REMEDY
 from limitgate._config.refusal import Refusal
 from limitgate._config.schema import Settings
 from limitgate._core.charges import NEVER, Verdict
-from limitgate._core.errors import BodyNeeded, BodyRefused, Denied, StoreUnavailable
-from limitgate._core.logs import Notice
+from limitgate._core.errors import BodyRefused, Denied, StoreUnavailable
 from limitgate._core.view import RequestView
 from limitgate._http import openai
 from limitgate._http.headers import Lines, RateHeaders, Style, seconds_up
 
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
-_log_no_body = Notice(f"A policy needs the body, so requests get 500; {BODY_REMEDY}.", every_s=60)
 
 
 class Reply:
@@ -82,9 +79,6 @@ class Responder:
 
     def fault(self, request: RequestView, error: Exception, style: Style) -> Reply:
         """The answer to `Denied`, `StoreUnavailable` or `BadRequest`."""
-        if isinstance(error, BodyNeeded):  # A reload has brought it to an adapter that reads none.
-            _log_no_body()
-            return self.error(request, 500, "", style)
         if isinstance(error, BodyRefused):
             return self.error(request, error.status, str(error), style)
         if isinstance(error, Denied):

@@ -123,7 +123,7 @@ class RouteLimit:
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
             chosen = limiter._engine.plan().select(policy).limits
-            needs.check_without_bodies([each.policy for each in chosen], "a route limit")
+            limiter._engine.forbid_bodies(frozenset(each.rule.name.casefold() for each in chosen))
         number = rate if self._has_rate_function else limit
         self._terms = Terms(key, cost, tier, number, skip, self._reads)
         self._terms.is_for_logins = login is not None

@@ -5,7 +5,6 @@ from typing import Any
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
-from limitgate._config import needs
 from limitgate._core.errors import HandledError
 from limitgate._core.results import decision_of
 from limitgate._engine.steps import run_async, run_blocking
@@ -21,7 +20,7 @@ class RateLimitMiddleware:
     def __init__(self, get_response: Callable[[Any], Any]) -> None:
         self.get_response = get_response
         self._guard = required_guard()
-        needs.check_without_bodies(self._guard.plan().settings.policies, "Django's middleware")
+        self._guard.engine.forbid_bodies(frozenset([""]))
         self._is_async = iscoroutinefunction(get_response)
         if self._is_async:
             markcoroutinefunction(self)
