@@ -69,9 +69,9 @@ def test_the_limit_follows_a_backend_that_becomes_three_times_slower_and_recover
 @pytest.mark.parametrize("seed", range(3))
 def test_a_slow_backend_is_protected_though_it_was_never_seen_idle(seed):
     run = Simulation(4, constant(1), workers=2, max_wait_s=4, seed=seed).burst("heavy", 2, 70)
-    run.client("light", 0.5, keys=2).client("heavy", lambda now: 8).run(150)
-    assert run.goodput(start=80, end=140, deadline_s=8) >= 3.6
-    assert run.p99_s("light", 80, 140) < 4
+    run.client("light", 0.5, keys=2).client("heavy", 8).run(100)
+    assert run.goodput(start=40, end=90, deadline_s=8) >= 3.6
+    assert run.p99_s("light", 45, 90) < 4
 
 
 def test_the_limit_is_lifted_after_the_overload():

@@ -29,8 +29,9 @@ _UNSATURATED, _SURELY_UNSATURATED = 0.8, 0.6
 # A limit that has moved by this factor may rest on an idle latency that no longer holds.
 _MOVED = 1.5
 _PROBE_AFTER_ROUNDS, _MAX_FULL_ROUNDS = 60, 4
-_ALIKE, _VARIED = 0.3, 0.5
+_ALIKE, _VARIED = 0.15, 0.5
 RELAX_AFTER_S = 3.0
+_LONG_BACKLOG_S = 4.0
 _MIN_ROUND_S, _MIN_ANSWERS = 0.05, 8
 # A round's standard error to aim for, its most answers, and its least length in idle latencies.
 _ROUNDS = {RELAXED: (0.2, 32, 1), PROBING: (0.12, 48, 0), STEERING: (0.06, 200, 2)}
@@ -125,7 +126,10 @@ class Controller:
     def _probe(self, measured: Round) -> None:
         self.state, self.probed_limit = PROBING, measured.in_flight
         # The idle latency may be out of date, and a probe that is too deep wastes the backend.
-        wanted = max(_PROBE_SHARE * self.throughput * self.idle_s, measured.in_flight / 3)
+        # But after a start under overload, each shallow one would wait for a long backlog.
+        is_backlogged = self.idle_s == self.first_s and measured.latency_s > _LONG_BACKLOG_S
+        least = measured.in_flight / (16 if is_backlogged else 3)
+        wanted = max(_PROBE_SHARE * self.throughput * self.idle_s, least)
         self.limit = max(1, math.floor(wanted))
 
     def _conclude_probe(self, measured: Round) -> None:

@@ -80,7 +80,9 @@ class Sampler:
         if not self._has_enough(_CHOSEN if self._follows_requests() else _ANSWERS, now):
             return
         missing = cells[_CHOSEN] - cells[_ANSWERS]
-        if missing <= 0 or now > cells[_CHOSEN_AT] + self.patience_s():
+        # The first round must not wait for a request at the back of a long queue.
+        is_overtaken = cells[_STATE] == STARTING and cells[_ALL_ANSWERS] >= 2 * cells[_CHOSEN]
+        if missing <= 0 or is_overtaken or now > cells[_CHOSEN_AT] + self.patience_s():
             self._end_round(now, steers, max(missing, 0))
 
     def relax_if_quiet(self, queued_at: float, now: float) -> None:
@@ -109,7 +111,7 @@ class Sampler:
     def _end_round(self, now: float, steers: bool, missing: float) -> None:
         cells, controller = self._cells, self.controller()
         answered = max(cells[_ANSWERS], 1)
-        self._add(self.patience_s(), missing)
+        self._add(min(self.patience_s(), now - cells[_CHOSEN_AT]), missing)
         mean_s = cells[_SUM] / cells[_ANSWERS]
         variance = max(cells[_SUM_OF_SQUARES] / cells[_ANSWERS] - mean_s * mean_s, 0)
         measured = Round(
