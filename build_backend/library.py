@@ -7,16 +7,23 @@ Python imports an extension by its file. So each module has a stub of its own, w
 module from the library.
 """
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension
+from setuptools.errors import CompileError
 from setuptools.modified import newer_group
 
 NAME = "limitgate._compiled"
 GENERATED = Path("build/c")
 FLAGS = ["-O2", "-g0", "-fwrapv", "-w", "-fno-plt", "-fno-semantic-interposition"]
 
+# Every error path ends in this call. Told that it is rare, the compiler puts those paths apart from
+# the code that requests run.
+_COLD = """\
+static void __Pyx_AddTraceback(const char *, int, int, const char *) __attribute__((cold));
+"""
 # To read Python.h would take ten times as long as the rest of a stub's build.
 _STUB = """\
 void *PyImport_ImportModule(const char *), *PyCapsule_Import(const char *, int);
@@ -62,13 +69,17 @@ def extensions(modules):
 
 def fill(library, translated, compiler, directory, jobs):
     """Compile the modules that Cython has translated, and have `library` link them."""
+    flags = [*FLAGS, "-include", _written("cold.h", _COLD)]
+    with contextlib.suppress(CompileError):  # Only GCC has this.
+        check(compiler, directory, partition := "-freorder-blocks-and-partition")
+        flags.append(partition)
 
     def compiled(module):
         [source], renaming = module.sources, (_short(module.name), _flat(module.name))
         [target] = compiler.object_filenames([source], output_dir=directory)
         if newer_group([source, __file__], target):
             macros = [tuple(f"PyInit_{name}" for name in renaming)]
-            compiler.compile([source], directory, macros, extra_postargs=FLAGS)
+            compiler.compile([source], directory, macros, extra_postargs=flags)
         return target
 
     with ThreadPoolExecutor(jobs) as pool:
@@ -76,10 +87,10 @@ def fill(library, translated, compiler, directory, jobs):
     library.depends = library.extra_objects
 
 
-def check(compiler, directory):
+def check(compiler, directory, *flags):
     """Raises if the compiler cannot build the modules."""
     trial = _written("trial.c", "#include <Python.h>\n__int128 wide;\n")
-    compiler.compile([trial], directory, extra_postargs=FLAGS)
+    compiler.compile([trial], directory, extra_postargs=[*FLAGS, *flags])
 
 
 def _written(name, text):

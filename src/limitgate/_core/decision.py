@@ -29,8 +29,10 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
         return self.allowed
 
 
-#: That of the latest `RateLimited` in this thread or task. The app may catch it before an adapter.
-latest_refusal: ContextVar[Verdict | None] = ContextVar("limitgate.latest_refusal", default=None)
+#: How many `RateLimited` this process has made. Every request reads it, which must be cheap.
+refusal_count = [0]
+#: The number and verdict of the latest in this thread or task, which the app may have caught.
+latest_refusal: ContextVar[tuple[int, Verdict]] = ContextVar("limitgate.latest_refusal")
 
 
 class RateLimited(HandledError):
@@ -43,7 +45,8 @@ class RateLimited(HandledError):
         super().__init__(decision)
         self.decision = decision
         self.verdict = verdict or _verdict_of(decision)
-        latest_refusal.set(self.verdict)
+        refusal_count[0] += 1
+        latest_refusal.set((refusal_count[0], self.verdict))
 
     def __reduce__(self) -> tuple[type["RateLimited"], tuple[Decision]]:
         return type(self), (self.decision,)

@@ -8,7 +8,8 @@ from limitgate._engine.reservation cimport Reservation
 from limitgate._http.headers cimport RateHeaders, Style, find
 
 cdef long _NO_RESPONSE
-cdef object _CONTEXT, latest_refusal
+cdef object _CONTEXT
+cdef list refusal_count
 
 
 @cython.final
@@ -20,7 +21,7 @@ cdef class Context:
     cdef public Reservation latest
     cdef readonly Verdict verdict
     cdef public Verdict refusal
-    cdef object stale_refusal
+    cdef object _refusals_before
     cdef public bint app_answers
     cdef readonly bint heeds_response
     cdef public bint holds_slots, is_open, is_refused, defers_refusal

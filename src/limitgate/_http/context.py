@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Final
 
 from limitgate._core.charges import Verdict, is_stricter
-from limitgate._core.decision import RateLimited, latest_refusal
+from limitgate._core.decision import RateLimited, latest_refusal, refusal_count
 from limitgate._core.logs import Notice
 from limitgate._engine.fair_share.backend import Claim
 from limitgate._engine.limits import checked_cost
@@ -55,8 +55,7 @@ class Context:
         self.refusal: Verdict | None = None
         #: Whether the response is the app's, which may have caught a refusal.
         self.app_answers = False
-        #: `latest_refusal` before this request.
-        self.stale_refusal: Verdict | None = None
+        self._refusals_before = refusal_count[0]
         #: Whether the response's status or headers can change a charge.
         self.heeds_response = False
         self.holds_slots = False
@@ -149,7 +148,8 @@ class Context:
             return self.refusal
         if isinstance(raised := sys.exception(), RateLimited):  # It may be from another thread.
             return raised.verdict
-        return None if latest_refusal.get() is self.stale_refusal else latest_refusal.get()
+        number, verdict = latest_refusal.get((0, None))
+        return verdict if number > self._refusals_before else None
 
     def count_down(self, length: int) -> None:
         """Free the slots just before the last of the body goes out."""
@@ -203,7 +203,7 @@ class Context:
 def open_context(raw: Raw, style: Style) -> Context:
     """A new context, for the request that this thread or task is about to serve."""
     context = raw[_CONTEXT] = Context(style)
-    context.app_answers, context.stale_refusal = True, latest_refusal.get()
+    context.app_answers = True
     return context
 
 

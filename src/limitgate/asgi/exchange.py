@@ -1,3 +1,4 @@
+# cython: binding=False
 """One adapter's part in an ASGI request: it sees the response, and answers in place of the app.
 
 What must be awaited is given to the caller, which is `running.py`.

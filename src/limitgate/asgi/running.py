@@ -33,8 +33,9 @@ def serving(
             has_failed = True
             raise
         finally:
-            for settling in exchange.close(has_failed):
-                await settling
+            if settling := exchange.close(has_failed):
+                for each in settling:
+                    await each
 
     return serve
 
