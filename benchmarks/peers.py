@@ -4,6 +4,7 @@ All but the last count in one process's memory, and neither middleware sends rat
 """
 
 import itertools
+import multiprocessing
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,6 +66,7 @@ def behind_traffik(backend: Any) -> Any:
 
 def middlewares() -> Iterator[Row]:
     rules = {"/": [ratelimit.Rule(minute=PLENTY)]}
+    multiprocessing.set_start_method("fork", force=True)  # traffik asks for this.
     shared = MultiProcessInMemoryBackend(namespace="shared")
     peers = {
         "asgi-ratelimit": ratelimit.RateLimitMiddleware(
