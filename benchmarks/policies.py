@@ -19,6 +19,12 @@ async def app(scope: Any, receive: Any, send: Any) -> None:
     await send({"type": "http.response.body"})
 
 
+def warmed(limiter: Limiter, visits: list[Visit]) -> Batch:
+    """A policy's first request in a process finds its place in the table, which is slow."""
+    (made := calling.asgi(RateLimitMiddleware(app, limiter=limiter), visits))(5000)
+    return made
+
+
 def batch(count: int, matching: int, repeats: bool) -> Batch:
     """Requests go to every policy's path in turn. Four of five matching policies cover them all."""
     paths = [f"/api/v1/kind{number}" for number in range(count - matching + 1)]
@@ -29,7 +35,7 @@ def batch(count: int, matching: int, repeats: bool) -> Batch:
         Visit(generator.choice(paths) + ("" if repeats else f"/{number}"))
         for number in range(20_000)
     ]
-    return calling.asgi(RateLimitMiddleware(app, limiter=Limiter(policies)), visits)
+    return warmed(Limiter(policies), visits)
 
 
 def limiter_with(kind: str, count: int) -> Limiter:
@@ -51,7 +57,7 @@ def spread_over(kind: str, count: int) -> Batch:
         n = number % count
         headers = [("host", f"www.site{n}.test"), ("x-key", f"k{n}")]
         visits.append(Visit(f"/orgs/{number}/kind{n}", headers=headers))
-    return calling.asgi(RateLimitMiddleware(app, limiter=limiter_with(kind, count)), visits)
+    return warmed(limiter_with(kind, count), visits)
 
 
 def run() -> Iterator[Row]:

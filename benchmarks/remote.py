@@ -64,11 +64,12 @@ def run() -> Iterator[Row]:
         for algorithm in ALGORITHMS:
             rate = f"{PLENTY}/minute"
             peer = decisions.peer(algorithm, PLENTY, throttled.store.RedisStore(server=server.url))
-            remote = Limiter(rate, algorithm=algorithm, store=server.url, **STRICT)
+            remote = Limiter(rate, algorithm=algorithm, name="remote", store=server.url, **STRICT)
+            local = Limiter(rate, algorithm=algorithm, name="local")
             batches = {
                 "ours": decisions.ours(remote, itertools.cycle(KEYS)),
                 "peer": decisions.theirs(peer, itertools.cycle(KEYS)),
-                "shared": decisions.ours(Limiter(rate, algorithm=algorithm), itertools.cycle(KEYS)),
+                "shared": decisions.ours(local, itertools.cycle(KEYS)),
             }
             for batch in batches.values():
                 batch(len(KEYS))  # A key's first request costs the peer a second round trip.

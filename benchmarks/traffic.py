@@ -85,4 +85,4 @@ def run() -> Iterator[Row]:
     for name, (apps, make, call) in ADAPTERS.items():
         for case, visits, rates, options in cases():
             yield row(f"{name}, {case}", apps(make, rates, **options), call, visits)
-        yield refusal(name, apps(make, ["1/day"], limit=1, window="1d"), call)
+        yield refusal(name, apps(make, ["1/day"], limit=1, window="1d", name=name), call)

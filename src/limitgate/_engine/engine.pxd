@@ -22,4 +22,4 @@ cdef class Engine:
     cdef _catch_up(self)
 
     cpdef list charges(self, key, names, cost, tier, limit, anchor=*)
-    cpdef object hit(self, key, names, cost, tier, limit, anchor=*)
+    cpdef object hit(self, key, names, cost, tier, limit, anchor)

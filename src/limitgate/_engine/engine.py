@@ -127,7 +127,7 @@ class Engine:
         cost: object,
         tier: object,
         limit: object,
-        anchor: object = None,
+        anchor: object,
     ) -> Decision:
         charges = self.charges(key, names, cost, tier, limit, anchor)
         return decision_of(strictest(self.store.decide(charges)))

@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """A hash table of counters in one block of memory.
 
 Nothing is ever freed: an entry past its expiry is simply available. Entry 0 stands for none, and
@@ -162,7 +163,8 @@ class Table:
 
     def account_number(self, seed: int) -> int:
         """0 if there is no such account. Needs no lock."""
-        at = self.region.memory.find(struct.pack("Q", seed), layout.SEEDS_AT, layout.TALLIES_AT)
+        end = layout.SEEDS_AT + 8 * (min(self.words[ACCOUNTS], MOST_ACCOUNTS) + 1)
+        at = self.region.memory.find(struct.pack("Q", seed), layout.SEEDS_AT, end)
         return max(0, at - layout.SEEDS_AT) // 8
 
     def open_account(self, seed: int) -> int:
