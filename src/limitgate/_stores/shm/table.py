@@ -163,7 +163,8 @@ class Table:
 
     def account_number(self, seed: int) -> int:
         """0 if there is no such account. Needs no lock."""
-        end = layout.SEEDS_AT + 8 * (min(self.words[ACCOUNTS], MOST_ACCOUNTS) + 1)
+        used = max(0, min(self.words[ACCOUNTS], MOST_ACCOUNTS))  # The word may be damaged.
+        end = layout.SEEDS_AT + 8 * (used + 1)
         at = self.region.memory.find(struct.pack("Q", seed), layout.SEEDS_AT, end)
         return max(0, at - layout.SEEDS_AT) // 8
 
