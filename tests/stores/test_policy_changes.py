@@ -98,3 +98,11 @@ def test_a_second_rollout_of_a_longer_window_finds_what_was_used_meanwhile(host,
     old.hit("k", cost=10), new.hit("k"), old.hit("k", cost=80)
     assert [new.hit("k").remaining for _ in range(2)] == [9, 8]
     assert old.peek("k").remaining == 10
+
+
+@pytest.mark.parametrize("algorithm", RATES)
+def test_a_shorter_window_holds_while_the_old_counter_runs_out(host, clock, algorithm):
+    host(20, "1h", algorithm=algorithm).hit("k", cost=20)
+    clock.advance(3600 * (1 + (algorithm == "sliding-window")) - 60)
+    shorter = host(20, "10m", algorithm=algorithm)
+    assert sum(shorter.hit("k").allowed for _ in range(40)) == 20

@@ -282,10 +282,13 @@ for index = 1, #keys do
   for side = SIDES_AT, old and #old or 0, ENTRY_BYTES do
     local its_expiry, its_window = read('<dd', old, side + TIMES_AT - 1)
     if its_expiry > now and its_window == own_window then
-      local _, its_count = read('<dd', old, side)
+      local its_stamp, its_count, its_extra, its_drain = read(ENTRY, old, side)
+      local _, left = step(0, now, limit, size, window, stamp, count, extra, math.max(drain, limit))
+      local _, its_left = step(0, now, limit, size, window, its_stamp, its_count, its_extra,
+        math.max(its_drain, limit))
       is_side = first_expires > now
-      if not (is_side and first_expires < its_expiry and its_count < count) then
-        stamp, count, extra, drain = read(ENTRY, old, side)
+      if not (is_side and first_expires < its_expiry and math.max(left, 0) < its_left) then
+        stamp, count, extra, drain = its_stamp, its_count, its_extra, its_drain
         if count + extra == 0 then stamp = now end
       end
       expires = its_expiry

@@ -146,8 +146,10 @@ def _look_up(table: Table, charge: Charge, now: int) -> Row:
         side_tag = row.tag ^ side_of(charge.rule.label, charge.rule.window_us)[1]
         side = table.find(side_tag)
         expires, first_expires = table.expiries[side], table.expiries[row.entry]
-        # All that a shorter window holds was spent within this one, as after a rollback.
-        is_behind = first_expires < expires and table.counts[side] < row.count
+        # After a rollback a shorter window has counted on, and may hold more than this one.
+        is_behind = now < first_expires < expires and _left(row, row) < _left(
+            table.read(side, Counter()), row
+        )
         if expires > now and not is_behind:
             table.read(side, row)
             row.stamp = row.stamp if row.count or row.extra else now
@@ -156,6 +158,13 @@ def _look_up(table: Table, charge: Charge, now: int) -> Row:
     if has_more or charge.rule.ban_us:
         _fetch_ban(table, charge, row)
     return row
+
+
+def _left(counter: Counter, row: Row) -> int:
+    """What a counter leaves now, under the row's rule."""
+    verdict = counter.at(row.rule, row.now_us)
+    row.rule.algorithm.step(verdict, 0)
+    return verdict.remaining
 
 
 def _fetch_ban(table: Table, charge: Charge, row: Row) -> None:
