@@ -1,6 +1,5 @@
 """Looking an address up among networks, by one binary search."""
 
-from bisect import bisect
 from collections.abc import Iterable
 from typing import Final
 
@@ -39,7 +38,14 @@ class Networks:
 
     def rank(self, number: int) -> int:
         """The lowest rank of a network that holds a client's number."""
-        return self._ranks[bisect(self._cuts, number)]
+        low, high = 0, len(self._cuts)
+        while low < high:  # Compiled, this takes a quarter of the time of a call of `bisect`.
+            middle = (low + high) >> 1
+            if number < self._cuts[middle]:
+                high = middle
+            else:
+                low = middle + 1
+        return self._ranks[low]
 
 
 def _span(network: Network, rank: int) -> tuple[int, int, int]:
