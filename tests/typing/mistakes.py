@@ -30,7 +30,7 @@ def misreading(request: Request) -> object:
 policy = Policy("p", 5, timedelta(minutes=1), ["/a"], key=user, cost=weight, mode="shadow")
 Policy("p", 5, "1m", path=policy.path, key=policy.key, count=policy.count, tiers=policy.tiers)
 Policy("p", 5, 60, key=["ip", "path"], count=[401, "5xx"], tiers={"pro": {"limit": 9}})
-Policy("p", 5)  # error: call-arg
+Policy(limit=5, window="1m")  # error: call-arg
 Policy("p", "many", "1m")  # error: arg-type
 Policy("p", 5, "1m", brust=1)  # error: call-arg
 Policy("p", 5, "1m", algorithm="leaky")  # error: arg-type
