@@ -4,6 +4,7 @@ import os
 import struct
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from limitgate._config.schema import Settings
@@ -194,17 +195,19 @@ class LocalStore(Store):
             fill(region := Region.private(size), None)
             return Table(region)
 
-        identity, lasting, _, is_on_disk = self._sharing
-
-        def join() -> Table:
-            if is_on_disk:
-                return Table(shared_file.open_on_disk(identity, size, fill))
-            if not lasting:
-                keep_list().keep(f"counters {identity}")
-            return Table(shared_file.open_shared(f"counters {identity}", size, fill, lasting))
-
-        key = Table, identity, *directory.directories()
+        # Compiled, a closure that called `fill` would form a cycle, and keep a closed table open.
+        join = partial(_join, self._sharing, size, fill)
+        key = Table, self._sharing.identity, *directory.directories()
         if not (table := process.shared(key, join)).region.is_current():
             process.unshare(key)
             table = process.shared(key, join)
         return table
+
+
+def _join(sharing: Sharing, size: int, fill: shared_file.Fill) -> Table:
+    if sharing.is_on_disk:
+        return Table(shared_file.open_on_disk(sharing.identity, size, fill))
+    identity = f"counters {sharing.identity}"
+    if not sharing.lasting:
+        keep_list().keep(identity)
+    return Table(shared_file.open_shared(identity, size, fill, sharing.lasting))
