@@ -34,6 +34,7 @@ def serving(tmp_path, app, store, *command, port):
     return Process(*command, port=port, cwd=tmp_path, env=environment)
 
 
+@pytest.mark.slow  # pip compiles uWSGI.
 def test_workers_that_uwsgi_forks_get_their_own_verdicts(server, tmp_path):
     observer, port = server.observer("1000/hour", name="p"), free_port()
     for cost in range(200):
