@@ -80,7 +80,16 @@ async def backend(port):
     await server.serve_forever()
 
 
+def wait_until_serving(port):
+    """The gate's port opens before its worker runs, and calls would pile up meanwhile."""
+    call = Call(0, "light-0", 0.02)
+    for _ in range(30):
+        if call.status != 200:
+            asyncio.run(offer(port, [call]))
+
+
 def show(title, port):
+    wait_until_serving(port)
     print(f"\n{title}\n\n  Second  Light clients served  Answered in time", flush=True)
     calls = crowd(60, 0, 1) + crowd(300, 1, SECONDS)
     asyncio.run(offer(port, calls))
