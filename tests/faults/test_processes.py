@@ -75,6 +75,8 @@ def test_kills_leave_no_lock_stuck_and_no_counter_wrong(tmp_path, lock_kind, kil
                 mine.hit(random.random().hex(), "p3")
 
         workers = [fork(lambda: work(slot)) for slot in range(3)]
+        while not noted[0]:  # On a busy machine, every worker could be killed before it counts.
+            time.sleep(0.001)
         for number in range(kills + 3):
             time.sleep(random.uniform(0, 0.008))
             os.kill(workers[slot := number % 3], signal.SIGKILL)
@@ -87,7 +89,7 @@ def test_kills_leave_no_lock_stuck_and_no_counter_wrong(tmp_path, lock_kind, kil
     """
     *counts, reloaded = scenario(code, lock_kind, file, kills, busy_with)
     admitted, *used, scarce_admitted, scarce_left = map(int, counts)
-    assert all(0 < admitted <= each <= admitted + kills + 3 for each in used)
+    assert all(0 < admitted <= each <= admitted + kills + 3 for each in used), counts
     assert scarce_admitted <= 50 - scarce_left
     assert reloaded == "True"
 
