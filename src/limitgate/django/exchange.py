@@ -126,13 +126,13 @@ class Exchange:
         content, file = response.streaming_content, getattr(response, "file_to_stream", None)
         self.context.unsent = content_length(response.items())
         chunks: Iterator[bytes] | AsyncIterator[bytes]
+        body = Body(self.context, content)
         if response.is_async:
             chunks = self._async_chunks(content)
-        elif "scope" in attributes_of(request):
+        elif "scope" in attributes_of(request) and not body.is_short():
             chunks = self._buffered_chunks(content)
         else:
-            chunks = body = Body(self.context, content)
-            file = None if body.is_short() else file
+            chunks, file = body, None if body.is_short() else file
         response.streaming_content, response.file_to_stream = chunks, file
         # Django closes the request with whichever response it sends, and a middleware may replace
         # this one. A `Body` closes what it wraps, and then ends the request.
