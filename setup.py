@@ -21,6 +21,7 @@ SUPPORT = "limitgate._support"
 DIRECTIVES = {
     "annotation_typing": False,  # Annotations are for mypy, and the .pxd files for Cython.
     "auto_pickle": False,
+    "infer_types": True,  # A variable has the C type of what is assigned to it.
     "initializedcheck": False,
     "language_level": 3,
     "show_performance_hints": False,

@@ -9,56 +9,35 @@ cdef i128 ceil_div(i128 dividend, i128 divisor) except? -1
 
 
 cdef class FixedWindow(Algorithm):
-    @cython.locals(
-        now=i64, start=i64, count=i64, window=i64, drain=i64, passed=i128, room=i64, wait=i128,
-    )
+    @cython.locals(passed=i128)
     cpdef step(self, Verdict verdict, i64 cost)
-
-    @cython.locals(windows=i128)
-    cpdef i128 expiry(self, Verdict verdict) except? -1
-    cpdef refund(self, Verdict verdict, i64 amount, Verdict charged)
 
 
 cdef class CalendarWindow(FixedWindow):
     cdef readonly object calendar
 
-    @cython.locals(now=i64, start=i64, end=i64, count=i64, room=i64, wait=i64)
+    @cython.locals(start=i64, end=i64, wait=i64)
     cpdef step(self, Verdict verdict, i64 cost)
-    cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
 cdef class TwoWindows(Algorithm):
-    cpdef refund(self, Verdict verdict, i64 amount, Verdict charged)
+    pass
 
 
 cdef class SlidingWindow(TwoWindows):
-    @cython.locals(
-        now=i64, count=i64, previous=i64, window=i64, drain=i128, left=i128, excess=i128,
-        room=i128, reset=i128, whole=i128, fading=i128, wait=i128,
-    )
+    @cython.locals(drain=i128, left=i128, excess=i128, whole=i128, fading=i128)
     cpdef step(self, Verdict verdict, i64 cost)
-
-    @cython.locals(stamp=i64, window=i64)
-    cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
 cdef class Concurrency(TwoWindows):
-    @cython.locals(
-        now=i64, count=i64, previous=i64, window=i64, passed=i64, room=i64, end=i64, reset=i64,
-        lapse=i64,
-    )
+    @cython.locals(reset=i64)
     cpdef step(self, Verdict verdict, i64 cost)
-
-    @cython.locals(stamp=i64, window=i64, end=i64)
-    cpdef i128 expiry(self, Verdict verdict) except? -1
 
 
 cdef class TokenBucket(Algorithm):
     cpdef i64 largest_cost(self, Rule rule) except? -1
 
-    @cython.locals(
-        now=i64, count=i128, window=i128, drain=i128, refill=i128, room=i128, lack=i128, wait=i128,
-    )
+    @cython.locals(window=i128, drain=i128, room=i128, lack=i128)
     cpdef step(self, Verdict verdict, i64 cost)
 
     @cython.locals(window=i128, refill=i128)
@@ -69,12 +48,10 @@ cdef class TokenBucket(Algorithm):
 
 
 cdef class LeakyBucket(TokenBucket):
-    cpdef i64 largest_cost(self, Rule rule) except? -1
+    pass
 
 
-@cython.locals(wait=i64)
 cpdef peek(Verdict verdict, i64 cost, Ban ban)
 cpdef step_with_ban(Verdict verdict, i64 cost, Ban ban)
 cpdef bint is_in_force(Ban ban, Rule rule, i64 now) except -1
-cpdef Ban joined(Ban one, Ban other, Rule rule, i64 now)
 cpdef bint settle(Verdict verdict, i64 change, Verdict charged) except -1

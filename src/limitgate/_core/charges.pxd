@@ -29,9 +29,6 @@ cdef class Rule:
 
     cpdef Rule resized(self, i64 limit, i64 size)
 
-    @cython.locals(rule=Rule)
-    cpdef Rule counted_by(self, Algorithm algorithm, i64 window_us)
-
 
 @cython.no_gc
 cdef class Charge:
@@ -74,6 +71,5 @@ cdef class Verdict(Counter):
     cpdef Verdict counter(self)
 
 
-@cython.locals(best=Verdict, each=Verdict)
-cpdef Verdict strictest(list verdicts)
+cpdef Verdict strictest(list[Verdict] verdicts)
 cpdef bint is_stricter(Verdict one, Verdict other) except -1

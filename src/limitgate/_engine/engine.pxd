@@ -19,7 +19,5 @@ cdef class Engine:
     cdef object __weakref__
 
     cpdef Plan plan(self)
-    cdef _catch_up(self)
-
     cpdef list charges(self, key, names, cost, tier, limit, anchor=*)
     cpdef object hit(self, key, names, cost, tier, limit, anchor)

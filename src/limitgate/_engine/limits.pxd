@@ -31,18 +31,14 @@ cdef class Limit:
     @cython.locals(rule=Rule, charge=Charge)
     cpdef Charge charge(self, bytes key, cost, tier, limit=*, anchor=*)
 
-    @cython.locals(rule=Rule)
     cdef Rule _rule_for(self, tier, limit)
 
 
 @cython.final
 cdef class Match:
-    cdef readonly list limits, shares
+    cdef readonly list[Limit] limits, shares
     cdef readonly double patience_s
     cdef readonly bint heeds_response, holds_slots, waits, _has_calendar
 
-    @cython.locals(first=Limit)
     cpdef object read(self, values)
-
-    @cython.locals(each=Limit, is_by_policy=bint)
     cpdef list charges(self, key, cost, tier, limit=*, anchor=*)

@@ -26,7 +26,6 @@ cdef class Publication:
     cdef public long long[::1] version
     cdef public double check_at
 
-    @cython.locals(published=long, now=double)
     cdef bint may_differ_from(self, long version) except -1
 
 
@@ -52,13 +51,8 @@ cdef class Plan:
     cpdef Match match(self, RequestView request)
     cpdef bint allows(self, RequestView request) except -1
     cpdef bint exempts(self, RequestView request) except -1
-
-    @cython.locals(limit=Limit)
     cpdef list charges(self, Match match, RequestView request, Overrides overrides)
-
-    @cython.locals(limit=Limit)
     cpdef list claims(self, Match match, RequestView request, Overrides overrides)
-
     cdef Charge _charge(self, Limit limit, RequestView request, Overrides overrides)
     cdef Charge _charge_in_shadow(self, Limit limit, RequestView request, Overrides overrides)
     cdef object _tier_of(self, RequestView request, function)

@@ -16,7 +16,7 @@ cdef class Refusals:
     cdef object _bytes, _secret
     cdef dict _seeds
 
-    @cython.locals(tag=u64, minute=i64, entry=i64, lightest=i64, end=i64, least=i64, count=i64)
+    @cython.locals(tag=u64, entry=i64, lightest=i64, end=i64, least=i64, count=i64)
     cpdef count(self, Charge charge, Client client, Store store, i64 now_us)
 
     cdef object _seed_of(self, str label)

@@ -13,7 +13,8 @@ cdef object queues
 cdef class Reservation:
     cdef readonly Store store
     cdef readonly Match match
-    cdef readonly list charges, verdicts, unsettled
+    cdef readonly list[Charge] charges, unsettled
+    cdef readonly list[Verdict] verdicts
     cdef public Verdict verdict
     cdef public object wording
     cdef readonly bint is_decided
@@ -23,8 +24,6 @@ cdef class Reservation:
 
     cpdef object decide(self)
     cpdef take(self, list verdicts)
-
-    @cython.locals(charge=Charge, charged=Verdict, change=i64)
     cpdef correct(self, index, i64 true_cost)
 
     @cython.locals(limit=Limit)

@@ -15,15 +15,15 @@ cdef class Waiter:
     cdef list _verdicts, _probed
     cdef object _clock, _timeout_s, _hook, _number, _leases, _booked_us
 
-    @cython.locals(reservation=Reservation, attempt=Reservation, charge=Charge, rule=Rule, index=Py_ssize_t)
+    @cython.locals(charge=Charge, rule=Rule)
     cdef object _attempt(self)
 
     cdef _take(self, list answers)
 
-    @cython.locals(charge=Charge, verdict=Verdict, index=Py_ssize_t)
+    @cython.locals(charge=Charge, verdict=Verdict)
     cdef _conclude(self)
 
-    @cython.locals(limit=Limit, wait_s=double)
+    @cython.locals(wait_s=double)
     cpdef i64 _patience_us(self, Py_ssize_t index) except -1
 
 

@@ -15,9 +15,9 @@ cdef list refusal_count
 @cython.final
 cdef class Context:
     cdef Style _style
-    cdef public object guard
-    cdef public tuple claims, routes
-    cdef readonly tuple reservations
+    cdef public object guard, routes
+    cdef public tuple[Claim, ...] claims
+    cdef readonly tuple[Reservation, ...] reservations
     cdef public Reservation latest
     cdef readonly Verdict verdict
     cdef public Verdict refusal
@@ -30,33 +30,25 @@ cdef class Context:
 
     cpdef join(self, Reservation reservation, RateHeaders rate_headers, bint is_preflight)
 
-    @cython.locals(earlier=Reservation, limit=Limit)
+    @cython.locals(limit=Limit)
     cpdef refuse(self, Verdict refusal)
 
-    @cython.locals(claim=Claim, reservation=Reservation, wording=RateHeaders)
+    @cython.locals(wording=RateHeaders)
     cpdef list complete(self, long status, list lines, bint has_ended)
 
-    @cython.locals(claim=Claim)
-    cpdef add_claims(self, list claims)
-
+    cpdef add_claims(self, list[Claim] claims)
     cpdef object first_guard(self)
     cpdef count_down(self, i64 length)
     cpdef end(self, long status)
-
-    @cython.locals(reservation=Reservation)
     cpdef settle(self)
-
-    @cython.locals(reservation=Reservation, settling=tuple)
     cpdef tuple start_settling(self)
 
-    @cython.locals(reservation=Reservation, limit=Limit, is_free=bint)
+    @cython.locals(limit=Limit)
     cdef _correct(self, status, lines)
 
-    @cython.locals(reservation=Reservation)
     cdef _release(self)
 
 
-@cython.locals(context=Context)
 cpdef Context open_context(raw, Style style)
 
 @cython.locals(context=Context)

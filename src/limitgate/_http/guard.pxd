@@ -28,18 +28,13 @@ cdef class Guard:
     cpdef Plan plan(self)
     cpdef Reservation reserve(self, RequestView request, Context context, Overrides overrides=*)
 
-    @cython.locals(wording=Guard, verdict=Verdict)
+    @cython.locals(wording=Guard)
     cpdef join(self, RequestView request, Context context, Reservation decided)
 
     @cython.locals(refusals=Refusals)
     cdef _note_refusal(self, RequestView request, Reservation decided, Verdict verdict)
 
-    @cython.locals(reservation=Reservation, earlier=Reservation)
     cpdef object steps(self, RequestView request, Context context, Overrides overrides, exchange)
-
-    @cython.locals(claim=Claim)
     cpdef object _pass(self, RequestView request, Context context, Reservation decided, exchange)
-
     cdef object _waited_s(self, RequestView request)
     cpdef Reply reply(self, RequestView request, cause, Style style, bint is_own)
-    cpdef bint leaves_to_app(self, Verdict verdict) except -1

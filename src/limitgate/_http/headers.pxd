@@ -35,9 +35,4 @@ cdef class RateHeaders:
     cpdef list of(self, Verdict verdict, Style style)
     cdef _add(self, list lines, Verdict verdict, Style style)
     cdef _add_more(self, list lines, Verdict verdict, Style style)
-    cpdef list exposure(self, Style style)
-
-    @cython.locals(length=Py_ssize_t)
     cpdef list added_to(self, list theirs, Verdict verdict, Style style)
-
-    cdef dict _draft_fields(self, Verdict verdict)

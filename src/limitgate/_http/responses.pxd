@@ -27,7 +27,6 @@ cdef class Responder:
     cdef frozenset _origins
     cdef readonly RateHeaders rate_headers
 
-    @cython.locals(seconds=i64, phrase=str, name=str, wait=str)
     cpdef Reply refusal(self, RequestView request, Verdict verdict, Style style)
 
     cdef Reply _reply(

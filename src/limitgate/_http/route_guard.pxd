@@ -16,15 +16,11 @@ cdef class RouteGuard(Guard):
     cdef KeySource _source
     cdef bint _has_key
     cdef object _policy, _fixed
-    cdef list _conditions
+    cdef list[Condition] _conditions
 
     cpdef object check(self, RequestView request, Context context, values, exchange)
     cpdef object conclude(self, Context context)
     cdef Overrides _overridden_by(self, values)
 
-    @cython.locals(middleware=Guard, outer=Plan, condition=Condition, earlier=Reservation, match=Match)
+    @cython.locals(middleware=Guard, outer=Plan, match=Match)
     cpdef Reservation reserve(self, RequestView request, Context context, Overrides overrides=*)
-
-    cdef Reservation _in_mode_of(
-        self, Guard outer, Match match, RequestView request, Overrides overrides
-    )

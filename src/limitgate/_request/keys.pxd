@@ -40,7 +40,4 @@ cdef class Function(KeySource):
 
 
 cdef class Combined(KeySource):
-    cdef list _parts
-
-    @cython.locals(part=KeySource)
-    cpdef bytes read(self, RequestView request)
+    cdef list[KeySource] _parts

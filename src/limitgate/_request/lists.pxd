@@ -12,8 +12,8 @@ cdef class Lists:
     cdef Networks _networks
     cdef list _listed
 
-    @cython.locals(reader=Reader, ranks=dict, first=long)
+    @cython.locals(reader=Reader, first=long)
     cpdef long first_sure(self, RequestView request) except? -1
 
-    @cython.locals(reader=Reader, ranks=dict)
+    @cython.locals(reader=Reader)
     cpdef bint may_include(self, RequestView request) except -1

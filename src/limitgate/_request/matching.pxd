@@ -9,20 +9,17 @@ from limitgate._request.trees cimport Node, Tree
 
 @cython.final
 cdef class _Candidate:
-    cdef readonly object position
-    cdef readonly list conditions, untested, replaced
+    cdef readonly object position, replaced
+    cdef readonly list[Condition] conditions, untested
 
-    @cython.locals(condition=Condition)
     cdef bint applies(self, RequestView request) except -1
-
-    @cython.locals(condition=Condition)
     cpdef bint surely_applies(self, RequestView request) except -1
 
 
 @cython.final
 cdef class _Selection:
     cdef tuple positions
-    cdef list candidates
+    cdef list[_Candidate] candidates
     cdef object built
     cdef bint is_final
     cdef dict joined
@@ -48,13 +45,11 @@ cdef class Matcher:
     cpdef object match(self, RequestView request)
     cdef _Selection _selection_for(self, RequestView request)
 
-    @cython.locals(index=_Index, tree=Tree, position=Py_ssize_t, selection=_Selection, other=_Selection)
+    @cython.locals(index=_Index, tree=Tree, selection=_Selection)
     cdef _Selection _candidates_for(self, RequestView request)
 
-    @cython.locals(candidate=_Candidate)
     cdef _Selection _narrowed(self, _Selection selection, RequestView request)
 
     @cython.locals(selection=_Selection)
     cdef _Selection _selection_at(self, Node node)
-    cdef _Selection _union(self, _Selection one, _Selection other)
     cdef _Selection _selection(self, list in_order)

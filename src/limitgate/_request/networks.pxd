@@ -5,5 +5,4 @@ cimport cython
 cdef class Networks:
     cdef list _cuts, _ranks
 
-    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t)
     cpdef long rank(self, number) except? -1

@@ -26,7 +26,7 @@ cdef class Reader:
 
 
 cdef class Header(Reader):
-    cpdef list values(self, RequestView request)
+    pass
 
 
 cdef class Credentials(Header):

@@ -22,20 +22,17 @@ cdef class Fallback:
 
     cpdef bint has_debts(self) except -1
 
-    @cython.locals(job=Job, version=i64, now_s=double)
-    cpdef list sendable(self, list jobs, list payments)
+    @cython.locals(version=i64)
+    cpdef list sendable(self, list[Job] jobs, list payments)
 
-    cpdef list conclude(self, list jobs)
-
-    @cython.locals(start=Py_ssize_t)
+    cpdef list conclude(self, list[Job] jobs)
     cdef list _in_steps(self, operation, list items)
 
-    @cython.locals(job=Job, item=Item, copy=Copy, rule=Rule, age_us=i64, is_known=bint)
-    cpdef list _conclude(self, Table table, list jobs, i64 now)
+    @cython.locals(age_us=i64)
+    cpdef list _conclude(self, Table table, list[Job] jobs, i64 now)
 
 
-@cython.locals(item=Item)
 cpdef bint has_run(Job job) except -1
 
-@cython.locals(item=Item, index=Py_ssize_t, verdict=Verdict)
+@cython.locals(item=Item, verdict=Verdict)
 cdef _undo_refused(Job job, list undoing)

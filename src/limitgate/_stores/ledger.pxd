@@ -22,7 +22,7 @@ cdef class Copy:
     cdef public i64 seen_at, resets, until, state, version, doubted_at, owing_since
     cdef public bint is_heavy, owes_ban
 
-    @cython.locals(theirs=Verdict, figures=Verdict, refusal=Verdict)
+    @cython.locals(refusal=Verdict)
     cpdef Verdict take_reply(self, int operation, Item item, i64 sent_at, i64 age_us)
 
     cpdef Verdict peek(self, i64 cost, bint heeds_ban=*)

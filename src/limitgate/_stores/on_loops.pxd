@@ -19,13 +19,11 @@ cdef class Alarm:
 
 @cython.final
 cdef class LoopLane:
-    cdef object loop, _perform, _steps
+    cdef object loop, _perform, _steps, _futures
     cdef Alarm _alarm
-    cdef list _jobs, _futures
+    cdef list[Job] _jobs
     cdef Py_ssize_t _size
 
     cdef submit(self, Job job)
     cpdef _advance(self)
-
-    @cython.locals(index=Py_ssize_t, job=Job)
     cdef _deliver(self, error)

@@ -29,9 +29,7 @@ cdef class _Pipeline:
     cdef object _perform, _watcher
     cdef bint _needs_watching
 
-    @cython.locals(job=Job, failed=i64)
-    cdef list _conclude(self, list jobs)
+    cdef list _conclude(self, list[Job] jobs)
 
 
-@cython.locals(job=Job)
-cpdef list _tally(Table table, list jobs, i64 now)
+cpdef list _tally(Table table, list[Job] jobs, i64 now)

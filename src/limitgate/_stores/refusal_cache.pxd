@@ -16,13 +16,7 @@ cdef class RefusalCache:
     cdef LocalStore _copies, _tallies
     cdef dict _digests
 
-    @cython.locals(item=Item)
     cpdef note(self, Job job)
-
-    @cython.locals(charge=Charge)
-    cpdef list recall(self, list charges)
-
-    @cython.locals(charge=Charge, is_refused=bint)
-    cpdef list _judge(self, Table table, list charges, i64 now)
-
+    cpdef list recall(self, list[Charge] charges)
+    cpdef list _judge(self, Table table, list[Charge] charges, i64 now)
     cdef Verdict _refusal(self, Table table, Charge charge, i64 now)

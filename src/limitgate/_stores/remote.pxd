@@ -29,7 +29,7 @@ cdef class Item:
 @cython.final
 cdef class Job:
     cdef readonly int operation
-    cdef readonly list items
+    cdef readonly list[Item] items
     cdef public double began_s
     cdef public long long sent_at
     cdef public list verdicts

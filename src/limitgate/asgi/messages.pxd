@@ -5,7 +5,7 @@ from limitgate._http.context cimport Context
 
 
 cdef class AsgiRequest(RequestView):
-    cpdef list lines(self, str name)
+    pass
 
 
 @cython.locals(request=AsgiRequest)

@@ -12,5 +12,5 @@ cdef class WsgiRequest(RequestView):
 
 cdef str _variable_for(str header)
 
-@cython.locals(request=WsgiRequest, path=str)
+@cython.locals(request=WsgiRequest)
 cpdef WsgiRequest read_environ(environ)

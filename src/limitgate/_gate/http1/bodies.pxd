@@ -1,5 +1,3 @@
-cimport cython
-
 from limitgate._core.integers cimport i64
 from limitgate._gate.http1.scanning cimport skip
 
@@ -22,14 +20,9 @@ cdef bytes _chunk(bytes content)
 cdef class _Counted(Body):
     cdef i64 _left
 
-    cdef tuple take(self, bytes data, Py_ssize_t at)
-
 
 cdef class _UntilClose(Body):
     cdef bint _send_chunks
-
-    cdef tuple take(self, bytes data, Py_ssize_t at)
-    cdef bytes at_close(self)
 
 
 cdef class _Chunked(Body):
@@ -38,17 +31,10 @@ cdef class _Chunked(Body):
     cdef int _next_line
     cdef bint _send_chunks
 
-    @cython.locals(end=Py_ssize_t)
-    cdef tuple take(self, bytes data, Py_ssize_t at)
-
     cdef _read_line(self, bytes line)
-    cdef bytes resume(self, bytes content)
 
 
 cdef class Filtered(Body):
     cdef Body _inner
     cdef object _change
     cdef bint _send_chunks
-
-    cdef tuple take(self, bytes data, Py_ssize_t at)
-    cdef bytes at_close(self)

@@ -15,7 +15,7 @@ cdef class HeaderBlock:
     cdef i64 length
     cdef bint keep_alive
 
-    @cython.locals(others=str, run_start=size_t, count=Py_ssize_t, colon=size_t, line_end=size_t)
+    @cython.locals(colon=size_t, line_end=size_t)
     cdef Py_ssize_t _read_block(
         self, bytes data, size_t start, size_t at, bytes prefilter, bint is_http10
     ) except -1
@@ -24,19 +24,12 @@ cdef class HeaderBlock:
     cdef str passed(self)
     cdef str field(self, str name)
     cdef str members(self, str name)
-
-    @cython.locals(others=str, at=Py_ssize_t, size=Py_ssize_t, colon=Py_ssize_t, end=Py_ssize_t)
     cpdef list values(self, str name)
-
     cdef list _extracted_values(self, str name)
     cdef i64 _body_length(self, bint is_http10) except? -3
 
 
 cpdef bint has_token(str members, str token) except -1
-cdef list _split_members(str members)
-
 cpdef str framing_line(i64 length)
-
 cpdef list as_lines(str block)
-
 cpdef str as_block(list lines)

@@ -12,8 +12,6 @@ cdef tuple _FORWARDED
 cdef Py_ssize_t UNDECLARED, _MAX_METHOD_BYTES
 
 cdef bint _is_version(bytes data, Py_ssize_t at) except -1
-
-@cython.locals(end=Py_ssize_t)
 cdef bint _is_host(bytes host) except -1
 
 
@@ -23,7 +21,6 @@ cdef class RequestLine:
     cdef str authority, path, query, sent_path
     cdef bint is_http10
 
-    @cython.locals(space=Py_ssize_t, encoded=Py_ssize_t, mark=Py_ssize_t, gap=Py_ssize_t)
     cpdef Py_ssize_t read(self, bytes data, Py_ssize_t start) except -1
 
 
@@ -35,9 +32,6 @@ cdef class RequestHead(HeaderBlock):
         self, RequestLine line, bytes data, Py_ssize_t start, Py_ssize_t line_end
     ) except -1
 
-    cdef str _name_to_extract(self, bytes data, Py_ssize_t start, Py_ssize_t end)
-    cpdef list values(self, str name)
-
 
 cdef class ResponseHead(HeaderBlock):
     cdef long status
@@ -45,7 +39,5 @@ cdef class ResponseHead(HeaderBlock):
     cdef bint has_date, has_rate_headers
 
     cdef Py_ssize_t read(self, bytes data, Py_ssize_t start) except -1
-    cdef str _name_to_extract(self, bytes data, Py_ssize_t start, Py_ssize_t end)
-    cdef str upgrade_lines(self)
     cdef bint is_websocket(self) except -1
     cdef bint is_long_lived(self) except -1

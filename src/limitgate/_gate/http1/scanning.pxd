@@ -12,18 +12,9 @@ cdef Py_ssize_t _MAX_DIGITS
 cpdef Py_ssize_t skip(bytes data, size_t at, bytes table) except -1
 
 cpdef str stripped(bytes data, Py_ssize_t start, Py_ssize_t end)
-
 cpdef bint has_word(bytes data, size_t at, str word) except -1
-
 cpdef size_t prefilter_index(size_t initial, size_t length) noexcept
-
-@cython.locals(names=list, name=str)
 cpdef str name_among(list names_by_length, bytes data, Py_ssize_t start, Py_ssize_t end)
-
-@cython.locals(number=i64, digit=Py_UCS4)
 cpdef i64 number_in(str digits) except -2
-
-@cython.locals(resume=Py_ssize_t, at=Py_ssize_t, size=Py_ssize_t)
 cpdef bint has_head(bytes data, Py_ssize_t start, Py_ssize_t searched) except -1
-
 cpdef object check_size(Py_ssize_t head_bytes)

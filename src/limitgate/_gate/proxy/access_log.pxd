@@ -16,10 +16,9 @@ cdef class AccessLog:
     cdef bytearray _lines
     cdef i64 _epoch_us
 
-    @cython.locals(request=GateRequest, host=str)
     cdef object add(self, Exchange exchange)
 
 
-@cython.locals(reservation=Reservation, limit=Limit, charge=Charge, index=Py_ssize_t)
+@cython.locals(limit=Limit)
 cdef _add_charges(entry, Exchange exchange)
 cdef str _fingerprint_of(Exchange exchange, Limit limit, bytes key)

@@ -10,11 +10,9 @@ cdef class Balancer:
     cdef public double now
     cdef public str host
 
-    @cython.locals(endpoint=Endpoint, upstream=Upstream)
+    @cython.locals(upstream=Upstream)
     cdef Upstream send(self, Connection client, bytes request, bint may_reuse)
 
     cdef object keep(self, Upstream upstream)
     cdef object drop(self, Upstream upstream, bint is_tunnel)
-
-    @cython.locals(count=Py_ssize_t, step=Py_ssize_t, best=Endpoint, other=Endpoint)
-    cdef Endpoint _least_busy(self, list usable)
+    cdef Endpoint _least_busy(self, list[Endpoint] usable)

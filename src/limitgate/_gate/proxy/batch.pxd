@@ -30,8 +30,5 @@ cdef class Batch:
     cdef object flush_soon(self, Job job)
     cdef object begin(self)
     cpdef object run(self)
-
-    @cython.locals(count=Py_ssize_t, index=Py_ssize_t, job=Job)
-    cdef object _run_jobs(self, list jobs)
-
+    cdef object _run_jobs(self, list[Job] jobs)
     cdef object _schedule(self)

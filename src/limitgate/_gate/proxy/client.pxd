@@ -17,24 +17,14 @@ cdef class ClientConnection(TimedConnection):
     cdef Py_ssize_t _progress_bytes, _searched_bytes
     cdef bytes _withheld
 
-    cdef object prepare(self)
     cpdef object serve(self, Exchange exchange)
     cdef Reply refusal(self, Exchange exchange)
     cdef object admit(self, Exchange exchange)
     cdef bint relay(self, Exchange exchange) except -1
-
-    @cython.locals(status_line=str, block=str, ending=str, head=str)
     cdef bytes serialize(self, Exchange exchange, Reply reply)
-
-    @cython.locals(moved=bint, steps=Py_ssize_t)
-    cdef object advance(self)
-
     cdef bint _step(self) except -1
     cdef bint _read_upload(self, Exchange exchange) except -1
-
-    @cython.locals(start=Py_ssize_t)
     cdef bint _read_between_exchanges(self) except -1
-
     cdef object _begin_exchange(self, bytes data, Py_ssize_t start)
     cdef Exchange _open_exchange(self, RequestLine line, RequestHead head)
 
@@ -43,6 +33,5 @@ cdef class ClientConnection(TimedConnection):
 
     cdef str connection_lines(self, Exchange exchange)
     cpdef object reply(self, Exchange exchange, Reply reply)
-    cdef object fail(self, status, str detail=*)
     cdef object withhold(self, Exchange exchange, bytes data, int state)
     cdef object _write_withheld(self)

@@ -1,5 +1,3 @@
-cimport cython
-
 from limitgate._gate.proxy.batch cimport Batch, Job
 from limitgate._gate.proxy.sockets cimport SocketTransport
 
@@ -16,16 +14,9 @@ cdef class Connection(Job):
 
     cdef object init_connection(self, Batch batch)
     cdef object wake(self)
-    cpdef object abort(self)
     cdef bint has_input(self) except -1
-
-    @cython.locals(paused=bint)
     cdef object throttle(self)
-
-    cpdef object pause_writing(self)
-    cpdef object resume_writing(self)
     cdef object write(self, bytes data)
-    cdef object flush(self)
     cdef object flush_last(self)
 
 

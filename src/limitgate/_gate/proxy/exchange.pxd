@@ -24,10 +24,6 @@ cdef class GateRequest(RequestView):
     cdef RequestHead _head
 
     cdef object read(self, RequestLine line, RequestHead head, str peer)
-    cpdef str query(self)
-    cpdef str sent_path(self)
-    cpdef bint has_encoded_slash(self) except -1
-    cpdef list lines(self, str name)
 
 
 @cython.final
@@ -50,20 +46,13 @@ cdef class Exchange:
     cdef bint is_admitted(self) noexcept
     cdef object _stop_deciding(self)
     cdef Reply refusal(self)
-    cdef Reply error(self, status, str detail)
-
-    @cython.locals(limit=Limit)
     cdef bint reads_response_lines(self) except -1
-
     cdef list complete(self, status, list lines, bint has_ended)
-    cdef object refund(self)
     cdef object drop_upload(self)
     cdef object release(self)
     cdef object start_settling(self, Connection waiter)
     cdef object end(self)
     cdef bint holds_slots(self) except -1
     cdef object note_body_sent(self)
-    cdef bint ends_with_its_client(self) except -1
     cdef i64 age_us(self) except? -1
     cdef int final_status(self) except? -1
-    cdef str client_ip(self)

@@ -27,27 +27,14 @@ cdef class ProxyConnection(ClientConnection):
     cdef Py_ssize_t _tries_left
     cdef bint _awaits_continue, _backend_keeps_alive, _may_have_been_sent
 
-    cdef object prepare(self)
-    cpdef object serve(self, Exchange exchange)
-    cdef object admit(self, Exchange exchange)
     cdef bytes _forwarded(self, Exchange exchange)
     cdef object _send(self, Exchange exchange, bytes request, bint may_reuse)
-    cdef object advance(self)
-    cdef bint relay(self, Exchange exchange) except -1
     cdef bint _read_response(self, Exchange exchange, Upstream upstream) except -1
 
-    @cython.locals(
-        is_http10=bint, has_body=bint, status=long, declared=i64, length=i64, send_chunks=bint, body=Body, content=bytes, lines=list,
-        block=str, completed=str, date=str, ending=str, text=str,
-    )
+    @cython.locals(body=Body)
     cdef object _begin_response(self, Exchange exchange, Upstream upstream, ResponseHead head)
 
     cdef object _end_response(self, Exchange exchange, Upstream upstream, bytes last_bytes)
-    cdef object _on_backend_end(self, Exchange exchange, Upstream upstream)
-    cdef object on_upstream_timeout(self, Exchange exchange)
-    cdef object _on_backend_failure(self, Exchange exchange, Upstream upstream, status, str cause)
-    cdef object fail(self, status, str detail=*)
-    cdef object end_exchange(self, int state)
     cdef object _drop_backend(self)
 
 

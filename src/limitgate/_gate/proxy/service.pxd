@@ -30,7 +30,7 @@ cdef class Service:
     cpdef Plan plan(self)
     cdef object record(self, Exchange exchange)
 
-    @cython.locals(position=Py_ssize_t, bound_us=i64)
+    @cython.locals(bound_us=i64)
     cpdef object record_latency(self, i64 latency_us)
 
     cdef object warn_of_unlisted_proxy(self, RequestView request)

@@ -15,7 +15,7 @@ cdef class Poller:
 
     cpdef object adopt(self, fd, peer, protocol)
 
-    @cython.locals(ready=list, transport=SocketTransport)
+    @cython.locals(transport=SocketTransport)
     cpdef object _poll(self)
 
 
@@ -29,8 +29,6 @@ cdef class SocketTransport(Job):
     cdef object open(self, Poller poller, fd, peer, protocol)
     cpdef object write(self, bytes data)
     cpdef object close(self)
-    cdef object flush(self)
-    cpdef object abort(self)
     cdef object handle(self, int events)
 
     @cython.locals(events=int)
@@ -39,7 +37,6 @@ cdef class SocketTransport(Job):
     cdef bint _reads(self) except -1
     cdef object _receive(self)
     cdef Py_ssize_t _send(self, data) except -1
-    cdef object _send_unsent(self)
     cdef object _send_eof(self)
     cdef object _end(self, error)
     cdef object _finish(self)

@@ -16,14 +16,9 @@ cdef class TimedConnection(Inbound):
     cdef Py_ssize_t _unsent_bytes
 
     cdef object prepare(self)
-    cdef object fail(self, status, str detail=*)
-    cdef object on_upstream_timeout(self, Exchange exchange)
-    cpdef object pause_writing(self)
-    cpdef object resume_writing(self)
     cdef bint _outlasts_client(self) except -1
     cdef object _forget(self)
     cdef bint has_left(self) except -1
-    cpdef object abort(self)
     cdef object end_exchange(self, int state)
     cdef object close(self)
     cdef object renew_deadline(self)

@@ -26,7 +26,5 @@ cdef class Upstream(Connection):
 
     cdef object reuse(self, Connection client, bytes request)
     cdef object write_body(self, bytes content)
-    cdef object advance(self)
     cdef bint is_reusable(self) except -1
     cdef object close(self)
-    cpdef object abort(self)

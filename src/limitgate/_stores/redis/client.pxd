@@ -17,14 +17,9 @@ cdef class RedisClient:
     cdef object _clock
     cdef readonly object dialer
 
-    @cython.locals(call=Call, data=bytes)
     cdef _send(self, Trip trip, Connection connection)
-
     cdef bytes _command(self, Node node, Call call)
-
-    @cython.locals(call=Call, connection=Connection)
     cdef Wait _receive(self, Routes routes, Trip trip, list again)
 
 
 cdef _follow(Routes routes, Node node, Call call, reply, list again)
-cdef _lose(Trip trip, Connection connection, error)

@@ -17,6 +17,5 @@ cdef class Connection:
 
     cpdef write(self, bytes data)
     cpdef reply_or_wait(self, double timeout_s)
-    cdef bint _flush(self) except -1
     cdef Py_ssize_t _send_some(self, data) except -1
     cdef bint _read(self) except -1

@@ -11,7 +11,7 @@ cdef Py_ssize_t _MOST_JOBS_A_CALL
 cdef class Call:
     cdef public object slot
     cdef double asked_at
-    cdef public list jobs
+    cdef public list[Job] jobs
     cdef public Node asking
     cdef public bint is_announced, met_replica, with_source
 
@@ -19,7 +19,7 @@ cdef class Call:
 @cython.final
 cdef class Trip:
     cdef readonly Node node
-    cdef readonly list calls
+    cdef readonly list[Call] calls
     cdef Connection connection
     cdef Py_ssize_t answered
 
@@ -27,20 +27,15 @@ cdef class Trip:
 @cython.final
 cdef class Routes:
     cdef public bint has_slots, is_stale
-    cdef readonly list _seeds
+    cdef readonly list[Node] _seeds
     cdef object _dialer, _sentinel
     cdef bint _may_block
     cdef dict _nodes, _owners
     cdef double _learn_at
 
-    @cython.locals(node=Node)
     cpdef Node node_for(self, Call call)
-
     cpdef list trips_for(self, list calls)
-
-    @cython.locals(start=Py_ssize_t, its_jobs=list)
-    cpdef list calls_for(self, list jobs)
+    cpdef list calls_for(self, list[Job] jobs)
 
 
-@cython.locals(job=Job, item=Item)
-cdef dict _by_slot(list jobs)
+cdef dict _by_slot(list[Job] jobs)

@@ -12,18 +12,11 @@ cdef bytes ALIAS
 cdef object _pack_start, _pack_charge, _unpack_time, _unpack_verdict, blake2s, hexlify
 
 cpdef bytes digest(bytes key)
-
-@cython.locals(job=Job, item=Item, uses=u64, rule=Rule, size=Py_ssize_t, data=bytes)
-cpdef bytes command(list jobs, i64 now, i64 deadline, i64 about, bint with_source)
-
+cpdef bytes command(list[Job] jobs, i64 now, i64 deadline, i64 about, bint with_source)
 cdef bytes _encode(Charge charge, int operation, bint is_last, i64 about)
-
 cpdef bint is_reply(reply) except -1
-cpdef i64 time_of(bytes reply) except? -1
 cpdef bint was_late(bytes reply) except -1
-
-@cython.locals(job=Job, item=Item, at=Py_ssize_t, is_refused=bint)
-cpdef i64 take_reply(list jobs, bytes reply) except? -1
+cpdef i64 take_reply(list[Job] jobs, bytes reply) except? -1
 
 @cython.locals(wait=i64, remaining=i64, reset=i64, ban=i64)
 cdef Verdict _decode(Item item, bytes reply, Py_ssize_t at)

@@ -13,10 +13,8 @@ cdef object xxh3_64_intdigest
 cpdef i64 next_version(Table table, i64 now) except? -1
 cpdef bint owes(Table table, i64 entry, i64 now) except -1
 
-@cython.locals(copy=Copy, offset=i64, entry=i64, at=i64, flags=i64)
+@cython.locals(offset=i64, flags=i64)
 cpdef Copy load(Table table, Rule rule, bytes digest, i64 now)
 cpdef list debtors(Table table, i64 first, i64 end, i64 now)
 cpdef save(Table table, Copy copy, i64 now)
-
-@cython.locals(flags=i64, rank=i64, expires=i64, is_heavy=bint)
 cpdef save_as(Table table, Copy copy, u64 tag, i64 account, i64 now)

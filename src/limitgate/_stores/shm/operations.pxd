@@ -9,28 +9,22 @@ cdef i64 ALLOWED, HEAVY, LIGHT, LIMITED, NEVER, PROTECTED, RESETS, SHADOW_LIMITE
 cdef u64 BAN_MARK, RESET_MARK
 cdef Ban NO_BAN
 
-@cython.locals(charge=Charge, verdict=Row, is_refused=bint)
-cpdef list decide(Table table, list charges, i64 now)
+@cython.locals(verdict=Row)
+cpdef list decide(Table table, list[Charge] charges, i64 now)
 
-@cython.locals(charge=Charge)
-cpdef list peek(Table table, list charges, i64 now)
+cpdef list peek(Table table, list[Charge] charges, i64 now)
+cpdef list settle(Table table, list[Correction] corrections, i64 now)
+cpdef list record(Table table, list[Verdict] verdicts, i64 now)
 
-@cython.locals(each=Correction, change=i64)
-cpdef list settle(Table table, list corrections, i64 now)
-
-@cython.locals(verdict=Verdict)
-cpdef list record(Table table, list verdicts, i64 now)
-
-@cython.locals(is_foreign=bint, has_more=bint, side_tag=u64, expires=i64, first_expires=i64)
+@cython.locals(side_tag=u64, expires=i64, first_expires=i64)
 cdef Row _look_up(Table table, Charge charge, i64 now)
 
 cdef i64 _expiry(Row row) except? -1
 cdef i64 _rank_of(Verdict verdict) except? -1
 
-@cython.locals(now=i64, tag=u64, entry=i64, account=i64, expires=i64)
+@cython.locals(expires=i64)
 cdef _write(Table table, Row row)
 
-@cython.locals(outcome=i64)
 cdef _tally(Table table, i64 account, Verdict verdict)
 cdef Ban _ban_at(Table table, u64 tag, i64 now)
 cdef _keep_ban(Table table, Row row, Ban ban)

@@ -15,10 +15,6 @@ cdef class LocalStore(Store):
     cdef object _sharing, _size, _note_words, _timeout_s, _clock
     cdef object _log_eviction, _log_stall, _log_damage, _log_no_move
 
-    @cython.locals(table=Table, status=int, now=i64, verdicts=list)
     cdef list _run(self, operation, items)
-
-    cdef bint _wait_for_lock(self, Table table, status) except -1
-    cdef _note_eviction(self, Table table)
     cpdef list transact(self, operation, items)
     cpdef i64 now_us(self) except? -1

@@ -53,7 +53,7 @@ cdef class Table:
 
     cpdef Account account(self, str label)
 
-    @cython.locals(entry=i64, steps=i64)
+    @cython.locals(entry=i64)
     cpdef i64 find(self, u64 tag) except -1
 
     @cython.locals(account=Account, row=Row)
@@ -61,25 +61,19 @@ cdef class Table:
 
     cpdef Counter read(self, i64 entry, Counter into)
     cpdef i64 entry_for(self, u64 tag, i64 now) except -1
-
-    @cython.locals(place=i64, earlier_place=i64, marks=i64, is_moving=bint)
     cpdef write(self, i64 entry, Counter counter, i64 expires, i64 account, i64 rank)
-
     cpdef forget(self, u64 tag)
-    cpdef i64 used_entries(self) except? -1
 
-    @cython.locals(entry=i64, live=i64)
+    @cython.locals(live=i64)
     cpdef i64 count_live(self, i64 now) except -1
 
-    @cython.locals(word=i64)
     cdef _write_notes(self, i64 entry)
-
     cdef i64 _node_of(self, i64 queue) except? -1
 
     @cython.locals(older=i64, newer=i64)
     cdef _leave_queue(self, i64 entry)
 
-    @cython.locals(node=i64, newest=i64)
+    @cython.locals(newest=i64)
     cdef _join_queue(self, i64 entry)
 
     cdef _count_move(self, i64 left, i64 joined)
@@ -91,8 +85,7 @@ cdef class Table:
     @cython.locals(tag=u64, before=i64)
     cdef _leave_chain(self, i64 entry)
 
-    @cython.locals(capacity=i64, entry=i64, stride=i64, _=i64)
     cdef i64 _any_expired(self, i64 now) except? -1
 
-    @cython.locals(accounts=i64, turn=i64, account=i64, first=i64, spared=i64, rank=i64, oldest=i64)
+    @cython.locals(accounts=i64, account=i64, oldest=i64)
     cdef i64 _victim(self) except? -1
