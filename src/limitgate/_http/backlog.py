@@ -26,7 +26,7 @@ def waited_s(request: RequestView, clients: Clients) -> float:
     if not isinstance(environ, dict) or "wsgi.version" not in environ:
         return 0
     connection = environ.get("gunicorn.socket")
-    if connection is not None and _TCP_INFO is not None and environ.get("REMOTE_ADDR"):
+    if connection is not None and _TCP_INFO is not None and connection.family != socket.AF_UNIX:
         info = connection.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _LAST_DATA.size)
         return float(_LAST_DATA.unpack(info)[0] / 1000)
     header = request.header("x-request-start")
