@@ -118,6 +118,7 @@ def test_the_ietf_fields_parse_as_structured_lists(adapter):
         ({"algorithm": "leaky-bucket", "limit": 600}, 600, 60),
         ({"algorithm": "token-bucket", "limit": 10, "window": 1, "burst": 100}, 10, 1),
         ({"limit": 5, "window": "500ms"}, 10, 1),
+        ({"limit": 10**12, "window": "3650d"}, 10**12, 315_360_000),
         ({"limit": 0}, 0, 60),
     ],
 )

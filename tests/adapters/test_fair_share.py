@@ -1,6 +1,7 @@
 """Fair share through each middleware and the gate. `tests/fair_share` has how it divides a load."""
 
 import asyncio
+import socket
 import threading
 import time
 
@@ -101,6 +102,8 @@ def test_what_has_queued_obeys_the_other_policies_when_it_passes(adapter, spent_
     assert server.send().status == status
     thread.join()
     assert (server.limiter.peek(A).remaining, load(server.limiter)) == (0, (0, 0))
+    # The request that held the slot, the call, and the request that queued, once.
+    assert figure(server.limiter, 'requests_total{policy="p1",outcome="allowed"') == 3
 
 
 @applies
@@ -206,6 +209,13 @@ def test_a_trusted_proxy_tells_how_long_a_request_has_waited(form):
     assert [status(0), status(61, peer=B), status(61), status(-99)] == [200, 200, 503, 200]
     for junk in ("", "soon", "t=nan", "inf", "-5", "0", "9" * 400):
         assert server.send(peer=PROXY, headers={"X-Request-Start": junk}).status == 200
+
+
+def test_gunicorn_on_a_unix_socket_is_served_though_a_middleware_has_named_the_client():
+    server = WsgiAdapter(algorithm="fair-share")
+    with socket.socket(socket.AF_UNIX) as connection:
+        environ = wsgi_environ() | {"gunicorn.socket": connection, "REMOTE_ADDR": A}
+        assert call_wsgi(server.middleware, environ).status == 200
 
 
 def test_a_server_that_hides_its_queue_is_reported_once(logged, monkeypatch):

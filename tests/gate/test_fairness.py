@@ -132,7 +132,7 @@ def test_an_unlisted_balancer_is_named_once_and_before_anyone_is_refused(
         asked = f"X-Forwarded-For: {chain}\r\nX-Forwarded-Method: GET\r\nX-Forwarded-Uri: /\r\n\r\n"
         opened(gate, "127.0.0.1" if forward_auth else peer, GET[:-2] + asked.encode())
         assert caplog.text.count("trusted_proxies") == lines_logged
-    assert f"X-Forwarded-For from {B} is ignored" in caplog.text
+    assert f"from {B} carried x-forwarded-for, which was ignored" in caplog.text
 
 
 @pytest.mark.parametrize("after", [b"", b"G"])

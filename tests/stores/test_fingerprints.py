@@ -3,6 +3,7 @@
 from limitgate import Policy
 from limitgate._core.charges import Charge
 from limitgate._core.fingerprints import fingerprint, is_fingerprint
+from limitgate._stores.remote import RESET
 
 
 def test_an_alias_is_listed_and_leads_to_its_counter(make):
@@ -17,7 +18,7 @@ def test_an_alias_is_listed_and_leads_to_its_counter(make):
     assert store.keys.alias(Charge(rule, b"stranger", 1)) not in listed
     assert is_fingerprint(fingerprint(aliases[0]))
     assert [each.remaining for each in store.peek([Charge(rule, aliases[0], 1)])] == [3]
-    store.reset([Charge(rule, aliases[0], 0)])
+    store.run(RESET, [Charge(rule, aliases[0], 0)])
     assert [limiter.peek(f"key {n}", "a[*]").remaining for n in (0, 1)] == [5, 3]
 
 

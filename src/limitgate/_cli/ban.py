@@ -22,6 +22,7 @@ from limitgate._core.errors import StoreUnavailable
 from limitgate._engine.limits import Limit
 from limitgate._engine.plan import Plan
 from limitgate._request.lists import Lists
+from limitgate._stores.remote import BAN, bans_of
 
 
 class _PolicyBan(msgspec.Struct):
@@ -91,7 +92,7 @@ def _ban(target: Target, given: GivenKey, seconds: float, as_json: bool) -> None
             f"To refuse a client, {DENY_INSTEAD}"
         )
     target.confirm_store(has_live_counter)
-    engine.store.ban(charges, microseconds(seconds))
+    engine.store.run(BAN, bans_of(charges, microseconds(seconds)))
 
     is_shared = engine.store.batcher is not None
     warnings = ban_scope.warnings(plan, given, scopes, has_live_counter)

@@ -141,10 +141,8 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
             name, is_shadow = limit.rule.name, limit.rule.shadow
             matching[limit] = _PolicyResult(name, True, reason, is_shadow, None, backend)
             if status == 200 and not is_shadow and (backend is None or backend.overloaded):
-                status, outcome = (
-                    None,
-                    f"Admitted if it gets a slot from {name} in time, or else 503.",
-                )
+                status = None
+                outcome = f"Admitted if it gets a slot from {name} in time, or else 503."
         if skipped := _why_unlimited(plan, request):
             outcome = f"Admitted: {skipped}."
         elif status is None and store_error:
@@ -171,11 +169,8 @@ def _explained(target: Target, request: RequestView) -> _Explanation:
 def _known_counter(target: Target, limit: Limit, charge: Charge) -> CounterStatus | None:
     """An unused counter proves nothing in a store that may not be the server's."""
     counter = status_of(target.engine, limit, charge)
-    return (
-        None
-        if target.why_not_running and not counter.is_in_use and counter.state == "ok"
-        else counter
-    )
+    is_unused = not counter.is_in_use and counter.state == "ok"
+    return None if is_unused and target.why_not_running else counter
 
 
 def _outcome(plan: Plan, matching: dict[Limit, _PolicyResult]) -> tuple[int | None, str]:

@@ -9,7 +9,7 @@ cdef i128 ceil_div(i128 dividend, i128 divisor) except? -1
 
 
 cdef class FixedWindow(Algorithm):
-    @cython.locals(passed=i128)
+    @cython.locals(start=i64, count=i64, passed=i128, room=i64)
     cpdef step(self, Verdict verdict, i64 cost)
 
 
@@ -25,7 +25,9 @@ cdef class TwoWindows(Algorithm):
 
 
 cdef class SlidingWindow(TwoWindows):
-    @cython.locals(drain=i128, left=i128, excess=i128, whole=i128, fading=i128)
+    @cython.locals(
+        count=i64, previous=i64, drain=i128, left=i128, excess=i128, whole=i128, fading=i128
+    )
     cpdef step(self, Verdict verdict, i64 cost)
 
 

@@ -52,12 +52,10 @@ class Calendar:
         anchor = self._anchor
         elapsed = now - int(anchor.timestamp())
         if self._window_s % 86_400:
+            if not self._is_anchored:
+                return self._period_on_the_clock(now)
             start = now - elapsed % self._window_s
-            return (
-                (start, start + self._window_s)
-                if self._is_anchored
-                else self._period_on_the_clock(now)
-            )
+            return start, start + self._window_s
         number = elapsed // (self._months * _MEAN_MONTH_S or self._window_s)
         while self._start(number) > now:
             number -= 1

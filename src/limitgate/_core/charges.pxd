@@ -23,7 +23,7 @@ cdef class Rule:
     cdef readonly Algorithm algorithm
     cdef readonly i64 limit, size, window_us
     cdef public i64 ban_us, max_wait_us
-    cdef public bint shadow, is_provisional
+    cdef public bint shadow, is_provisional, is_repeated
     cdef public object refusal
     cdef tuple limit_line
 

@@ -61,6 +61,8 @@ class Rule:
         self.max_wait_us = 0
         #: Whether its caller will wait and ask again, so that a refusal is not tallied.
         self.is_provisional = False
+        #: Whether its request has been admitted once already, and tallied then.
+        self.is_repeated = False
         #: The response that its policy asks for, if any. No store reads it.
         self.refusal: Any = None
         #: The header line that states its size, cached by the adapter that first sends it.

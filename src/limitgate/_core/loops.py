@@ -35,7 +35,3 @@ def shielded(future: Awaitable[Result]) -> Awaitable[Result]:
     """To await this and be cancelled leaves `future` alone, as trio does anyway."""
     shield: Awaitable[Result] = future if on_trio() else sys.modules["asyncio"].shield(future)
     return shield
-
-
-async def sleep(seconds: float) -> None:
-    await sys.modules["trio" if on_trio() else "asyncio"].sleep(seconds)

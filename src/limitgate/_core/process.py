@@ -42,14 +42,15 @@ class Process:
     def tracked(self, kind: type[Item]) -> list[Item]:
         return [item for item in members(self._tracked) if isinstance(item, kind)]
 
-    def shared(self, key: Hashable, make: Callable[[], Item]) -> Item:
-        """The one object for a key, for as long as anything refers to it."""
+    def shared(
+        self, key: Hashable, make: Callable[[], Item], is_current: Callable[[Item], object] = id
+    ) -> Item:
+        """The one object for a key, for as long as anything refers to it and it `is_current`."""
         item: Item | None = self._shared.get(key)
+        if item is not None and not is_current(item):
+            self._shared.pop(key, None)
+            item = None
         return self._shared.setdefault(key, make()) if item is None else item
-
-    def unshare(self, key: Hashable) -> None:
-        """Have `shared` make a new object for this key."""
-        self._shared.pop(key, None)
 
     def kept(self, key: Hashable, make: Callable[[], Item]) -> Item:
         """The one object for a key, until the process ends."""

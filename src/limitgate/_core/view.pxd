@@ -25,7 +25,10 @@ cdef class RequestView:
     cpdef list lines(self, str name)
     cpdef object header(self, str name)
     cpdef list args(self, str name)
+
+    @cython.locals(line=str, pair=str)
     cpdef list cookies(self, str name)
+
     cpdef str cookie(self, str name)
     cdef bint is_preflight(self) except -1
 

@@ -152,4 +152,4 @@ class Engine:
 def _count_missing(reference: "weakref.ref[Engine]") -> None:
     """A strong reference from its plan would keep an engine's store open."""
     if (engine := reference()) is not None:
-        engine._opened.stats.count_missing()
+        engine._opened.stats.count("missing_values")

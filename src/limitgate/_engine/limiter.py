@@ -97,7 +97,7 @@ class Limiter:
 
     def reset(self, key: Keys, policy: Names = None) -> None:
         """Forget a key's usage, and lift its ban. Without `policy`, under every policy."""
-        self._engine.store.reset(self._every(key, policy).counters(key))
+        self._engine.store.run(RESET, self._every(key, policy).counters(key))
 
     def ban(self, key: Keys, length: Duration, policy: Names = None) -> None:
         """Refuse a key for seconds or a time such as "1h", unless it is already banned for longer.
@@ -105,11 +105,11 @@ class Limiter:
         Without `policy`, every policy does. `unban` lifts it.
         """
         charges = self._every(key, policy).counters(key)
-        self._engine.store.ban(charges, microseconds(duration.read(length)))
+        self._engine.store.run(BAN, bans_of(charges, microseconds(duration.read(length))))
 
     def unban(self, key: Keys, policy: Names = None) -> None:
         """Lift a key's ban, and keep what it has used. Without `policy`, under every policy."""
-        self._engine.store.unban(self._every(key, policy).counters(key))
+        self._engine.store.run(UNBAN, self._every(key, policy).counters(key))
 
     def acquire(
         self,

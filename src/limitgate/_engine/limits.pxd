@@ -31,6 +31,7 @@ cdef class Limit:
     @cython.locals(rule=Rule, charge=Charge)
     cpdef Charge charge(self, bytes key, cost, tier, limit=*, anchor=*)
 
+    @cython.locals(rule=Rule)
     cdef Rule _rule_for(self, tier, limit)
 
 

@@ -88,17 +88,12 @@ def snapshot(of: Iterable[Engine] | None = None) -> Snapshot:
         if engine.file is not None:
             files[engine.file.path] = engine.file.failed_reloads
     for store, rules in rules_by_store.items():
-        found, counts = stats[store].totals(), stats[store].outcomes(list(rules.values()))
+        counts = stats[store].outcomes(list(rules.values()))
         for rule, outcomes in zip(rules.values(), counts, strict=True):
             total.requests.setdefault(rule.name, Counter()).update(outcomes)
-        total.denials += found.denials
-        total.unreported += found.unreported
-        total.missing_values += found.missing_values
-        total.evictions += found.evictions
-        total.counters += found.counters
-        total.capacity += found.capacity
-        total.store_errors += found.errors
-        total.store_up &= found.is_up
+        for field, amount in stats[store].totals().items():
+            setattr(total, field, getattr(total, field) + amount)
+        total.store_up &= stats[store].is_up()
     for limit in shares.values():
         status = total.fair_share[limit.rule.name] = limit.fair_share.status()
         total.requests.setdefault(limit.rule.name, Counter()).update(status.outcomes)

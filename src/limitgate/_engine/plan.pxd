@@ -54,7 +54,6 @@ cdef class Plan:
     cpdef list charges(self, Match match, RequestView request, Overrides overrides)
     cpdef list claims(self, Match match, RequestView request, Overrides overrides)
     cdef Charge _charge(self, Limit limit, RequestView request, Overrides overrides)
-    cdef Charge _charge_in_shadow(self, Limit limit, RequestView request, Overrides overrides)
     cdef object _tier_of(self, RequestView request, function)
 
 

@@ -201,44 +201,32 @@ class Plan:
         """What a request incurs under each limit. Every adapter comes here."""
         charges = []
         for limit in match.limits:
-            if limit.rule.shadow:
-                charges.append(self._charge_in_shadow(limit, request, overrides))
-            else:
-                charges.append(self._charge(limit, request, overrides))
+            charges.append(self._charge(limit, request, overrides))
         return charges
 
     def claims(self, match: Match, request: RequestView, overrides: Overrides) -> list[Claim]:
         """`charges`, for the fair-share policies."""
         claims = []
         for limit in match.shares:
-            if limit.fair_share is None:
-                continue
-            if limit.rule.shadow:
-                charge = self._charge_in_shadow(limit, request, overrides)
-            else:
-                charge = self._charge(limit, request, overrides)
-            claims.append(limit.fair_share.claim(charge))
+            if limit.fair_share is not None:
+                claims.append(limit.fair_share.claim(self._charge(limit, request, overrides)))
         return claims
 
     def _charge(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
         tier, cost, number = overrides.tier, overrides.cost, overrides.limit
-        if tier is None and limit.tiers:
-            tier = self._tier_of(request, limit.policy.tier or overrides.tier_function)
-        if cost is None and limit.cost_function is not None:
-            cost = ask(limit.cost_function, request)
-        anchor = None
-        if limit.has_functions:
+        try:
+            if tier is None and limit.tiers:
+                tier = self._tier_of(request, limit.policy.tier or overrides.tier_function)
+            if cost is None and limit.cost_function is not None:
+                cost = ask(limit.cost_function, request)
             if limit.limit_function is not None:
                 number = _number_for(request, limit, tier, number)
             anchor = limit.anchor_function and ask(limit.anchor_function, request)
-        return limit.charge(_key_of(request, limit, overrides), cost, tier, number, anchor)
-
-    def _charge_in_shadow(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
-        """A policy that refuses nothing does not refuse a bad key either."""
-        try:
-            return self._charge(limit, request, overrides)
+            return limit.charge(_key_of(request, limit, overrides), cost, tier, number, anchor)
         except BadRequest:
-            return Charge(limit.rule, keyless(request.client), 1)
+            if limit.rule.shadow:  # A policy that refuses nothing does not refuse a bad key either.
+                return Charge(limit.rule, keyless(request.client), 1)
+            raise
 
     def _tier_of(self, request: RequestView, function: Callable[[Any], Any] | None) -> object:
         """A function's tier comes before the settings'."""

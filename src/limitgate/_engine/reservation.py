@@ -61,10 +61,14 @@ class Reservation:
         self.verdicts = verdicts
         self.verdict = strictest(verdicts)
 
-    def reopen(self) -> None:
-        """Forget a decision whose corrections have been sent, so as to ask for another."""
-        self.is_decided = False
-        self.true_costs = None
+    def withdraw(self) -> None:
+        """Refund an admitted request, so as to ask for another decision on it later."""
+        self.refund()
+        self.send()
+        self.is_decided, self.true_costs = False, None
+        for charge in self.charges:
+            charge.rule = charge.rule.resized(charge.rule.limit, charge.rule.size)
+            charge.rule.is_repeated = True
 
     def _abandon(self, later: "Later") -> None:
         if not later.cancelled() and later.exception() is None:

@@ -43,21 +43,13 @@ def backend_position(backend: int, word: int) -> int:
 class Scores:
     """One process's row."""
 
-    def __init__(self, words: memoryview, common: memoryview, number: int) -> None:
+    def __init__(self, words: memoryview, number: int) -> None:
         #: The supervisor has 0, and the workers follow.
         self.number = number
         self.words = words
-        self._common = common
 
     def add(self, position: int, amount: int) -> None:
         self.words[position] += amount
-
-    def may_warn(self, now: float, every_s: int) -> bool:
-        """Whether it falls to this process to give the warning that all of them would give."""
-        if now < self._common[0]:
-            return False
-        self._common[0] = int(now) + every_s
-        return True
 
     def clear_gauges(self) -> None:
         """The row's process has ended."""
@@ -72,8 +64,8 @@ class Scoreboard:
 
     def __init__(self, rows: int, backends: int) -> None:
         width = backend_position(backends, 0)
-        words = memoryview(mmap.mmap(-1, 8 * (width * rows + 1))).cast("q")
-        self.rows = [Scores(words[n * width :][:width], words[-1:], n) for n in range(rows)]
+        words = memoryview(mmap.mmap(-1, 8 * width * rows)).cast("q")
+        self.rows = [Scores(words[n * width :][:width], n) for n in range(rows)]
 
     def column(self, position: int) -> list[int]:
         return [row.words[position] for row in self.rows]

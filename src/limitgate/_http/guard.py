@@ -163,9 +163,7 @@ class Guard:
     ) -> Steps:
         """The other policies decide again after the wait, so that what passes obeys them then."""
         if decided is not None:
-            decided.refund()
-            decided.send()
-            decided.reopen()
+            decided.withdraw()
         yield from claim.wait(Sleeper(watch_for(request, exchange)))
         if (refusal := claim.refusal()) is not None:
             decided = Reservation(self.engine.store, UNLIMITED, [claim.charge], None)
@@ -180,7 +178,7 @@ class Guard:
         responder = self._own_responder if is_own else self.responder
         if not isinstance(cause, Verdict):
             if isinstance(cause, Denied):
-                self.engine.store.stats.count_denial()
+                self.engine.store.stats.count("denials")
                 log_denial()
             return responder.fault(request, cause, style)
         self._plan.clients.explain_refusal(request)

@@ -1,7 +1,7 @@
 cimport cython
 
 from limitgate._core.charges cimport Rule, Verdict
-from limitgate._core.integers cimport i64
+from limitgate._core.integers cimport i64, i128
 
 cdef long _NAME_LENGTHS
 
@@ -35,4 +35,8 @@ cdef class RateHeaders:
     cpdef list of(self, Verdict verdict, Style style)
     cdef _add(self, list lines, Verdict verdict, Style style)
     cdef _add_more(self, list lines, Verdict verdict, Style style)
+
+    @cython.locals(window=i128)
+    cdef dict _draft_fields(self, Verdict verdict)
+
     cpdef list added_to(self, list theirs, Verdict verdict, Style style)

@@ -64,7 +64,7 @@ class Meter:
             # The estimate stands, unless more has been seen: an event carries at least one token.
             usage = usage or Usage(self._call.input, 0)
             usage = usage._replace(output=max(usage.output, self._reader.events - _FRAMING_EVENTS))
-            reservation.store.stats.count_unreported()
+            reservation.store.stats.count("unreported")
             return self._correct(usage, [charge.cost for charge in reservation.charges])
         self._correct(usage, [0] * len(reservation.charges))
 

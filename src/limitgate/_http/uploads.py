@@ -48,8 +48,8 @@ class Upload:
 
     def __init__(self, request: RequestView, context: Context) -> None:
         self.request = request
-        #: Its Content-Length, or -1.
         length = request.header("content-length") or ""
+        #: Its Content-Length, or -1.
         self.declared_bytes = headers.content_length([("content-length", length)])
         self._context = context
         self._max_bytes: int = context.guard.plan().settings.max_body

@@ -21,13 +21,17 @@ cdef class Clients:
     cpdef Client identify(self, RequestView request)
     cpdef bint trusts(self, peer) except -1
     cpdef explain_refusal(self, RequestView request)
+    cpdef note_unlisted_proxy(self, RequestView request)
+
+    @cython.locals(text=str)
     cpdef Client parse(self, address)
+
     cdef Client _parse_other(self, str text)
 
     @cython.locals(client=Client)
     cdef Client _client(self, bytes key, number)
 
-    @cython.locals(end=Py_ssize_t, comma=Py_ssize_t)
+    @cython.locals(end=Py_ssize_t, comma=Py_ssize_t, entries=str, entry=str)
     cdef Client _forwarded(self, RequestView request)
 
     cdef Client _named_in(self, str entry)

@@ -43,7 +43,7 @@ class Clients:
             'on a Unix socket, add "unix" to trusted_proxies and have the proxy send %s.'
         )
         self._ignored_header = Notice(
-            "A refused request from %s carried %s, which was ignored because that peer is not in "
+            "A request from %s carried %s, which was ignored because that peer is not in "
             "trusted_proxies. If it is your proxy, add it: until then its clients share a counter."
         )
         self._no_header = Notice(
@@ -83,15 +83,19 @@ class Clients:
 
     def explain_refusal(self, request: RequestView) -> None:
         """Say, once, that a refusal may be due to a proxy that hides its clients."""
-        if sent := request.header(self._header):
-            if self._ignored_header.due:
-                peer = self.parse(request.peer)
-                # A peer that the header names is the client: the server has applied the header.
-                named = [self._named_in(each.strip()).number for each in sent.split(",")[-20:]]
-                if peer.key and not peer.trusted and peer.number not in named:
-                    self._ignored_header(peer.ip(), self._header)
+        if request.header(self._header):
+            self.note_unlisted_proxy(request)
         elif self.has_proxies and self._no_header.due and self.trusts(request.peer):
             self._no_header(self._header)
+
+    def note_unlisted_proxy(self, request: RequestView) -> None:
+        """Say, once, that a request's forwarding header is ignored."""
+        sent = request.header(self._header)
+        if sent and not (peer := self.parse(request.peer)).trusted and self._ignored_header.due:
+            # A peer that the header names is the client: the server has applied the header.
+            named = [self._named_in(each.strip()).number for each in sent.split(",")[-20:]]
+            if peer.key and peer.number not in named:
+                self._ignored_header(peer.ip(), self._header)
 
     def parse(self, address: str | None) -> Client:
         """The client at an address, which may have a port, brackets or a zone."""

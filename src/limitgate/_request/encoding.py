@@ -45,9 +45,8 @@ def encode(key: Any) -> bytes:
 def _name_of(key: Any) -> object:
     """Not just any object's text will do: a model's changes with its fields, and never repeats."""
     kind = key.__class__  # For a proxy, that of its object.
-    if isinstance(key, UUID | Enum | date | IPv4Address | IPv6Address) or hasattr(
-        kind, "__index__"
-    ):
+    is_number = hasattr(kind, "__index__")
+    if is_number or isinstance(key, UUID | Enum | date | IPv4Address | IPv6Address):
         return str(key)
     if getattr(key, "is_authenticated", None):
         for method in ("get_username", "get_id"):  # Django's, and Flask-Login's.

@@ -5,7 +5,7 @@ cimport cython
 cdef class Globs:
     cdef dict _targets, _exact, _patterns
 
-    @cython.locals(head=Py_ssize_t, tail=Py_ssize_t, end=Py_ssize_t)
+    @cython.locals(head=Py_ssize_t, tail=Py_ssize_t, end=Py_ssize_t, by_ends=dict)
     cpdef list find(self, str text)
 
 

@@ -12,7 +12,7 @@ cdef class Lists:
     cdef Networks _networks
     cdef list _listed
 
-    @cython.locals(reader=Reader, first=long)
+    @cython.locals(reader=Reader, first=long, ranks=dict)
     cpdef long first_sure(self, RequestView request) except? -1
 
     @cython.locals(reader=Reader)

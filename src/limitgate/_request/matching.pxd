@@ -52,4 +52,5 @@ cdef class Matcher:
 
     @cython.locals(selection=_Selection)
     cdef _Selection _selection_at(self, Node node)
+    cdef _Selection _union(self, _Selection one, _Selection other)
     cdef _Selection _selection(self, list in_order)

@@ -1,5 +1,6 @@
 """Looking an address up among networks, by one binary search."""
 
+from bisect import bisect
 from collections.abc import Iterable
 from typing import Final
 
@@ -38,14 +39,7 @@ class Networks:
 
     def rank(self, number: int) -> int:
         """The lowest rank of a network that holds a client's number."""
-        low, high = 0, len(self._cuts)
-        while low < high:  # Compiled, this takes a quarter of the time of a call of `bisect`.
-            middle = (low + high) >> 1
-            if number < self._cuts[middle]:
-                high = middle
-            else:
-                low = middle + 1
-        return self._ranks[low]
+        return self._ranks[bisect(self._cuts, number)]
 
 
 def _span(network: Network, rank: int) -> tuple[int, int, int]:

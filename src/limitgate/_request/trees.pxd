@@ -13,6 +13,8 @@ cdef class Node:
     cdef list marks
     cdef object selection
 
+    cdef Node child(self, pieces)
+
     @cython.locals(node=Node, below=Node, branch=Node)
     cdef walk(self, str path, Py_ssize_t start, bint with_formats, list found)
 

@@ -1,11 +1,11 @@
 """What every store does: it counts, and has `stats` and `keys` for those who only look."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from limitgate._config.schema import Settings
 from limitgate._core.charges import Charge, Correction, Rule, Verdict
-from limitgate._stores.remote import BAN, DECIDE, PEEK, RESET, SETTLE, UNBAN, bans_of
+from limitgate._stores.remote import DECIDE, PEEK, SETTLE
 
 if TYPE_CHECKING:
     from asyncio import Future
@@ -17,33 +17,19 @@ if TYPE_CHECKING:
 Clock = Callable[[], int]
 
 
-class Totals(NamedTuple):
-    evictions: int
-    counters: int
-    capacity: int
-    errors: int
-    is_up: bool
-    denials: int
-    unreported: int
-    missing_values: int
-
-
 class Stats(Protocol):
     """What this host's users of a store have met."""
 
-    def totals(self) -> Totals: ...
+    def totals(self) -> dict[str, int]:
+        """By the names of `Snapshot`'s fields."""
+
+    def is_up(self) -> bool: ...
 
     def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
         """How often each rule has had each outcome."""
 
-    def count_denial(self) -> None:
-        """Note that the deny list has turned a request away."""
-
-    def count_unreported(self) -> None:
-        """Note that a response has ended without saying how many tokens it used."""
-
-    def count_missing(self) -> None:
-        """Note that a key or a condition has still not found its value."""
+    def count(self, event: str) -> None:
+        """Add one to "denials", "unreported" or "missing_values"."""
 
 
 class Keys(Protocol):
@@ -78,7 +64,7 @@ class Store:
         raise NotImplementedError
 
     def run(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
-        """Do one of the following."""
+        """Do one of the operations in `remote.py`."""
         raise NotImplementedError
 
     async def arun(self, operation: int, charges: Sequence[Charge]) -> list[Verdict]:
@@ -98,18 +84,6 @@ class Store:
         """Correct earlier charges. Gives the new figures of those that were corrected here."""
         return self.run(SETTLE, corrections)
 
-    def reset(self, charges: list[Charge]) -> list[Verdict]:
-        """Forget each counter and its ban."""
-        return self.run(RESET, charges)
-
-    def ban(self, charges: list[Charge], length_us: int) -> list[Verdict]:
-        """Lock each key out for at least this long. Costs are ignored."""
-        return self.run(BAN, bans_of(charges, length_us))
-
-    def unban(self, charges: list[Charge]) -> list[Verdict]:
-        """End each key's ban, and keep its counter. Costs must be 0."""
-        return self.run(UNBAN, charges)
-
     def recall(self, charges: list[Charge]) -> list[Verdict] | None:
         """`decide`, for a request that a store across a network has just refused. Never waits."""
         return None
@@ -124,4 +98,4 @@ class Store:
         """Send what other processes counted under these rules in an outage."""
 
     def monitor(self, rules: list[Rule]) -> None:
-        """From now on, keep `Totals.is_up` accurate even while no request comes."""
+        """From now on, keep `Stats.is_up` accurate even while no request comes."""

@@ -12,7 +12,8 @@ from limitgate._core.charges import NO_BAN, Charge, Rule, Verdict
 if TYPE_CHECKING:
     from socket import socket
 
-#: The operations. `PAY` adds what a host owes from an outage. A `BAN`'s cost is its length.
+#: The operations. `RESET` forgets a counter and its ban, and `UNBAN`, at a cost of 0, only the ban.
+#: A `BAN`'s cost is its least length. `PAY` adds what a host owes from an outage.
 DECIDE: Final = 0
 PEEK: Final = 1
 SETTLE: Final = 2

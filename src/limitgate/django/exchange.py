@@ -168,11 +168,9 @@ def _status_for(error: BaseException | None) -> int:
 @receiver(got_request_exception)
 def _count_as_500(request: Any = None, **_: Any) -> None:
     """No middleware has answered for a view's exception, so Django will answer 500."""
-    context = (
-        None
-        if request is None or "META" not in attributes_of(request)
-        else raw_of(request).get(CONTEXT)
-    )
+    if request is None or "META" not in attributes_of(request):
+        return
+    context = raw_of(request).get(CONTEXT)
     if context is not None and not context.is_open:
         context.end(500)
         context.settle()

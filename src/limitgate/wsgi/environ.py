@@ -1,5 +1,6 @@
 """Reading a WSGI environ."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,10 +16,6 @@ DECISION = "limitgate.decision"
 
 # A comma with a space, a quote or a parameter: the marks of a value such as an OAuth header.
 _ONE_LINE = re.compile(r', |"|=[^=,]')
-
-#: The variable for each header that policies and users' functions have asked for.
-_variables: dict[str, str] = {}
-_MOST_VARIABLES = 1024
 
 
 class WsgiRequest(RequestView):
@@ -42,14 +39,10 @@ class WsgiRequest(RequestView):
         return value
 
 
+@functools.lru_cache(1024)
 def _variable_for(header: str) -> str:
-    variable = _variables.get(header)
-    if variable is None:
-        name = header.upper().replace("-", "_")
-        variable = name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
-        if len(_variables) < _MOST_VARIABLES:
-            _variables[header] = variable
-    return variable
+    name = header.upper().replace("-", "_")
+    return name if name in ("CONTENT_TYPE", "CONTENT_LENGTH") else f"HTTP_{name}"
 
 
 def read_environ(environ: Environ) -> WsgiRequest:

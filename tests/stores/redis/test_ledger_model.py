@@ -204,4 +204,4 @@ def test_a_full_table_drops_no_ban_while_a_light_counter_remains(shared_redis, s
             assert all(host.copy_of(*each).ban.is_imposed for each in host.banned), seed
         peek = world.recover()
         assert host.banned and not any(peek(key).allowed for _, key in host.banned), seed
-        assert host.store.stats.totals().evictions
+        assert host.store.stats.totals()["evictions"]

@@ -12,6 +12,7 @@ from limitgate._config.schema import Settings
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
 from limitgate._core.calendars import UNITS, Calendar
 from limitgate._core.charges import Charge, Correction, Rule, strictest
+from limitgate._stores import remote
 from limitgate._stores.redis_store import open_redis
 from limitgate._stores.shm.store import LocalStore
 
@@ -79,7 +80,9 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
             current = data.draw(st.sampled_from(versions))
             continue
         if action == "reset":  # A table finds only the side counters of the rules that it is given.
-            table.reset([Charge(each, b"k", 0) for version in versions for each in version])
+            table.run(
+                remote.RESET, [Charge(each, b"k", 0) for version in versions for each in version]
+            )
         if action == "settle" and held:
             charge, *charged = held.pop(data.draw(st.integers(0, len(held) - 1)))
             true_cost = data.draw(st.just(0) | amounts | st.integers(0, 10**15))
@@ -91,9 +94,12 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
                 Charge(each, b"k", 0 if action in ("reset", "unban") else data.draw(amounts))
                 for each in current
             ]
-        length = [data.draw(st.integers(1000, 2 * window))] if action == "ban" else []
-        expected = getattr(table, action)(charges, *length)
-        found = getattr(script, action)(its_charges, *length)
+        if action == "ban":
+            charges = its_charges = remote.bans_of(
+                charges, data.draw(st.integers(1000, 2 * window))
+            )
+        operation = getattr(remote, action.upper())
+        expected, found = table.run(operation, charges), script.run(operation, its_charges)
         shared_redis.do("EVAL", KEEP_ALL, 0)
         assert comparable(found) == comparable(expected)
         has_bans |= any(each.ban.end_us for each in expected)

@@ -189,10 +189,7 @@ class Claim(Ticket):
 
 def _backend_for(identity: Hashable) -> Backend:
     key = Backend, identity, *directory.directories()
-    if not (backend := process.shared(key, lambda: Backend(identity))).region.is_current():
-        process.unshare(key)
-        backend = process.shared(key, lambda: Backend(identity))
-    return backend
+    return process.shared(key, lambda: Backend(identity), lambda each: each.region.is_current())
 
 
 def _fill(region: Region, old: Region | None) -> None:

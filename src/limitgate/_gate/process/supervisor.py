@@ -45,13 +45,18 @@ def serve(path: str, options: Options) -> None:
     """Run the gate on a policy file until it is told to stop, or is replaced."""
     scoreboard = Scoreboard(1 + options.workers, len(options.backends))
     logs.send_messages_to(functools.partial(logs.write_if_ready, scoreboard.rows[0]))
-    _check(options)
+    _check(path, options)
     handover = Handover(locations.absolute(path), options.listen)
     with contextlib.closing(handover.listeners):
         Supervisor(path, options, handover, scoreboard).run()
 
 
-def _check(options: Options) -> None:
+def _check(path: str, options: Options) -> None:
+    settings = files.load(path)  # Unlike a worker, a gate never starts on an invalid file.
+    if not options.backends:
+        needs.check_without_responses(settings)
+    if options.proxy_protocol and not settings.trusted_proxies:
+        raise StartError(f"--proxy-protocol needs the balancer in trusted_proxies, in {path}")
     if options.admin and options.admin.port is not None and not is_loopback(options.admin.host):
         raise StartError(
             f"--admin {options.admin} is not a loopback address. The admin listener has no "
@@ -69,11 +74,6 @@ def _check(options: Options) -> None:
 
 
 def _limiter(path: str, options: Options) -> Limiter:
-    settings = files.load(path)  # Unlike a worker, a gate never starts on an invalid file.
-    if not options.backends:
-        needs.check_without_responses(settings)
-    if options.proxy_protocol and not settings.trusted_proxies:
-        raise StartError(f"--proxy-protocol needs the balancer in trusted_proxies, in {path}")
     limiter = Limiter._around(engine_on_file(path, {}, checks_store=True))
     if (file := limiter._engine.file) is not None:
         store = limiter._engine.store_url

@@ -5,14 +5,8 @@ would wake the other processes once for each message instead of once for all.
 """
 
 import asyncio
-from time import monotonic_ns
 
 from limitgate._core.logs import log
-
-
-def monotonic_us() -> int:
-    now_ns = monotonic_ns()
-    return now_ns // 1000
 
 
 class Job:
@@ -39,13 +33,7 @@ class Batch:
         self.due: list[Job] = []
         self._writers: list[Job] = []
         self.in_logic = False
-        self.runs = 0
-        self._began_us = 0
         self._is_scheduled = False
-
-    def now_us(self) -> int:
-        """In the logic phase this is the phase's start, which saves reading the clock."""
-        return self._began_us if self.in_logic else monotonic_us()
 
     def advance_soon(self, job: Job) -> None:
         if not job.is_due:
@@ -63,8 +51,6 @@ class Batch:
 
     def run(self) -> None:
         self._is_scheduled = self.in_logic = True
-        self.runs += 1
-        self._began_us = monotonic_us()
         self._run_jobs(self.due)
         self.in_logic = False
         self._run_jobs(self._writers)

@@ -168,7 +168,7 @@ class ClientConnection(TimedConnection):
 
     def _open_exchange(self, line: RequestLine, head: RequestHead) -> Exchange:
         self.exchange = Exchange()
-        self.exchange.open(self.service.guard, line, head, self.peer, self.batch)
+        self.exchange.open(self.service.guard, line, head, self.peer)
         return self.exchange
 
     def read_body(self, body: Body) -> bytes:

@@ -1,11 +1,10 @@
 cimport cython
 
-from limitgate._core.charges cimport Verdict
 from limitgate._core.integers cimport i64
+from limitgate._core.native cimport monotonic
 from limitgate._core.view cimport RequestView
 from limitgate._engine.limits cimport Limit
 from limitgate._gate.http1.heads cimport RequestHead, RequestLine
-from limitgate._gate.proxy.batch cimport Batch, monotonic_us
 from limitgate._gate.proxy.connection cimport Connection
 from limitgate._http.context cimport Context
 from limitgate._http.guard cimport Guard
@@ -39,7 +38,7 @@ cdef class Exchange:
     cdef Context _context
     cdef object endpoint, _cause, _steps, _deciding, _settling
 
-    cdef object open(self, Guard guard, RequestLine line, RequestHead head, str peer, Batch batch)
+    cdef object open(self, Guard guard, RequestLine line, RequestHead head, str peer)
     cpdef bint is_waiting(self) except -1
     cdef object decide(self, Connection waiter)
     cdef bint is_deciding(self) noexcept

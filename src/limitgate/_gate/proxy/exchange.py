@@ -4,13 +4,11 @@ import asyncio
 from typing import Any
 
 from limitgate._config.http import CLIENT_LEFT
-from limitgate._core.charges import Verdict
 from limitgate._core.errors import BodyNeeded, HandledError
 from limitgate._core.native import monotonic
 from limitgate._core.view import NOBODY, RequestView
 from limitgate._engine.steps import Steps
 from limitgate._gate.http1.heads import RequestHead, RequestLine
-from limitgate._gate.proxy.batch import Batch, monotonic_us
 from limitgate._gate.proxy.connection import Connection
 from limitgate._http.context import NO_RESPONSE, Context
 from limitgate._http.guard import Cause, Guard
@@ -46,15 +44,13 @@ class GateRequest(RequestView):
 class Exchange:
     """Where the store answers later, a `waiter` is woken then, and until then `is_waiting`."""
 
-    def open(
-        self, guard: Guard, line: RequestLine, head: RequestHead, peer: str, batch: Batch
-    ) -> None:
+    def open(self, guard: Guard, line: RequestLine, head: RequestHead, peer: str) -> None:
         self.line = line
         self.head = head
         #: The request that the policies see. Under forward auth, that is not the one received.
         self.request: GateRequest = GateRequest.__new__(GateRequest)
         self.request.read(line, head, peer)
-        self.began_us = batch.now_us()
+        self.began_us = int(monotonic() * 1e6)
         #: The response's status, once that is known.
         self.status = NO_RESPONSE
         #: Whether the response is a tunnel or an event stream, which may be silent for any time.
@@ -112,8 +108,6 @@ class Exchange:
 
     def refusal(self) -> Reply:
         assert self._cause is not None
-        if isinstance(self._cause, Verdict):  # The gate warns of unlisted proxies by itself.
-            return self._guard.responder.refusal(self.request, self._cause, TEXT)
         return self._guard.reply(self.request, self._cause, TEXT, True)
 
     def error(self, status: int, detail: str) -> Reply:
@@ -187,7 +181,7 @@ class Exchange:
         return client.ip()
 
     def age_us(self) -> int:
-        return monotonic_us() - self.began_us
+        return int(monotonic() * 1e6) - self.began_us
 
     def final_status(self) -> int:
         return self.status or CLIENT_LEFT

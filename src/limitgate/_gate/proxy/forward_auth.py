@@ -33,14 +33,14 @@ class ForwardAuthConnection(ClientConnection):
         except BadMessage as error:
             self.fail(400, str(error))
             return
-        self.service.warn_of_unlisted_proxy(exchange.request)
+        self.service.guard.plan().clients.note_unlisted_proxy(exchange.request)
         ClientConnection.serve(self, exchange)
 
     def _original_request(self, head: RequestHead) -> GateRequest:
         if (
             self.peer
             and not is_loopback(self.peer)
-            and not self.service.plan().clients.trusts(self.peer)
+            and not self.service.guard.plan().clients.trusts(self.peer)
         ):
             raise _misconfigured(f"{self.peer} may not ask; add it to trusted_proxies")
         method = _required_header(head, "x-forwarded-method")

@@ -28,7 +28,7 @@ class Handshake(Inbound):
     def connection_made(self, transport: asyncio.Transport) -> None:
         if not self.attach(transport):
             return
-        if self._awaits_header and not self._service.plan().clients.trusts(self.peer):
+        if self._awaits_header and not self._service.guard.plan().clients.trusts(self.peer):
             self._refuse("it is not in trusted_proxies")
         else:
             self._service.connections.admit(self)

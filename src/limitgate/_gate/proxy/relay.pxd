@@ -35,6 +35,8 @@ cdef class ProxyConnection(ClientConnection):
     cdef object _begin_response(self, Exchange exchange, Upstream upstream, ResponseHead head)
 
     cdef object _end_response(self, Exchange exchange, Upstream upstream, bytes last_bytes)
+    cdef object _on_backend_end(self, Exchange exchange, Upstream upstream)
+    cdef object _on_backend_failure(self, Exchange exchange, Upstream upstream, status, str cause)
     cdef object _drop_backend(self)
 
 

@@ -44,10 +44,10 @@ class ProxyConnection(ClientConnection):
         self._backend_keeps_alive = False
 
     def serve(self, exchange: Exchange) -> None:
-        clients = self.service.plan().clients
+        clients = self.service.guard.plan().clients
         if clients is not self._clients:
             self._clients, self._peer_client = clients, clients.parse(self.peer)
-            self.service.warn_of_unlisted_proxy(exchange.request)
+            clients.note_unlisted_proxy(exchange.request)
         exchange.request.peer_client = self._peer_client
         ClientConnection.serve(self, exchange)
 
@@ -174,7 +174,7 @@ class ProxyConnection(ClientConnection):
             self._pool.record_error(upstream.endpoint, request)
         else:
             upstream.endpoint.errors = 0
-        self.service.record_latency(self.batch.now_us() - exchange.began_us)
+        self.service.record_latency(exchange.age_us())
 
         block, lines = head.passed() + framing_line(declared), []
         if status == 426:

@@ -1,8 +1,6 @@
 cimport cython
 
 from limitgate._core.integers cimport i64
-from limitgate._core.view cimport RequestView
-from limitgate._engine.plan cimport Plan
 from limitgate._gate.proxy.access_log cimport AccessLog
 from limitgate._gate.proxy.batch cimport Batch
 from limitgate._gate.proxy.exchange cimport Exchange
@@ -24,13 +22,8 @@ cdef class Service:
     cdef double head_timeout_s, idle_timeout_s, upstream_timeout_s
     cdef str date_line
     cdef long long[::1] _words
-    cdef Plan _plan
-    cdef size_t _plan_run
 
-    cpdef Plan plan(self)
     cdef object record(self, Exchange exchange)
 
     @cython.locals(bound_us=i64)
     cpdef object record_latency(self, i64 latency_us)
-
-    cdef object warn_of_unlisted_proxy(self, RequestView request)

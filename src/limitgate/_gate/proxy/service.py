@@ -3,10 +3,7 @@
 import asyncio
 from email.utils import formatdate
 
-from limitgate._core.logs import log
-from limitgate._core.view import RequestView
 from limitgate._engine.limiter import Limiter
-from limitgate._engine.plan import Plan
 from limitgate._gate.logs import LogWriter
 from limitgate._gate.options import Options
 from limitgate._gate.proxy.access_log import AccessLog
@@ -25,7 +22,6 @@ from limitgate._http.guard import Guard
 
 # A client may be sending its next request just as the drain begins. That one is still answered.
 _IDLE_GRACE_S = 1.0
-_WARN_EVERY_S = 86_400
 
 
 class Service:
@@ -41,7 +37,6 @@ class Service:
         self._words = scores.words
         self.batch = Batch(loop)
         self.guard = Guard(limiter, "gate")
-        self._plan, self._plan_run = self.guard.plan(), 0
         self.connections = OpenConnections(options.max_connections, self.guard, scores)
         self.pool = Pool(options.backends, self.batch, scores)
         self.access_log: AccessLog | None = None
@@ -61,12 +56,6 @@ class Service:
         if self.access_log is not None:
             self.access_log.flush()
 
-    def plan(self) -> Plan:
-        """The current plan. One check for a reload serves a whole batch."""
-        if self._plan_run != self.batch.runs or not self.batch.in_logic:
-            self._plan, self._plan_run = self.guard.plan(), self.batch.runs
-        return self._plan
-
     def record(self, exchange: Exchange) -> None:
         """An exchange has ended."""
         self._words[exchange.final_status()] += 1
@@ -85,17 +74,3 @@ class Service:
     def idle_grace_end(self) -> float:
         """While draining, the latest deadline for a connection with no request."""
         return self.now + _IDLE_GRACE_S
-
-    def warn_of_unlisted_proxy(self, request: RequestView) -> None:
-        plan = self.plan()
-        header = plan.settings.client_ip_header
-        if not request.lines(header):
-            return
-        peer = plan.clients.parse(request.peer)  # One without an address has its own notice.
-        if peer.key and not peer.trusted and self.scores.may_warn(self.now, _WARN_EVERY_S):
-            log.warning(
-                "%s from %s is ignored, because that peer is not in trusted_proxies. "
-                "If it is your proxy, add it: until then its clients share a counter.",
-                header.title(),
-                request.peer,
-            )

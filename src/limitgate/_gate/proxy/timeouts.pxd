@@ -16,6 +16,7 @@ cdef class TimedConnection(Inbound):
     cdef Py_ssize_t _unsent_bytes
 
     cdef object prepare(self)
+    cdef object on_upstream_timeout(self, Exchange exchange)
     cdef bint _outlasts_client(self) except -1
     cdef object _forget(self)
     cdef bint has_left(self) except -1

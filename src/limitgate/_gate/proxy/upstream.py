@@ -95,11 +95,8 @@ class Upstream(Connection):
         Only Linux tells this. A reset proves nothing: it may follow a request that was carried out.
         """
         raw = self.transport.get_extra_info("socket")
-        if (
-            raw is not None
-            and self.raw_transport is None
-            and self.endpoint.address.port is not None
-        ):
+        is_plain_tcp = self.raw_transport is None and self.endpoint.address.port is not None
+        if raw is not None and is_plain_tcp:
             with contextlib.suppress(OSError):
                 count = fcntl.ioctl(raw.fileno(), termios.TIOCOUTQ, bytes(4))
                 return int.from_bytes(count, sys.byteorder)

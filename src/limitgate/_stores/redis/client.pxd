@@ -23,3 +23,4 @@ cdef class RedisClient:
 
 
 cdef _follow(Routes routes, Node node, Call call, reply, list again)
+cdef _lose(Trip trip, Connection connection, error)

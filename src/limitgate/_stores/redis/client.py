@@ -112,10 +112,8 @@ class RedisClient:
             return None
         try:
             while trip.answered < len(trip.calls):
-                reply, call = (
-                    connection.reply_or_wait(self.dialer.timeout_s),
-                    trip.calls[trip.answered],
-                )
+                call = trip.calls[trip.answered]
+                reply = connection.reply_or_wait(self.dialer.timeout_s)
                 if isinstance(reply, Wait):
                     return reply
                 if call.is_announced:

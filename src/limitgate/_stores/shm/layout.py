@@ -27,9 +27,13 @@ STEP: Final = SECRET + 12  # How far the write under way has come, or 0.
 WRITTEN: Final = SECRET + 13  # The entry that it is for.
 JOURNAL: Final = SECRET + 14  # Its five words.
 TAKEN_OVER: Final = SECRET + 30  # The `fingerprint` of the table of format 1, when last merged.
-DENIALS: Final = SECRET + 31
-UNREPORTED: Final = SECRET + 28
-MISSING_VALUES: Final = SECRET + 29
+#: These count events, and are named as in the metrics.
+EVENTS: Final = {
+    "store_errors": STORE_ERRORS,
+    "unreported": SECRET + 28,
+    "missing_values": SECRET + 29,
+    "denials": SECRET + 31,
+}
 # These are for the ledger's table.
 NOTE_WORDS: Final = SECRET + 22  # How many words of notes each entry has.
 CLOCK_OFFSET: Final = SECRET + 32  # How far Redis's clock is ahead of this host's.

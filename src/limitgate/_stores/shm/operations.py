@@ -147,9 +147,8 @@ def _look_up(table: Table, charge: Charge, now: int) -> Row:
         side = table.find(side_tag)
         expires, first_expires = table.expiries[side], table.expiries[row.entry]
         # After a rollback a shorter window has counted on, and may hold more than this one.
-        is_behind = now < first_expires < expires and _left(row, row) < _left(
-            table.read(side, Counter()), row
-        )
+        is_later = now < first_expires < expires
+        is_behind = is_later and _left(row, row) < _left(table.read(side, Counter()), row)
         if expires > now and not is_behind:
             table.read(side, row)
             row.stamp = row.stamp if row.count or row.extra else now
@@ -209,7 +208,8 @@ def _write(table: Table, row: Row) -> None:
 
 def _tally(table: Table, account: int, verdict: Verdict) -> None:
     outcome = ALLOWED if verdict.allowed else SHADOW_LIMITED if verdict.rule.shadow else LIMITED
-    table.tallies[account * TALLIES_EACH + outcome] += 1
+    if outcome == LIMITED or not verdict.rule.is_repeated:
+        table.tallies[account * TALLIES_EACH + outcome] += 1
 
 
 def _ban_at(table: Table, tag: int, now: int) -> Ban:

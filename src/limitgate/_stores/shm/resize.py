@@ -12,10 +12,8 @@ from limitgate._stores.shm.table import Table
 _CARRIED_WORDS: Final = (
     layout.SECRET,
     layout.EVICTIONS,
-    layout.STORE_ERRORS,
     layout.RESETS,
-    layout.DENIALS,
-    layout.UNREPORTED,
+    *layout.EVENTS.values(),
     layout.TAKEN_OVER,
     layout.CLOCK_OFFSET,
     layout.VERSION,

@@ -15,6 +15,8 @@ cdef class LocalStore(Store):
     cdef object _sharing, _size, _note_words, _timeout_s, _clock
     cdef object _log_eviction, _log_stall, _log_damage, _log_no_move
 
+    @cython.locals(table=Table)
     cdef list _run(self, operation, items)
+
     cpdef list transact(self, operation, items)
     cpdef i64 now_us(self) except? -1

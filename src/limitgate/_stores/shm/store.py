@@ -198,10 +198,7 @@ class LocalStore(Store):
         # Compiled, a closure that called `fill` would form a cycle, and keep a closed table open.
         join = partial(_join, self._sharing, size, fill)
         key = Table, self._sharing.identity, *directory.directories()
-        if not (table := process.shared(key, join)).region.is_current():
-            process.unshare(key)
-            table = process.shared(key, join)
-        return table
+        return process.shared(key, join, lambda table: table.region.is_current())
 
 
 def _join(sharing: Sharing, size: int, fill: shared_file.Fill) -> Table:

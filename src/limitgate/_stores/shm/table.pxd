@@ -64,7 +64,7 @@ cdef class Table:
     cpdef write(self, i64 entry, Counter counter, i64 expires, i64 account, i64 rank)
     cpdef forget(self, u64 tag)
 
-    @cython.locals(live=i64)
+    @cython.locals(entry=i64, live=i64)
     cpdef i64 count_live(self, i64 now) except -1
 
     cdef _write_notes(self, i64 entry)

@@ -395,10 +395,7 @@ class Table:
         """In the ledger only bans are protected, and they go after every other entry."""
         for rank in (LIGHT, HEAVY):
             for account in range(1, self.words[ACCOUNTS] + 1):
-                if (
-                    0
-                    < (oldest := self._newer[self._node_of(account * RANKS + rank)])
-                    <= self.capacity
-                ):
+                oldest = self._newer[self._node_of(account * RANKS + rank)]
+                if 0 < oldest <= self.capacity:
                     return oldest
         return 0

@@ -7,7 +7,6 @@ from xxhash import xxh3_64_digest
 
 from limitgate._core.charges import Charge, Rule
 from limitgate._core.fingerprints import ALIAS
-from limitgate._stores.base import Totals
 from limitgate._stores.shm import layout
 from limitgate._stores.shm.table import Table
 
@@ -28,32 +27,21 @@ class TableStats:
         """With Redis, the outcomes are in one table and the counters in another."""
         self._tallies, self._counters = tallies, counters or tallies
 
-    def totals(self) -> Totals:
+    def totals(self) -> dict[str, int]:
         table, words = self._counters.current_table(), self._tallies.current_table().words
-        return Totals(
-            table.words[layout.EVICTIONS],
-            table.count_live(self._counters.now_us()),
-            table.capacity,
-            words[layout.STORE_ERRORS],
-            self.is_up(),
-            words[layout.DENIALS],
-            words[layout.UNREPORTED],
-            words[layout.MISSING_VALUES],
-        )
+        return {event: words[word] for event, word in layout.EVENTS.items()} | {
+            "evictions": table.words[layout.EVICTIONS],
+            "counters": table.count_live(self._counters.now_us()),
+            "capacity": table.capacity,
+        }
 
     def outcomes(self, rules: list[Rule]) -> list[dict[str, int]]:
         table, size = self._tallies.current_table(), layout.TALLIES_EACH
         firsts = [table.account_number(table.seed_of(rule.label)) * size for rule in rules]
         return [dict(zip(layout.OUTCOMES, table.tallies[at:], strict=False)) for at in firsts]
 
-    def count_denial(self) -> None:
-        self._tallies.transact(_add_one, layout.DENIALS)
-
-    def count_unreported(self) -> None:
-        self._tallies.transact(_add_one, layout.UNREPORTED)
-
-    def count_missing(self) -> None:
-        self._tallies.transact(_add_one, layout.MISSING_VALUES)
+    def count(self, event: str) -> None:
+        self._tallies.transact(_add_one, layout.EVENTS[event])
 
     def note_failure(self, errors: int) -> None:
         """Note that Redis has failed, and in how many operations."""
