@@ -90,11 +90,13 @@ class Clients:
 
     def note_unlisted_proxy(self, request: RequestView) -> None:
         """Say, once, that a request's forwarding header is ignored."""
-        sent = request.header(self._header)
-        if sent and not (peer := self.parse(request.peer)).trusted and self._ignored_header.due:
+        if not (sent := request.header(self._header)):
+            return
+        peer = self.parse(request.peer)
+        if peer.key and not peer.trusted and self._ignored_header.due:
             # A peer that the header names is the client: the server has applied the header.
             named = [self._named_in(each.strip()).number for each in sent.split(",")[-20:]]
-            if peer.key and peer.number not in named:
+            if peer.number not in named:
                 self._ignored_header(peer.ip(), self._header)
 
     def parse(self, address: str | None) -> Client:
