@@ -102,6 +102,15 @@ def test_a_call_whose_estimate_does_not_fit_is_refused_and_one_with_no_body_is_f
 
 
 @pytest.mark.parametrize(
+    ("fields", "status"), [({}, 400), ({"mode": "shadow"}, 200), ({"methods": "PUT"}, 200)]
+)
+def test_a_websocket_is_no_way_around_a_budget(adapter, fields, status):
+    served = adapter(TOKENS | fields)
+    response = served.post(b"", "/v1/realtime", {"Sec-WebSocket-Version": "13"})
+    assert (response.status, len(served.seen)) == (status, status == 200)
+
+
+@pytest.mark.parametrize(
     ("model", "path", "units"),
     [
         ("big-1", CHAT, 230),

@@ -4,6 +4,7 @@ import re
 from typing import Any, Final
 
 from limitgate._core.charges import MAX_COUNT
+from limitgate._core.errors import BadRequest
 from limitgate._core.view import RequestView
 from limitgate._request.bodies import Pairs, RequestBody, body_of
 
@@ -51,6 +52,8 @@ class Call:
 
 def call_of(request: RequestView) -> Call | None:
     """`None` for a request with no body, such as one that lists the models."""
+    if request.header("sec-websocket-key") or request.header("sec-websocket-version"):
+        raise BadRequest("tokens cannot be counted on a WebSocket; use HTTP requests")
     body = body_of(request)
     if body.call is None and (body.document() or body.length):
         body.call = Call(request.path, body)
