@@ -21,6 +21,11 @@ def test_a_bad_value_is_blamed_on_where_it_came_from(tmp_path, name, value):
     assert f"Invalid value for '{option}':" in serve(tmp_path, option, value, **{name: value})
 
 
+@pytest.mark.parametrize("host", ["https://a.test", "a.test\r\nX: y", ""])
+def test_the_host_for_the_backend_is_only_a_host(tmp_path, host):
+    assert "is not a host name" in serve(tmp_path, "--upstream-host", host)
+
+
 def test_a_misspelt_variable_is_pointed_out(tmp_path):
     said = serve(tmp_path, IDLE_TIMOUT="5", STORES="x", PORT="1", MONITOR_PORT="1", WATCH="1")
     assert sorted(line for line in said.splitlines() if line.startswith("warning")) == [

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from limitgate import Limiter
+from limitgate import Limiter, Policy
 from limitgate._gate.http1.heads import RequestHead, RequestLine
 from limitgate._gate.http1.scanning import BadMessage
 from tests.support.adapters import PROXY, A
@@ -54,6 +54,15 @@ def test_only_a_trusted_peer_is_believed(make_gate):
 def test_the_host_of_an_absolute_target_wins(gate):
     _, target, headers, _ = forwarded(gate, b"GET HTTP://other:81?q HTTP/1.1\r\nHost: x\r\n\r\n")
     assert (target, dict(headers)["host"]) == ("/?q", "other:81")
+
+
+def test_the_backend_can_be_given_its_own_host_and_policies_see_the_clients(make_gate):
+    policy = Policy("x", 1, 60, host="x")
+    gate = make_gate([policy], options={"upstream_host": "api.vendor.test"})
+    headers = dict(forwarded(gate, request := b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")[2])
+    assert (headers["host"], headers["x-forwarded-host"]) == ("api.vendor.test", "x")
+    (client := gate.connect()).send(request)
+    assert [each.status for each in responses_in(client.take())] == [429]
 
 
 def test_http_1_0_gets_a_host_and_no_expect_or_upgrade(gate):

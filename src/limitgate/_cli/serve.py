@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import ssl
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from limitgate._cli.options import policy_file, read_seconds
+from limitgate._config.patterns import HOST
 from limitgate._gate.logs import STDOUT
 from limitgate._gate.options import Address, Backend, Options, StartError, is_loopback
 from limitgate._gate.process import resources, supervisor
@@ -49,6 +51,12 @@ def _seconds_or_zero(text: str) -> float:
     return 0 if text in ("0", "0s") else read_seconds(text)
 
 
+def _host(text: str) -> str:
+    if not re.fullmatch(rf"{HOST}(:[0-9]+)?", host := text.strip().lower()):
+        raise ValueError(f"{text!r} is not a host name; write one such as api.example.com")
+    return host
+
+
 def _address(text: str) -> Address | None:
     return None if text == "off" else Address.read(text)
 
@@ -62,6 +70,12 @@ def _address(text: str) -> Address | None:
     metavar="URL",
 )
 @_option("upstream-ca", "Certificates to trust for an https backend.", type=_FILE)
+@_option(
+    "upstream-host",
+    "The Host header for the backend, in place of the client's.",
+    type=_host,
+    metavar="HOST",
+)
 @_option("forward-auth", "Only decide, for nginx, Caddy or Traefik.", is_flag=True)
 @_option(
     "refuse-status",
@@ -138,6 +152,8 @@ def serve(
         raise click.UsageError("give either --upstream URL or --forward-auth")
     if options["refuse_status"] != _DEFAULTS.refuse_status and not forward_auth:
         raise click.UsageError("--refuse-status needs --forward-auth")
+    if options["upstream_host"] and forward_auth:
+        raise click.UsageError("--upstream-host needs --upstream")
     options["workers"] = options["workers"] or resources.cores()
     options["max_connections"] = _max_connections(options["max_connections"])
     if options["drain_delay_s"] is None:

@@ -79,6 +79,8 @@ class Backend(NamedTuple):
 class Options:
     #: Without any, the gate only decides, for another proxy.
     backends: tuple[Backend, ...] = ()
+    #: The Host header that backends get, if not the client's.
+    upstream_host: str | None = None
     listen: Address = Address("127.0.0.1", 8080)  # noqa: RUF009 - immutable
     admin: Address | None = Address("127.0.0.1", 8081)  # noqa: RUF009
     monitor: Address | None = None

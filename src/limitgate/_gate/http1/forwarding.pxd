@@ -4,7 +4,7 @@ from limitgate._gate.http1.heads cimport RequestHead, RequestLine
 from limitgate._gate.http1.scanning cimport number_in
 
 cpdef bytes forwarded_head(
-    RequestLine line, RequestHead head, str peer, bint trusted, str scheme, str backend
+    RequestLine line, RequestHead head, str peer, bint trusted, str scheme, str host
 )
 
 cdef str _other_forwarding_lines(RequestHead head)

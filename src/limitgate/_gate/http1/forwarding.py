@@ -6,18 +6,18 @@ from limitgate._gate.http1.scanning import number_in
 
 
 def forwarded_head(
-    line: RequestLine, head: RequestHead, peer: str, trusted: bool, scheme: str, backend: str
+    line: RequestLine, head: RequestHead, peer: str, trusted: bool, scheme: str, host: str
 ) -> bytes:
     """The head that the backend gets. Only a trusted peer's forwarding headers are kept.
 
     No Via is added: nginx takes it as a reason not to compress.
     """
-    host = first_host = head.host or backend
+    first_host = head.host or host
     chain, extras = peer, ""
     if trusted:
         chain = ", ".join(filter(None, [*head.values("x-forwarded-for"), peer]))
         scheme = head.field("x-forwarded-proto") or scheme
-        first_host = head.field("x-forwarded-host") or host
+        first_host = head.field("x-forwarded-host") or first_host
         extras = _other_forwarding_lines(head)
     if head.wants_websocket:
         extras += UPGRADE_LINES

@@ -9,6 +9,9 @@ cdef class Balancer:
     cdef Py_ssize_t _turn
     cdef public double now
     cdef public str host
+    cdef public bint replaces_host
+
+    cdef str host_for(self, str sent)
 
     @cython.locals(upstream=Upstream)
     cdef Upstream send(self, Connection client, bytes request, bint may_reuse)

@@ -12,8 +12,11 @@ class Balancer:
         self._usable = usable
         self._turn = 0
         self.now = 0.0
-        #: The Host header for a request that came without one.
-        self.host = "localhost"
+        #: The Host header for a request that came without one, or else for every request.
+        self.host, self.replaces_host = "localhost", False
+
+    def host_for(self, sent: str | None) -> str:
+        return sent if sent and not self.replaces_host else self.host
 
     def connect(self, endpoint: Endpoint, client: Connection | None, request: bytes) -> Upstream:
         raise NotImplementedError

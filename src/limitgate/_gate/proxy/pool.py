@@ -3,11 +3,10 @@
 import asyncio
 import errno
 import socket
-from collections.abc import Sequence
 from typing import Any
 
 from limitgate._core.logs import Notice
-from limitgate._gate.options import Address, Backend
+from limitgate._gate.options import Address, Options
 from limitgate._gate.proxy.balancer import Balancer
 from limitgate._gate.proxy.batch import Batch
 from limitgate._gate.proxy.connection import Connection
@@ -28,13 +27,16 @@ _LOCAL_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 class Pool(Balancer):
-    def __init__(self, backends: Sequence[Backend], batch: Batch, scores: Scores) -> None:
+    def __init__(self, options: Options, batch: Batch, scores: Scores) -> None:
+        backends = options.backends
         self.endpoints = Endpoints(backends, scores)
         super().__init__(self.endpoints.listed, self.endpoints.usable)
         self._batch = batch
         self._scores = scores
         self._log_failure = Notice("The backend %s failed: %s", every_s=5)
-        if backends and backends[0].address.port:
+        if options.upstream_host:
+            self.host, self.replaces_host = options.upstream_host, True
+        elif backends and backends[0].address.port:
             name, port = backends[0].address
             self.host = str(Address(name.encode("idna").decode(), port))
 

@@ -68,7 +68,7 @@ class ProxyConnection(ClientConnection):
 
     def _forwarded(self, exchange: Exchange) -> bytes:
         scheme = "https" if self.service.has_tls else "http"
-        trusted, host = self._peer_client.trusted, self._pool.host
+        trusted, host = self._peer_client.trusted, self._pool.host_for(exchange.head.host)
         head = forwarded_head(exchange.line, exchange.head, self.peer, trusted, scheme, host)
         if exchange.meter is not None:  # A compressed response would hide its usage.
             head = _ACCEPT_ENCODING.sub(b"", head)[:-2] + b"Accept-Encoding: identity\r\n\r\n"

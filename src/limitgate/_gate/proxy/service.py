@@ -38,7 +38,7 @@ class Service:
         self.batch = Batch(loop)
         self.guard = Guard(limiter, "gate")
         self.connections = OpenConnections(options.max_connections, self.guard, scores)
-        self.pool = Pool(options.backends, self.batch, scores)
+        self.pool = Pool(options, self.batch, scores)
         self.access_log: AccessLog | None = None
         if options.access_log is not None:
             self.access_log = AccessLog(LogWriter(options.access_log, scores, DROPPED_ACCESS_LINES))
