@@ -208,6 +208,7 @@ class Waiter:
         for verdict, counted in zip(refusals, answers, strict=True):
             if (banned_us := counted.ban.end_us - counted.now_us) > verdict.wait_us:
                 verdict.refuse(banned_us, 0, max(verdict.reset_us, counted.ban.end_us))
+                verdict.ban = counted.ban
         self._conclude()
 
     def _conclude(self) -> None:

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Final
 
-from limitgate._core.charges import NEVER, Verdict
+from limitgate._core.charges import NEVER, NO_BAN, Verdict
 from limitgate._http.headers import Lines, Style, find
 
 # The official clients ignore a longer Retry-After, and would ask again at once.
@@ -44,9 +44,11 @@ def refusal(verdict: Verdict) -> bytes:
     rule, kind, code = verdict.rule, verdict.rule.name, "rate_limit_exceeded"
     limit = f"The limit of {rule.size} for {rule.name}"
     advice = f"Try again in {span(verdict.wait_us)}."
+    if not rule.window_us:  # Only fair share has no window.
+        return error(f"The server is overloaded. {advice}", "server_error", "overloaded")
     if verdict.wait_us >= NEVER:
         message = f"{limit} is less than this request needs."
-    elif _is_banned(verdict):
+    elif verdict.ban is not NO_BAN:
         return error(f"This client is banned under the limit for {rule.name}. {advice}", kind, code)
     elif verdict.remaining:
         message = f"{limit} has {verdict.remaining} left, and this request needs more. {advice}"
@@ -56,13 +58,6 @@ def refusal(verdict: Verdict) -> bytes:
     if is_quota or not rule.size:
         kind = code = "insufficient_quota"
     return error(message, kind, code)
-
-
-def _is_banned(verdict: Verdict) -> bool:
-    """A ban shows in figures that are worse than those of the counter alone."""
-    alone = verdict.counter()
-    verdict.rule.algorithm.step(alone, 0)
-    return verdict.remaining < alone.remaining or verdict.reset_us > alone.reset_us
 
 
 def error(message: str, kind: str, code: str | None = None) -> bytes:
