@@ -78,6 +78,19 @@ def test_a_request_that_is_shed_gets_503_and_is_charged_to_no_policy(adapter):
 
 
 @applies
+@pytest.mark.one_store
+@pytest.mark.parametrize("dialect", ["x-ratelimit", "ietf", "draft-6", "draft-7", "openai"])
+def test_a_request_is_shed_alike_under_each_dialect(adapter, dialect):
+    server = adapter(SHARE | {"limit": 1, "max_wait": "1ms"}, headers=dialect, cors_origins="*")
+    held = occupy(server.limiter)
+    shed = server.send(headers={"Origin": "https://a.test"})
+    held.close()
+    assert (shed.status, shed["Retry-After"]) == (503, "1")
+    error = shed.json()["error"]
+    assert error["code"] == "overloaded" if dialect == "openai" else error == "Service Unavailable"
+
+
+@applies
 def test_another_policy_refuses_at_once_and_no_slot_is_taken(adapter):
     server = adapter(SHARE | {"limit": 1, "max_wait": "1h"}, {"limit": 1})
     assert server.send().status == 200
@@ -211,11 +224,13 @@ def test_a_trusted_proxy_tells_how_long_a_request_has_waited(form):
         assert server.send(peer=PROXY, headers={"X-Request-Start": junk}).status == 200
 
 
-def test_gunicorn_on_a_unix_socket_is_served_though_a_middleware_has_named_the_client():
-    server = WsgiAdapter(algorithm="fair-share")
+@pytest.mark.parametrize(("trusted", "status"), [([], 200), (["unix"], 503)])
+def test_gunicorn_on_a_unix_socket_behind_proxyfix(trusted, status):
+    server = WsgiAdapter(limiter=Limiter([share(max_wait=60)], trusted_proxies=trusted))
+    late = {"REMOTE_ADDR": A, "HTTP_X_REQUEST_START": f"t={time.time() - 61}"}
     with socket.socket(socket.AF_UNIX) as connection:
-        environ = wsgi_environ() | {"gunicorn.socket": connection, "REMOTE_ADDR": A}
-        assert call_wsgi(server.middleware, environ).status == 200
+        environ = wsgi_environ() | late | {"gunicorn.socket": connection}
+        assert call_wsgi(server.middleware, environ).status == status
 
 
 def test_a_server_that_hides_its_queue_is_reported_once(logged, monkeypatch):

@@ -26,11 +26,13 @@ def waited_s(request: RequestView, clients: Clients) -> float:
     if not isinstance(environ, dict) or "wsgi.version" not in environ:
         return 0
     connection = environ.get("gunicorn.socket")
-    if connection is not None and _TCP_INFO is not None and connection.family != socket.AF_UNIX:
+    # ProxyFix replaces the peer's address, so only the socket tells.
+    is_unix = connection is not None and connection.family == socket.AF_UNIX
+    if connection is not None and _TCP_INFO is not None and not is_unix:
         info = connection.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _LAST_DATA.size)
         return float(_LAST_DATA.unpack(info)[0] / 1000)
     header = request.header("x-request-start")
-    if header is not None and clients.trusts(request.peer):
+    if header is not None and clients.trusts(None if is_unix else request.peer):
         return _seconds_since(header)
     _log_no_sign()
     return 0
