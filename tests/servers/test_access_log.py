@@ -63,3 +63,21 @@ def test_a_request_that_leaves_while_it_waits_has_no_cost(tmp_path, backend):
         wait_until(lambda: log.read_text().count("\n") == 2)
     lines = map(json.loads, log.read_text().splitlines())
     assert [(e["status"], e.get("cost")) for e in lines] == [(200, {"p0": 1}), (499, None)]
+
+
+def test_the_log_and_top_name_the_key_that_was_shed(tmp_path):
+    share = {"algorithm": "fair-share", "window": None, "max_wait": "1ms", "key": ["ip", "arg:k"]}
+    file, log = write_policies(tmp_path / "p.json", share), tmp_path / "access.log"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = "--upstream", f"http://127.0.0.1:{silent.getsockname()[1]}", "--drain-timeout=1ms"
+        with Gate(file, *options, "--access-log", log, workers=1) as gate:
+            with socket.create_connection(("127.0.0.1", gate.port)) as holder:
+                holder.sendall(b"GET /?k=first HTTP/1.1\r\nHost: x\r\n\r\n")
+                with silent.accept()[0]:
+                    assert gate.statuses("/?k=second") == [503]
+            [ranking] = as_json("top", file)["policies"]
+    lines = {line["status"]: line for line in map(json.loads, log.read_text().splitlines())}
+    shed = lines.pop(503)
+    assert shed["reason"] == "overload"
+    assert shed["key"] == shed["keys"]["ip + arg:k"] == ranking["clients"][0]["key"]
+    assert shed["keys"] not in [line["keys"] for line in lines.values()]

@@ -29,7 +29,7 @@ def counters_with(engine: Engine, wanted: str, limits: list[Limit]) -> list[Coun
 
 def _under_any_policy(engine: Engine, wanted: str) -> set[Counter]:
     """Recent refusals are searched first, which usually saves a scan of Redis."""
-    limits = {limit.rule.label: limit for limit in engine.plan().limits}
+    limits = {limit.rule.label: limit for limit in engine.plan().all_limits}
     recent = ((entry.label, entry.alias) for entry in recent_entries(engine))
     stored = ((rule.label, alias) for rule, alias in engine._opened.keys.aliases(engine.rules()))
     for known in (recent, stored):

@@ -43,7 +43,7 @@ def top(file: str, by: str, count: int | None, policy: tuple[str, ...], as_json:
     rules = {e.rule.name: e.rule for e in (plan.select(policy).limits if policy else plan.limits)}
     if by != "refused":
         return _top_of_store(engine, list(rules.values()), by, count, as_json)
-    found = [each for each in rankings(engine, count or 10) if each.policy in rules]
+    found = [each for each in rankings(engine, count or 10) if not policy or each.policy in rules]
     if not found:
         target.note_limits_in_code()
     if as_json:

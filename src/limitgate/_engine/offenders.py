@@ -35,7 +35,7 @@ class Ranking(msgspec.Struct):
 def recent_entries(engine: Engine) -> list[Entry]:
     if engine.file is None or engine.file.refusals is None:
         return []
-    labels = [rule.label for rule in engine.rules()]
+    labels = [limit.rule.label for limit in engine.plan().all_limits]
     return list(engine.file.refusals.entries(labels, time.time_ns() // 1000))
 
 
@@ -48,7 +48,7 @@ def rankings(engine: Engine, most: int) -> list[Ranking]:
         counts.setdefault(entry.label, Counter())[client] += entry.refusals
         latest[entry.label, client] = entry
     found = []
-    for limit in engine.plan().limits:
+    for limit in engine.plan().all_limits:
         if (label := limit.rule.label) in counts:
             leaders = counts[label].most_common(most)
             clients = [_offender(limit, latest[label, each], count) for each, count in leaders]

@@ -93,7 +93,8 @@ def _reason_for(cause: Any) -> str:
 
 
 def _add_charges(entry: _Entry, exchange: Exchange) -> None:
-    reservation, keys = exchange._context.latest, {}
+    reservation = exchange._context.latest
+    keys: dict[object, bytes | None] = {}
     if reservation is not None:
         true_costs = reservation.true_costs or {}
         for index, limit in enumerate(reservation.match.limits):
@@ -105,6 +106,11 @@ def _add_charges(entry: _Entry, exchange: Exchange) -> None:
             is_charged = verdict and verdict.allowed and not reservation.verdict.refuses()
             if is_charged and index < _MAX_LISTED and not charge.rule.algorithm.holds_slot:
                 entry.cost[charge.rule.name] = true_costs.get(index, charge.cost)
+    claimed = {claim.charge.rule.label: claim.key for claim in exchange._context.claims}
+    for limit in exchange._guard.plan().shares if claimed else ():
+        keys[limit.policy.key] = key = claimed.get(limit.rule.label) or keys.get(limit.policy.key)
+        if entry.reason == "overload" and entry.policy == limit.rule.name:
+            entry.key = _fingerprint_of(exchange, limit, key)
     for text, limit, is_in_head in _first_with_each_key(exchange._guard.plan()):
         key = keys.get(limit.policy.key)
         if key is None and is_in_head:  # So that a denied request names its client too.
