@@ -85,6 +85,15 @@ def test_replay_heeds_patterns_and_conditions(tmp_path):
     ]
 
 
+def test_replay_suggests_no_limit_for_tokens_and_names_no_header_of_its_own(tmp_path):
+    line = '203.0.113.7 - - [17/May/2015:10:05:03 +0000] "POST / HTTP/1.1" 200 2\n'
+    (log := tmp_path / "access.log").write_text(line)
+    file = write_policies(tmp_path / "p.json", {"cost": "tokens"})
+    report = json.loads(cli("replay", file, log, "--json").stdout)
+    assert report["policies"]["p0"]["limit_for_99_percent"] is None
+    assert report["notes"] == ["p0: tokens are not replayed, so none is counted"]
+
+
 def test_a_rate_as_a_limit_and_a_placeholder_as_a_key_are_told_what_to_write(tmp_path):
     policy = {"path": "/orgs/{org}", "key": "{org}", "limit": "100/minute"}
     said = cli("check", write_policies(tmp_path / "p.json", policy)).stderr

@@ -52,7 +52,8 @@ class Call:
 
 def call_of(request: RequestView) -> Call | None:
     """`None` for a request with no body, such as one that lists the models."""
-    if request.header("sec-websocket-key") or request.header("sec-websocket-version"):
+    asks_to_upgrade = "websocket" in (request.header("upgrade") or "").lower()
+    if asks_to_upgrade or request.header("sec-websocket-version"):  # HTTP/2 has no Upgrade.
         raise BadRequest("tokens cannot be counted on a WebSocket; use HTTP requests")
     body = body_of(request)
     if body.call is None and (body.document() or body.length):

@@ -31,11 +31,10 @@ class Demand:
     def __init__(self, limit: Limit) -> None:
         self._limit = limit
         # Under a leaky bucket, no limit admits requests that come together; only a burst does.
-        # A limit of 0 closes a route, and is no rate to tune either.
+        # A limit of 0 closes a route, and tokens are not replayed.
         policy = limit.policy
-        self._is_rate = (
-            policy.algorithm not in ("concurrency", "leaky-bucket") and policy.limit != 0
-        )
+        is_tunable = policy.limit != 0 and limit.tariff is None
+        self._is_rate = is_tunable and policy.algorithm not in ("concurrency", "leaky-bucket")
         # Clients with the same need share one rule.
         self._rule_of = functools.lru_cache(1024)(lambda size: limit.rule.resized(size, size))
         self.clients: dict[bytes, _Client] = {}

@@ -9,8 +9,8 @@ from limitgate._replay.demand import Demand
 from limitgate._replay.entries import CLIENT_IS_KNOWN, LogError
 from limitgate._replay.request import LoggedRequest, variable_of
 
-# The guard reads these of any OPTIONS request, whatever the policies say.
-_PREFLIGHT_HEADERS = ("origin", "access-control-request-method")
+# These are read to tell a preflight or a WebSocket, and no policy names them.
+_ALWAYS_READ = ("origin", "access-control-request-method", "upgrade", "sec-websocket-version")
 
 
 class Gaps:
@@ -50,7 +50,7 @@ class Gaps:
             notes.append(
                 f"{name}: a log does not show what fair share would shed, so it is left out"
             )
-        explained = {self._client_header, *_PREFLIGHT_HEADERS}
+        explained = {self._client_header, *_ALWAYS_READ}
         if self.needs_hosts:
             explained.add("host")
         for limit, demand in demands.items():
@@ -93,7 +93,7 @@ class Gaps:
             extent = _extent(self.without_host, requests)
             notes.append(f"its host is not in the log{extent}, so no such line meets it")
         if policy.cost == "tokens":
-            notes.append("a log does not show tokens, so none is counted")
+            notes.append("tokens are not replayed, so none is counted")
         if policy.cost_header:
             notes.append(f"{policy.cost_header} is not in the log, so each estimate stands")
         if missing := demand.requests_without_key():
