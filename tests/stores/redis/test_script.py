@@ -1,10 +1,11 @@
 """The script gives exactly what the Python algorithms give."""
 
 import itertools
+import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from limitgate._config.durations import MONTH_S
@@ -98,9 +99,10 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
             charges = its_charges = remote.bans_of(
                 charges, data.draw(st.integers(1000, 2 * window))
             )
-        operation = getattr(remote, action.upper())
+        operation, began = getattr(remote, action.upper()), time.monotonic()
         expected, found = table.run(operation, charges), script.run(operation, its_charges)
         shared_redis.do("EVAL", KEEP_ALL, 0)
+        assume(time.monotonic() - began < 1)  # After a longer stall, a key may have expired first.
         assert comparable(found) == comparable(expected)
         has_bans |= any(each.ban.end_us for each in expected)
         if action == "reset":
