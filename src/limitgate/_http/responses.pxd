@@ -27,7 +27,7 @@ cdef class Responder:
     cdef frozenset _origins
     cdef readonly RateHeaders rate_headers
 
-    @cython.locals(phrase=str)
+    @cython.locals(phrase=str, name=str, wait=str)
     cpdef Reply refusal(self, RequestView request, Verdict verdict, Style style)
 
     cdef Reply _reply(

@@ -21,7 +21,10 @@ cdef class ClientConnection(TimedConnection):
     cdef Reply refusal(self, Exchange exchange)
     cdef object admit(self, Exchange exchange)
     cdef bint relay(self, Exchange exchange) except -1
+
+    @cython.locals(status_line=str)
     cdef bytes serialize(self, Exchange exchange, Reply reply)
+
     cdef bint _step(self) except -1
     cdef bint _read_upload(self, Exchange exchange) except -1
     cdef bint _read_between_exchanges(self) except -1

@@ -1,5 +1,6 @@
 cimport cython
 
+from limitgate._core.charges cimport Verdict
 from limitgate._core.integers cimport i64
 from limitgate._core.native cimport monotonic
 from limitgate._core.view cimport RequestView

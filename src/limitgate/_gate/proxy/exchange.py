@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from limitgate._config.http import CLIENT_LEFT
+from limitgate._core.charges import Verdict
 from limitgate._core.errors import BodyNeeded, HandledError
 from limitgate._core.native import monotonic
 from limitgate._core.view import NOBODY, RequestView
@@ -108,6 +109,8 @@ class Exchange:
 
     def refusal(self) -> Reply:
         assert self._cause is not None
+        if isinstance(self._cause, Verdict):  # Its connection has noted an unlisted proxy.
+            return self._guard.responder.refusal(self.request, self._cause, TEXT)
         return self._guard.reply(self.request, self._cause, TEXT, True)
 
     def error(self, status: int, detail: str) -> Reply:
