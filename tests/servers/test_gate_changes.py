@@ -137,7 +137,11 @@ def test_a_start_that_fails_or_has_another_file_replaces_nothing(start_gate, tmp
     other = cli("serve", write_policies(tmp_path / "other.json", {}), *same)
     assert "Address already in use" in other.stderr
     assert cli("serve", write_policies(gate.file, {"limit": "many"}), *same).returncode == 1
+    with socket.create_server(("127.0.0.1", 0)) as taken:  # This start fails with the sockets.
+        monitor = f"--monitor=127.0.0.1:{taken.getsockname()[1]}"
+        assert cli("serve", write_policies(gate.file, OPEN), *same, monitor).returncode == 1
     wait_until(lambda: "so this one goes on" in gate.output())
+    assert gate.output().count("so this one goes on") == 1, "a bad file is refused before that"
     assert (fetch(gate.admin, "/ready").status, path.exists()) == (200, True)
 
     with Process(*LIMITGATE, "serve", write_policies(gate.file, OPEN), *same, "--workers", 1):
