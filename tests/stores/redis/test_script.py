@@ -69,8 +69,9 @@ def test_the_script_equals_the_python_algorithms(shared_redis, data):
     for _ in range(data.draw(st.integers(1, 25))):
         rule = data.draw(st.sampled_from(current))
         window = rule.window_us
-        # Only a table notes when it wrote a ban, which it shortens if the clock then steps back.
-        back = 0 if has_bans else -window // 9
+        # If the clock steps back, only a table shortens a ban, as it notes when it wrote it. And
+        # only a table finds an expired side counter again, as the script drops it at a write.
+        back = 0 if has_bans or len(versions) > 1 else -window // 9
         now += data.draw(st.just(0) | st.integers(0, window // 3) | st.integers(back, 2 * window))
         amounts = st.just(1) | st.integers(0, rule.size + 1) | st.just(rule.limit)
         action = data.draw(st.sampled_from(["decide"] * 6 + ["settle"] * 3 + RARE))
