@@ -173,6 +173,16 @@ def test_a_dry_run_counts_what_would_stop_applying_and_changes_nothing(site):
     assert "monthly: removed" in done.stderr and "total: its counts stop applying" in done.stderr
 
 
+@pytest.mark.parametrize("site", ["redis"], indirect=True)
+def test_a_dry_run_counts_the_quotas_that_a_new_anchor_puts_at_stake(site):
+    quota = MONTHLY | {"window": "1 month", "calendar": "UTC"}
+    site.write(quota | {"anchor": "2026-01-15"})
+    site.json("reload")
+    site.limiter.hit("eve", "monthly")
+    site.write(quota | {"anchor": "2026-01-20"})
+    assert site.json("reload", "--dry-run")["stop_applying"]["monthly"]["counts"] >= 1
+
+
 @pytest.mark.parametrize("site", ["default"], indirect=True)
 def test_a_dry_run_of_an_invalid_file_counts_no_failed_reload(site):
     site.write({"limit": -1})

@@ -11,7 +11,7 @@ from limitgate._engine.engine import Engine
 
 _COUNTS, _EARNED, _IMPOSED = _ALL = "counts", "automatic bans", "manual bans"
 #: After a change to one of these, a policy counts apart from its earlier self.
-_COUNTING = ("algorithm", "window", "calendar")
+_COUNTING = ("algorithm", "window", "calendar", "anchor")
 # Any other text may hold a key, or the value of a variable.
 _SHOWN_WORDS = ("algorithm", "mode", "on_store_error")
 _SHOWN_TYPES = {int, float, type(None)}
