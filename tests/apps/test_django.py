@@ -158,6 +158,21 @@ def test_a_decorator_takes_the_settings_without_the_middleware(site):
     assert [each.status_code for each in sent] == [200, 200, 429]
 
 
+@pytest.mark.parametrize("limit", [{}, {"rate": "9/minute"}, {"limit": 9}, {"policies": []}])
+def test_a_decorator_takes_the_refusal_of_any_form_of_the_settings(site, limit):
+    extra = {"LIMITGATE": limit | {"refusal": {"status": 403}}, "MIDDLEWARE": MIDDLEWARE}
+    get = site({"": rate_limit("1/minute")(view)}, **extra)
+    assert statuses(get, "/", "/") == [200, 403]
+
+
+@pytest.mark.parametrize(
+    ("limit", "second"), [({}, 200), ({"policies": []}, 200), ({"rate": "9/minute"}, 429)]
+)
+def test_shadow_mode_covers_decorators_unless_it_stands_beside_one_limit(site, limit, second):
+    get = site({"": rate_limit("1/minute")(view)}, LIMITGATE=limit | {"mode": "shadow"})
+    assert statuses(get, "/", "/") == [200, second]
+
+
 def test_an_exception_counts_as_its_status(site):
     def login(request, ok):
         if not ok:

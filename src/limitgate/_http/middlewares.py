@@ -1,5 +1,6 @@
 """Making a middleware's guard from its arguments."""
 
+from collections.abc import Collection
 from typing import Any
 
 from limitgate._config import shorthand
@@ -11,10 +12,16 @@ from limitgate._engine.limiter import Limiter
 from limitgate._http.guard import Guard
 
 
-def guard_from(adapter: str, limiter: object, options: dict[str, Any], *hooks: Any) -> Guard:
+def guard_from(
+    adapter: str,
+    limiter: object,
+    options: dict[str, Any],
+    *hooks: Any,
+    as_settings: Collection[str] = (),
+) -> Guard:
     """The guard of a middleware, in the policy form or the short form."""
     if limiter is None:
-        settings, clock = read_short_form(options)
+        settings, clock = read_short_form(options, as_settings)
         engine = engine_for_middleware(settings, clock, is_named="name" in options)
         return Guard(Limiter._around(engine), adapter, *hooks, is_short_form=True)  # type: ignore[misc]
     if not isinstance(limiter, Limiter):
@@ -27,14 +34,21 @@ def guard_from(adapter: str, limiter: object, options: dict[str, Any], *hooks: A
     return Guard(limiter, adapter, *hooks)
 
 
-def read_short_form(options: dict[str, Any]) -> tuple[Settings, Clock | None]:
-    """From a `rate` or the fields of one policy, and settings."""
+def read_short_form(
+    options: dict[str, Any], as_settings: Collection[str] = ()
+) -> tuple[Settings, Clock | None]:
+    """From a `rate` or the fields of one policy, and settings.
+
+    A name that is both a field and a setting is the field, unless it is among `as_settings`.
+    """
     options = dict(options)
-    if (rate := options.pop("rate", None)) is None:
-        fields, options = shorthand.split_options(options)
-        return read_settings([shorthand.short_form(fields)], options)
+    rate = options.pop("rate", None)
     if isinstance(rate, Limiter):
         raise PolicyError("rate: this is a Limiter; pass it as limiter=")
-    if not isinstance(rate, str):
+    if not isinstance(rate, str | None):
         raise PolicyError(f'rate: this is a {type(rate).__name__}; write one such as "100/minute"')
-    return read_settings(rate, options)
+    shared = {name: options.pop(name) for name in as_settings if name in options}
+    fields, settings = shorthand.split_options(options)
+    if rate is None:
+        return read_settings([shorthand.short_form(fields)], settings | shared)
+    return read_settings(shorthand.from_rates(rate, fields), settings | shared)

@@ -49,7 +49,7 @@ def configured_guard() -> Guard | None:
         limiter, options = Limiter.from_file(options.pop("file"), **options), {}
     elif "policies" in options:
         limiter, options = Limiter(options.pop("policies"), **options), {}
-    return guard_from("django", limiter, options, *hooks)
+    return guard_from("django", limiter, options, *hooks, as_settings=_as_settings())
 
 
 def required_guard() -> Guard:
@@ -62,6 +62,11 @@ def writes_a_limit() -> bool:
     return not _LIMITING.isdisjoint(_options() or ())
 
 
+def _as_settings() -> tuple[str, ...]:
+    """Beside a limit, `mode` tries out that one limit, as it does in any middleware."""
+    return ("refusal",) if writes_a_limit() else ("refusal", "mode")
+
+
 def checked_settings() -> Settings | None:
     """What is configured, without opening a store or publishing a file."""
     if (options := _options()) is None:
@@ -72,7 +77,9 @@ def checked_settings() -> Settings | None:
         return limiter._engine.plan().settings
     if "file" in options:
         return files.load(os.fspath(options.pop("file")), options)
-    return Settings.read(options) if "policies" in options else read_short_form(options)[0]
+    if "policies" in options:
+        return Settings.read(options)
+    return read_short_form(options, _as_settings())[0]
 
 
 @receiver(setting_changed)
