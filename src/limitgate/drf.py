@@ -13,6 +13,7 @@ from limitgate._config.quoting import shown
 from limitgate._core.decision import RateLimited
 from limitgate._core.errors import PolicyError
 from limitgate._http.context import Context
+from limitgate._http.overrides import only_key
 from limitgate._http.routes import LimitKeywords, RateOrFunction, RouteLimit
 from limitgate._http.versions import require
 from limitgate.django import rest_hooks
@@ -126,7 +127,7 @@ class SimpleRateThrottle(StockThrottle, _BaseThrottle, throttling.SimpleRateThro
 
     def _charge(self, request: Any, view: Any, context: Context) -> None:
         if self.rate is not None and (key := self.get_cache_key(request, view)) is not None:
-            self._limit()._check("", context, request, (key, None, None, None))
+            self._limit()._check("", context, request, only_key(key))
 
     @classmethod
     def _limits_at(cls, route: str, view: Any) -> Iterator[tuple[str, RouteLimit]]:

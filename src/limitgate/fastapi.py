@@ -30,7 +30,7 @@ __all__ = ["RateLimit"]
 
 require("fastapi")
 
-_TERMS = ("key", "cost", "tier", "limit")
+_TERMS = ("key", "cost", "tier", "limit", "anchor")
 _TOO_MANY_REQUESTS = {
     "description": "Too Many Requests",
     "headers": {
@@ -55,9 +55,9 @@ _TOO_MANY_REQUESTS = {
 class RateLimit(RouteLimit, params.Depends):
     """Use it as `dependencies=[Depends(RateLimit("5/minute"))]`. Its value is the `Decision`.
 
-    Give a rate, or `limiter` and `policy`. The rate, `key`, `cost`, `tier`, `limit` and `skip`
-    may be a function of the request, or `Depends(...)`. All the routes that use one `RateLimit`
-    share its counters, unless `default` gives each route that has no other limit its own.
+    Give a rate, or `limiter` and `policy`. The rate, `key`, `cost`, `tier`, `limit`, `anchor` and
+    `skip` may be a function of the request, or `Depends(...)`. All the routes that use one
+    `RateLimit` share its counters, unless `default` gives each route with no other limit its own.
     """
 
     def __init__(

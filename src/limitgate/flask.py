@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, TypeVar
 
+import click
 import flask
 from flask.views import View, http_method_funcs
 
@@ -125,6 +126,13 @@ class rate_limit(RouteLimit):
             app: Any = flask.current_app._get_current_object()  # type: ignore[attr-defined]
             ours = (e for e in layers(app.wsgi_app) if isinstance(e, RateLimitMiddleware))
             _bind_app(app, next((each._guard for each in ours), None))
+
+    def _is_in_a_command(self) -> bool:
+        """An app factory is not in one, though `flask run` or any other command may call it."""
+        command = click.get_current_context(silent=True)
+        script = command and command.find_object(flask.cli.ScriptInfo)
+        app = getattr(script, "_loaded_app", None)
+        return app is not None and __name__ not in app.extensions
 
 
 def _is_static(app: flask.Flask, endpoint: str | None) -> bool:

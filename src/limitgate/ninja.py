@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from limitgate._core.decision import RateLimited
 from limitgate._http.context import CONTEXT, Context
+from limitgate._http.overrides import only_key
 from limitgate._http.routes import RouteLimit
 from limitgate._http.versions import require
 from limitgate.django import ninja_hooks
@@ -80,7 +81,7 @@ class SimpleRateThrottle(StockThrottle, _BaseThrottle, throttling.SimpleRateThro
     def _apply(self, request: Any, context: Context) -> None:
         if self.rate is not None and (key := self.get_cache_key(request)) is not None:
             try:
-                self._limit()._check("", context, request, (key, None, None, None))
+                self._limit()._check("", context, request, only_key(key))
             except RateLimited:
                 self.throttle_failure()
                 raise
@@ -88,7 +89,7 @@ class SimpleRateThrottle(StockThrottle, _BaseThrottle, throttling.SimpleRateThro
     async def _aapply(self, request: Any, context: Context) -> None:
         if self.rate is not None and (key := self.get_cache_key(request)) is not None:
             try:
-                await self._limit()._acheck("", context, request, (key, None, None, None))
+                await self._limit()._acheck("", context, request, only_key(key))
             except RateLimited:
                 self.throttle_failure()
                 raise

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+from datetime import UTC, datetime
 
 import django.http
 import fastapi
@@ -38,6 +39,22 @@ def test_a_function_gives_the_rate_and_a_new_number_keeps_the_count(
     assert (refusal.status, refusal["X-RateLimit-Limit"]) == (429, "1")
     assert refusal.json()["policy"].startswith("per day ")
     assert app.send(**at("9/hour"))["X-RateLimit-Remaining"] == "5"
+
+
+@pytest.mark.parametrize("rate", ["2/month", lambda: "2/month"], ids=["string", "function"])
+def test_a_function_of_the_frameworks_request_gives_the_anchor(
+    adapter_class, new_store, clock, rate
+):
+    def reset_on(response):
+        return datetime.fromtimestamp(int(response["X-RateLimit-Reset"]), UTC).day
+
+    def since(request):
+        return request.headers["X-Since"]
+
+    app = adapter_class(adapter_class.limit(rate, calendar="UTC", anchor=since, **new_store()))
+    sent = [app.send(headers={"X-Since": "2026-03-17"}) for _ in range(3)]
+    assert [(each.status, reset_on(each)) for each in sent] == [(200, 17), (200, 17), (429, 17)]
+    assert reset_on(app.send(peer=B)) == 1
 
 
 def test_a_rate_function_may_take_no_argument_and_is_not_asked_when_skipped(adapter_class):

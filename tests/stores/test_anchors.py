@@ -10,7 +10,6 @@ import pytest
 
 from limitgate import Limiter, Policy, PolicyError
 from tests.support.adapters import AsgiAdapter, WsgiAdapter
-from tests.support.framework_adapters import FlaskAdapter
 from tests.support.gates import Gate, cli, write_policies
 from tests.support.redis import Redis
 from tests.support.servers import Process, free_port, python, wait_until
@@ -76,13 +75,10 @@ def test_a_new_billing_day_keeps_the_count_unless_its_period_began_later(make, c
     assert [limiter.hit("later", anchor="2028-01-20").remaining for _ in range(2)] == [9, 8]
 
 
-@pytest.mark.parametrize("kind", ["asgi", "wsgi", "route"])
+@pytest.mark.parametrize("kind", [AsgiAdapter, WsgiAdapter])
 def test_a_function_gives_a_requests_anchor(kind, clock):
     fields = {"calendar": BERLIN, "anchor": lambda request: request.arg("since"), "clock": clock}
-    if kind == "route":
-        served = FlaskAdapter(FlaskAdapter.limit("9/month", **fields))
-    else:
-        served = (AsgiAdapter if kind == "asgi" else WsgiAdapter)(rate="9/month", **fields)
+    served = kind(rate="9/month", **fields)
     move(clock, "2028-02-01")
     assert int(served.send("/?since=2027-01-31")["X-RateLimit-Reset"]) == at("2028-02-29")
 

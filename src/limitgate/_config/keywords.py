@@ -74,7 +74,6 @@ class RouteKeywords(_Settings, total=False):
     ban: Duration | None
     max_wait: Duration | None
     calendar: str | tzinfo | None
-    anchor: Anchor | AnchorFunction
     tiers: Mapping[str, Any] | None
     when: Section
     unless: Section
@@ -88,6 +87,7 @@ class _PolicyKeywords(RouteKeywords, total=False):
     host: Words
     key: KeyParts | KeyFunction
     cost: Cost
+    anchor: Anchor | AnchorFunction
     prices: Section
 
 

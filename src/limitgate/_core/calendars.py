@@ -16,7 +16,7 @@ UNITS: Final = {
     360 * 86_400: "year",
 }
 #: A Monday at which a day, a month and a year begin.
-_USUAL_ANCHOR: Final = datetime(2001, 1, 1)
+USUAL_ANCHOR: Final = datetime(2001, 1, 1)
 _MEAN_MONTH_S: Final = 2_629_746
 
 
@@ -29,7 +29,7 @@ class Calendar:
         self._window_s = window_s
         self._months = months
         self._is_anchored = anchor is not None
-        anchor = anchor or _USUAL_ANCHOR
+        anchor = anchor or USUAL_ANCHOR
         self._anchor = anchor.astimezone(zone) if anchor.tzinfo else anchor.replace(tzinfo=zone)
         self._starts = (0, 0, 0, 0)
 

@@ -13,7 +13,7 @@ from limitgate._config.refusal import Refusal
 from limitgate._config.schema import Policy
 from limitgate._config.zones import local_time, zone_of
 from limitgate._core.algorithms import ALGORITHMS, CalendarWindow
-from limitgate._core.calendars import Calendar
+from limitgate._core.calendars import USUAL_ANCHOR, Calendar
 from limitgate._core.charges import MAX_COUNT, Algorithm, Charge, Rule
 from limitgate._core.errors import BadValue, PolicyError
 from limitgate._engine.terms import ByPolicy, Vocabulary, checked_limit
@@ -157,7 +157,7 @@ def _algorithm_of(policy: Policy) -> Algorithm:
         return Algorithm(policy.algorithm, 0)
     if policy.calendar is None:
         return ALGORITHMS[policy.algorithm]
-    anchor = datetime(2001, 1, 1) if callable(policy.anchor) else policy.anchor
+    anchor = USUAL_ANCHOR if callable(policy.anchor) else policy.anchor
     return _calendar_window(policy.calendar, policy.window, policy.months, anchor)
 
 

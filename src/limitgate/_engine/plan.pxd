@@ -17,7 +17,7 @@ cdef long UNLISTED
 
 @cython.final
 cdef class Overrides:
-    cdef public object key, cost, tier, limit, tier_function
+    cdef public object key, cost, tier, limit, anchor, tier_function
     cdef public KeySource source
 
 

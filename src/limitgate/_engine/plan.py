@@ -42,12 +42,14 @@ class Overrides:
         source: KeySource | None = None,
         tier_function: Callable[[Any], Any] | None = None,
         limit: object = None,
+        anchor: object = None,
     ) -> None:
         #: The key's value, which is "" for a request that lacks it.
         self.key = key
         self.cost = cost
         self.tier = tier
         self.limit = limit
+        self.anchor = anchor
         #: Where to read the key.
         self.source = source
         #: Names the tier, for the policies that have no such function of their own.
@@ -214,6 +216,7 @@ class Plan:
 
     def _charge(self, limit: Limit, request: RequestView, overrides: Overrides) -> Charge:
         tier, cost, number = overrides.tier, overrides.cost, overrides.limit
+        anchor = overrides.anchor
         try:
             if tier is None and limit.tiers:
                 tier = self._tier_of(request, limit.policy.tier or overrides.tier_function)
@@ -221,7 +224,8 @@ class Plan:
                 cost = ask(limit.cost_function, request)
             if limit.limit_function is not None:
                 number = _number_for(request, limit, tier, number)
-            anchor = limit.anchor_function and ask(limit.anchor_function, request)
+            if anchor is None and limit.anchor_function is not None:
+                anchor = ask(limit.anchor_function, request)
             return limit.charge(_key_of(request, limit, overrides), cost, tier, number, anchor)
         except BadRequest:
             if limit.rule.shadow:  # A policy that refuses nothing does not refuse a bad key either.

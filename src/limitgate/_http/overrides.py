@@ -1,4 +1,4 @@
-"""A route limit's own key, cost, tier, limit and skip, which may be functions of its request."""
+"""A route limit's own terms, such as its key and cost, which may be functions of its request."""
 
 import functools
 import inspect
@@ -16,13 +16,20 @@ from limitgate._engine.limits import checked_cost
 # Where apps leave what they know of a request: Flask's `g`, and Starlette's `request.state`.
 _NAMESPACES = ("_AppCtxGlobals", "State")
 
-#: A request's key, cost, tier and limit; `None` for a request that is skipped.
+#: A request's key, cost, tier, limit and anchor; `None` for a request that is skipped.
 Values = Sequence[Any] | None
 
 
 class Terms:
     def __init__(
-        self, key: Any, cost: Any, tier: Any, limit: Any, skip: Any, uncounted: tuple[str, ...]
+        self,
+        key: Any,
+        cost: Any,
+        tier: Any,
+        limit: Any,
+        anchor: Any,
+        skip: Any,
+        uncounted: tuple[str, ...],
     ) -> None:
         """`uncounted` are the methods that it skips."""
         #: Where it reads its key, if that is written as in a policy.
@@ -36,14 +43,14 @@ class Terms:
         #: Whether a good login refunds it.
         self.is_for_logins = False
         #: The values, unless `have_functions`.
-        self.fixed = [taking_request(term) for term in (key, cost, tier, limit)]
+        self.fixed = [taking_request(term) for term in (key, cost, tier, limit, anchor)]
         self._skip = taking_request(skip)
         self._uncounted = uncounted
         self.has_key = key is not None
-        self.have_functions = any(map(callable, (key, cost, tier, limit, skip)))
+        self.have_functions = any(map(callable, (key, cost, tier, limit, anchor, skip)))
         self._log_absence = Notice(
             "A route limit's function %s failed with %s, so the request was counted as one without "
-            "a key, tier or limit. If it needs a login, apply the limit after the login check.",
+            "that value. If it needs a login, apply the limit after the login check.",
             every_s=60,
         )
 
@@ -68,10 +75,11 @@ class Terms:
         return callable(self._skip) and self._unless_absent(self._skip, request)
 
     def _values(self, request: object) -> list[Any]:
-        key, cost, tier, limit = self.fixed
+        key, cost, tier, limit, anchor = self.fixed
         cost = cost(request) if callable(cost) else cost
         key, tier = self._unless_absent(key, request), self._unless_absent(tier, request)
-        return [key, cost, tier, self._unless_absent(limit, request)]
+        limit, anchor = self._unless_absent(limit, request), self._unless_absent(anchor, request)
+        return [key, cost, tier, limit, anchor]
 
     def _unless_absent(self, term: Any, request: object) -> Any:
         try:
@@ -92,6 +100,10 @@ class Terms:
         code = getattr(inspect.unwrap(term), "__code__", None)
         place = f"at {code.co_filename}:{code.co_firstlineno}" if code else type(term).__name__
         self._log_absence(place, type(error).__name__)
+
+
+def only_key(key: object) -> Values:
+    return key, None, None, None, None
 
 
 def _shows_absence(error: Exception) -> bool:

@@ -59,9 +59,9 @@ class RouteGuard(Guard):
     def _overridden_by(self, values: Sequence[Any]) -> Overrides:
         if values is self._fixed:
             return self._overrides
-        key, cost, tier, limit = values
+        key, cost, tier, limit, anchor = values
         key = "" if key is None and self._has_key else key
-        return Overrides(key, cost, tier, self._source, None, limit)
+        return Overrides(key, cost, tier, self._source, None, limit, anchor)
 
     def reserve(
         self, request: RequestView, context: Context, overrides: Overrides | None = None

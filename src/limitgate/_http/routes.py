@@ -10,6 +10,7 @@ import inspect
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import Any, Self, Unpack
 
 from limitgate._config import needs, shorthand
@@ -17,6 +18,7 @@ from limitgate._config.durations import read_rates
 from limitgate._config.keywords import Duration, RouteKeywords
 from limitgate._config.quoting import shown
 from limitgate._config.schema import Policy
+from limitgate._core.calendars import USUAL_ANCHOR
 from limitgate._core.decision import Decision, RateLimited
 from limitgate._core.errors import PolicyError, StoreUnavailable
 from limitgate._core.logs import Notice
@@ -64,6 +66,8 @@ class LimitKeywords(RouteKeywords, total=False):
     tier: Any
     #: A function whose number replaces the rate's, unless it is `None`.
     limit: Any
+    #: Where the periods of a `calendar` start, or a function that gives that.
+    anchor: Any
     #: A function that returns true for a request that is not to be counted.
     skip: Any
     #: The field that holds a login's user name, or a function that gives the name.
@@ -87,6 +91,7 @@ class RouteLimit:
         cost: Any = None,
         tier: Any = None,
         limit: Any = None,
+        anchor: Any = None,
         skip: Any = None,
         login: str | Callable[..., Any] | None = None,
         on_limited: Callable[[Any, Decision], Any] | None = None,
@@ -115,17 +120,21 @@ class RouteLimit:
         self._reads = _READS if isinstance(login, str) else ()
         if login is not None:
             key = login_key(login, self._submitted, {**options, "key": key})
+        fields: dict[str, Any] = dict(options)
+        if anchor is not None:
+            fields["anchor"] = _usual_anchor if is_function(anchor) else anchor
         if limiter is None:
             # A login is counted with the address, so that a stranger cannot lock a user out.
-            self._read(options if login is None else {**options, "key": ["ip", "manual"]}, limit)
-        elif rate is not None or options:
-            given = ", ".join(options) or "a rate"
+            self._read(fields if login is None else {**fields, "key": ["ip", "manual"]}, limit)
+        elif rate is not None or fields:
+            given = ", ".join(fields) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
             chosen = limiter._engine.plan().select(policy).limits
             limiter._engine.forbid_bodies(frozenset(each.rule.name.casefold() for each in chosen))
         number = rate if self._has_rate_function else limit
-        self._terms = Terms(key, cost, tier, number, skip, self._reads)
+        anchor = anchor if is_function(anchor) else None
+        self._terms = Terms(key, cost, tier, number, anchor, skip, self._reads)
         self._terms.is_for_logins = login is not None
         #: By middleware, or else under the limit itself. They go when their app does.
         self._guards = weakref.WeakKeyDictionary[Any, dict[tuple[str, Windows], RouteGuard]]()
@@ -215,6 +224,10 @@ class RouteLimit:
     def _find_routes(self) -> None:
         """Call `bind_all`, where a framework can find its app without a request."""
 
+    def _is_in_a_command(self) -> bool:
+        """Whether this process runs one of the framework's commands, and has served no request."""
+        return False
+
     # Applying the limit to a request.
 
     def _charge(
@@ -253,7 +266,7 @@ class RouteLimit:
         if self._has_rate_function and values is not None:
             windows, numbers = shorthand.windows_and_numbers(values[3])
             guard = self._guard_on(route, windows, context.routes, context.guard)
-            values = (*values[:3], dict(zip(guard.names, numbers, strict=True)))
+            values = (*values[:3], dict(zip(guard.names, numbers, strict=True)), values[4])
         while self._postponed:
             self._postponed.pop(0)()
         context.routes += (guard,)
@@ -314,9 +327,18 @@ class RouteLimit:
         return [each for each in context.routes if each.terms is self._terms]
 
     def _limiters(self, call: Callable[..., None], *arguments: object) -> list[Limiter]:
-        """Those that hold its counters. In a test that has none yet, `call` is made later."""
-        if self._limiter is not None:
-            return [self._limiter]
+        """Those that hold its counters, for this call of one of its methods."""
+        limiters = [self._limiter] if self._limiter else self._on_all_routes(call, *arguments)
+        stores = (each._engine.store for each in limiters)
+        if any(store.ends_with_server() for store in stores) and self._is_in_a_command():
+            raise RuntimeError(
+                "a command cannot reach this limit's counters, as only the server's own processes "
+                "share the default store. Give both a store, such as LIMITGATE_STORE=shm://myapp"
+            )
+        return limiters
+
+    def _on_all_routes(self, call: Callable[..., None], *arguments: object) -> list[Limiter]:
+        """In a test that has none yet, `call` is made later."""
         self._find_routes()
         with self._binding:
             if not any(self._guards.values()):
@@ -329,6 +351,11 @@ class RouteLimit:
                         self._guard_on(route, (window,), (), None if owner is self else owner)
             bound = [guard for guards in self._guards.values() for guard in guards.values()]
         return [guard.limiter for guard in bound if guard.names]
+
+
+def _usual_anchor(request: object) -> datetime:
+    """For a request of which the limit's own function gives none, as for an anonymous user."""
+    return USUAL_ANCHOR
 
 
 def limits_on(holder: object, member: str = "") -> tuple[RouteLimit, ...]:

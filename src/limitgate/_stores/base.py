@@ -88,6 +88,10 @@ class Store:
         """`decide`, for a request that a store across a network has just refused. Never waits."""
         return None
 
+    def ends_with_server(self) -> bool:
+        """Whether only the processes of this one's server share it."""
+        return False
+
     def configure(self, settings: Settings) -> None:
         """Take up the settings that a reload may change."""
 

@@ -1,10 +1,12 @@
 """A route limit on a Django view, which the decorator and every throttle are built on."""
 
 import json
+import traceback
 from typing import Any, Unpack
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.signals import user_logged_in
+from django.core.management import BaseCommand
 from django.dispatch import receiver
 
 from limitgate._core.view import RequestView
@@ -46,6 +48,10 @@ class ViewLimit(RouteLimit):
 
     def _find_routes(self) -> None:
         site.bind_site(configured_guard())
+
+    def _is_in_a_command(self) -> bool:
+        callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
+        return not site.has_served.is_set() and BaseCommand.execute.__code__ in callers
 
     def _view_of(self, request: Any) -> RequestView:
         return view_of(request)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ from limitgate._http.routes import RouteLimit, bind_all, limits_on
 from limitgate.django import ninja_hooks, rest_hooks
 from limitgate.django.conf import configured_guard
 from limitgate.django.exchange import attributes_of
+
+has_served = threading.Event()
 
 
 def route_of(request: Any, view: Any, by_viewset: bool = True) -> str:
@@ -65,6 +68,7 @@ def _limits_of(view: Any, route: str, shared: str) -> Iterator[tuple[str, RouteL
 @receiver(request_started)
 def _prepare_at_first_request(environ: Any = None, scope: Any = None, **_: Any) -> None:
     """Requests that arrive meanwhile do the same, so that none meets a limit before this has."""
+    has_served.set()
     context = open_context_in(scope or environ or {})
     with contextlib.suppress(Exception):  # Django reports a broken URLconf better, in a moment.
         bind_site((context and context.guard) or configured_guard())

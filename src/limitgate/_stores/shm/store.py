@@ -77,6 +77,9 @@ class LocalStore(Store):
     def stats(self) -> TableStats:
         return TableStats(self)
 
+    def ends_with_server(self) -> bool:
+        return self._sharing is not None and not self._sharing.lasting
+
     @property
     def keys(self) -> TableKeys:
         return TableKeys(self)
