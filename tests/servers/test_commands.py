@@ -7,18 +7,15 @@ import pytest
 from tests.support.servers import Process, fetch, free_port
 
 DJANGO = """
-import sys
-
+from django.apps import AppConfig
 from django.conf import settings
-from django.core.management import BaseCommand, execute_from_command_line
-from django.core.wsgi import get_wsgi_application
+from django.core.management import execute_from_command_line
 from django.http import HttpResponse
 from django.urls import path
 
 from limitgate.django import rate_limit
 
-settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="test")
-app = get_wsgi_application()
+settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], INSTALLED_APPS=["__main__.App"])
 limit = rate_limit("9/hour")
 
 def forgive(request):
@@ -26,16 +23,14 @@ def forgive(request):
     return HttpResponse()
 
 urlpatterns = [path("", limit(lambda request: HttpResponse())), path("forgive", forgive)]
-limit.ban("127.0.0.2", "1h")
 
-class Ban(BaseCommand):
-    def handle(self, **options):
-        limit.ban("127.0.0.1", "1h")
+class App(AppConfig):
+    name, path = "__main__", "."
 
-if sys.argv[1:] == ["ban"]:
-    Ban().run_from_argv(["manage.py", "ban"])
-elif __name__ == "__main__":
-    execute_from_command_line()
+    def ready(self):
+        limit.ban("127.0.0.2", "1h")
+
+execute_from_command_line()
 """
 FLASK = """
 import flask
@@ -52,7 +47,11 @@ with app.app_context():
 """
 #: A project, and the arguments of its command and of its server.
 PROJECTS = {
-    "django": (DJANGO, "app.py ban", "app.py runserver --noreload --nothreading {port}"),
+    "django": (
+        DJANGO,
+        "app.py shell -c __import__('__main__').limit.ban('127.0.0.1','1h')",
+        "app.py runserver --noreload --nothreading {port}",
+    ),
     "flask": (FLASK, "-m flask ban", "-m flask run --without-threads --port {port}"),
 }
 

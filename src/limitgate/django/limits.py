@@ -1,12 +1,13 @@
 """A route limit on a Django view, which the decorator and every throttle are built on."""
 
 import json
-import traceback
+import sys
 from typing import Any, Unpack
 
 from asgiref.sync import async_to_sync, sync_to_async
+from django.apps import apps
 from django.contrib.auth.signals import user_logged_in
-from django.core.management import BaseCommand
+from django.core.management import get_commands
 from django.dispatch import receiver
 
 from limitgate._core.view import RequestView
@@ -50,8 +51,10 @@ class ViewLimit(RouteLimit):
         site.bind_site(configured_guard())
 
     def _is_in_a_command(self) -> bool:
-        callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
-        return not site.has_served.is_set() and BaseCommand.execute.__code__ in callers
+        """An app's `ready` is not in one, though every command calls it."""
+        name = "".join(sys.argv[1:2])
+        is_command = apps.ready and name in get_commands() and not name.startswith("runserver")
+        return is_command and not site.has_served.is_set()
 
     def _view_of(self, request: Any) -> RequestView:
         return view_of(request)
