@@ -41,20 +41,37 @@ def test_a_function_gives_the_rate_and_a_new_number_keeps_the_count(
     assert app.send(**at("9/hour"))["X-RateLimit-Remaining"] == "5"
 
 
-@pytest.mark.parametrize("rate", ["2/month", lambda: "2/month"], ids=["string", "function"])
-def test_a_function_of_the_frameworks_request_gives_the_anchor(
-    adapter_class, new_store, clock, rate
-):
+@pytest.mark.parametrize("form", ["rate", "function", "policy", "policy of the middleware"])
+def test_a_function_of_the_frameworks_request_gives_the_anchor(adapter_class, new_store, form):
     def reset_on(response):
         return datetime.fromtimestamp(int(response["X-RateLimit-Reset"]), UTC).day
 
     def since(request):
         return request.headers["X-Since"]
 
-    app = adapter_class(adapter_class.limit(rate, calendar="UTC", anchor=since, **new_store()))
+    if "policy" in form:
+        limiter = Limiter("2/month", name="plan", calendar="UTC", **new_store())
+        limit = adapter_class.limit(limiter=limiter, anchor=since)
+    else:
+        rate = "2/month" if form == "rate" else lambda: "2/month"
+        limit = adapter_class.limit(rate, calendar="UTC", anchor=since, **new_store())
+    app = adapter_class(limit, under=limiter if "middleware" in form else None)
     sent = [app.send(headers={"X-Since": "2026-03-17"}) for _ in range(3)]
     assert [(each.status, reset_on(each)) for each in sent] == [(200, 17), (200, 17), (429, 17)]
     assert reset_on(app.send(peer=B)) == 1
+
+
+def test_a_routes_anchor_may_be_fixed_and_keeps_the_tier(adapter_class, new_store):
+    tiered = {"tiers": {"pro": {"limit": 3}}, "tier": lambda request: "pro"}
+    limiter = Limiter("1/month", name="plan", calendar="UTC", **tiered, **new_store())
+    app = adapter_class(adapter_class.limit(limiter=limiter, anchor="2026-03-17"), under=limiter)
+    assert app.statuses(*"////") == [200, 200, 200, 429]
+
+
+def test_an_anchor_needs_a_calendar(adapter_class):
+    for arguments in ({"rate": "9/hour"}, {"limiter": Limiter("9/hour")}):
+        with pytest.raises(PolicyError, match=r"anchor: .*calendar"):
+            adapter_class.limit(**arguments, anchor=lambda: "2026-03-17")
 
 
 def test_a_rate_function_may_take_no_argument_and_is_not_asked_when_skipped(adapter_class):

@@ -174,13 +174,15 @@ def test_a_dry_run_counts_what_would_stop_applying_and_changes_nothing(site):
 
 
 @pytest.mark.parametrize("site", ["redis"], indirect=True)
-def test_a_dry_run_counts_the_quotas_that_a_new_anchor_puts_at_stake(site):
+def test_a_dry_run_warns_of_a_new_anchor(site):
     quota = MONTHLY | {"window": "1 month", "calendar": "UTC"}
     site.write(quota | {"anchor": "2026-01-15"})
     site.json("reload")
-    site.limiter.hit("eve", "monthly")
     site.write(quota | {"anchor": "2026-01-20"})
-    assert site.json("reload", "--dry-run")["stop_applying"]["monthly"]["counts"] >= 1
+    assert site.json("reload", "--dry-run")["changes"] == [
+        "monthly: anchor changed",
+        "monthly: its counts are lost if its period now begins later",
+    ]
 
 
 @pytest.mark.parametrize("site", ["default"], indirect=True)

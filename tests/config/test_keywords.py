@@ -19,7 +19,7 @@ ALL = SETTINGS | set(Policy.fields)
         (keywords.ShortFormKeywords, ALL - {"tier"}),
         (
             keywords.RouteKeywords,
-            ALL - {"limit", "window", "key", "cost", "prices", "tier", "path", "host"},
+            ALL - {"limit", "window", "key", "cost", "prices", "tier", "anchor", "path", "host"},
         ),
     ],
 )

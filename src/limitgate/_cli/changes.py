@@ -11,7 +11,7 @@ from limitgate._engine.engine import Engine
 
 _COUNTS, _EARNED, _IMPOSED = _ALL = "counts", "automatic bans", "manual bans"
 #: After a change to one of these, a policy counts apart from its earlier self.
-_COUNTING = ("algorithm", "window", "calendar", "anchor")
+_COUNTING = ("algorithm", "window", "calendar")
 # Any other text may hold a key, or the value of a variable.
 _SHOWN_WORDS = ("algorithm", "mode", "on_store_error")
 _SHOWN_TYPES = {int, float, type(None)}
@@ -26,6 +26,8 @@ def changes(before: Settings, after: Settings) -> list[str]:
     for name, policy in new.items():
         texts = _differences(old[name], policy) if name in old else ["added"]
         found += [f"{policy.name}: {text}" for text in texts]
+        if name in old and old[name].anchor != policy.anchor:
+            found.append(f"{policy.name}: its counts are lost if its period now begins later")
     return found
 
 

@@ -121,7 +121,7 @@ def _in_shadow(rule: Rule) -> Rule:
 def _not_yet_charged(
     match: Match, charges: list[Charge], earlier: Reservation, overrides: Overrides
 ) -> tuple[Match, list[Charge]]:
-    """A counter is charged once a request. A route's cost or limit replaces an earlier charge."""
+    """A counter is charged once a request. A route's own terms replace an earlier charge."""
     made = {(charge.rule.label, charge.key): n for n, charge in enumerate(earlier.charges)}
     kept = []
     for position, charge in enumerate(charges):
@@ -129,13 +129,16 @@ def _not_yet_charged(
             limit, first = match.limits[position], earlier.charges[index]
             is_another = limit.policy is not earlier.match.limits[index].policy  # Of one name.
             has_limit = is_another or limit.share(overrides.limit) is not None
+            is_anchored = limit.share(overrides.anchor) is not None
             if limit.share(overrides.cost) is None:
                 charge.cost = first.cost if charge.rule.size else charge.cost
-            if charge.cost == first.cost and not has_limit:
+            if charge.cost == first.cost and not (has_limit or is_anchored):
                 continue
             earlier.correct(index, 0)
             if overrides.tier is None and not has_limit:
-                charge.rule = first.rule
+                own, charge.rule = charge.rule, first.rule
+                if is_anchored:
+                    charge.rule = first.rule.counted_by(own.algorithm, own.window_us)
         kept.append(position)
     if len(kept) == len(charges):
         return match, charges

@@ -120,20 +120,24 @@ class RouteLimit:
         self._reads = _READS if isinstance(login, str) else ()
         if login is not None:
             key = login_key(login, self._submitted, {**options, "key": key})
-        fields: dict[str, Any] = dict(options)
-        if anchor is not None:
-            fields["anchor"] = _usual_anchor if is_function(anchor) else anchor
         if limiter is None:
-            # A login is counted with the address, so that a stranger cannot lock a user out.
-            self._read(fields if login is None else {**fields, "key": ["ip", "manual"]}, limit)
-        elif rate is not None or fields:
-            given = ", ".join(fields) or "a rate"
+            fields: dict[str, Any] = dict(options)
+            if login is not None:  # With the address, so that a stranger cannot lock a user out.
+                fields["key"] = ["ip", "manual"]
+            if is_function(anchor):
+                fields["anchor"] = _usual_anchor
+            elif anchor is not None:
+                fields["anchor"], anchor = anchor, None
+            self._read(fields, limit)
+        elif rate is not None or options:
+            given = ", ".join(options) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
             chosen = limiter._engine.plan().select(policy).limits
             limiter._engine.forbid_bodies(frozenset(each.rule.name.casefold() for each in chosen))
+            if anchor is not None and not any(each.policy.calendar for each in chosen):
+                raise PolicyError('anchor: only a calendar has one; give the policy calendar="UTC"')
         number = rate if self._has_rate_function else limit
-        anchor = anchor if is_function(anchor) else None
         self._terms = Terms(key, cost, tier, number, anchor, skip, self._reads)
         self._terms.is_for_logins = login is not None
         #: By middleware, or else under the limit itself. They go when their app does.
