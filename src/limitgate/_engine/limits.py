@@ -196,13 +196,17 @@ class Match:
         first: Limit = self.limits[0]
         return first.read(values)
 
+    def check_takes_anchor(self) -> None:
+        if not self._has_calendar:
+            raise PolicyError('anchor: only a calendar has one; give the policy calendar="UTC"')
+
     def charges(
         self, key: object, cost: object, tier: object, limit: object = None, anchor: object = None
     ) -> list[Charge]:
         """What a call from code incurs under each limit."""
         charges, is_by_policy = [], isinstance(key, dict)
-        if anchor is not None and not self._has_calendar:
-            raise PolicyError('anchor: only a calendar has one; give the policy calendar="UTC"')
+        if anchor is not None:
+            self.check_takes_anchor()
         if len(self.limits) > 1:
             key = self.read(key) if is_by_policy else key
             cost, tier, limit = self.read(cost), self.read(tier), self.read(limit)

@@ -49,6 +49,5 @@ def read_short_form(
         raise PolicyError(f'rate: this is a {type(rate).__name__}; write one such as "100/minute"')
     shared = {name: options.pop(name) for name in as_settings if name in options}
     fields, settings = shorthand.split_options(options)
-    if rate is None:
-        return read_settings([shorthand.short_form(fields)], settings | shared)
-    return read_settings(shorthand.from_rates(rate, fields), settings | shared)
+    made = [shorthand.short_form(fields)] if rate is None else shorthand.from_rates(rate, fields)
+    return read_settings(made, settings | shared)

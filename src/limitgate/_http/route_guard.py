@@ -136,9 +136,10 @@ def _not_yet_charged(
                 continue
             earlier.correct(index, 0)
             if overrides.tier is None and not has_limit:
-                own, charge.rule = charge.rule, first.rule
+                rule = first.rule  # It has the numbers of the tier that was found further out.
                 if is_anchored:
-                    charge.rule = first.rule.counted_by(own.algorithm, own.window_us)
+                    rule = rule.counted_by(charge.rule.algorithm, charge.rule.window_us)
+                charge.rule = rule
         kept.append(position)
     if len(kept) == len(charges):
         return match, charges

@@ -133,10 +133,11 @@ class RouteLimit:
             given = ", ".join(options) or "a rate"
             raise PolicyError(f"{given} cannot be given beside limiter=; put it in the policy")
         else:
-            chosen = limiter._engine.plan().select(policy).limits
-            limiter._engine.forbid_bodies(frozenset(each.rule.name.casefold() for each in chosen))
-            if anchor is not None and not any(each.policy.calendar for each in chosen):
-                raise PolicyError('anchor: only a calendar has one; give the policy calendar="UTC"')
+            chosen = limiter._engine.plan().select(policy)
+            names = frozenset(each.rule.name.casefold() for each in chosen.limits)
+            limiter._engine.forbid_bodies(names)
+            if anchor is not None:
+                chosen.check_takes_anchor()
         number = rate if self._has_rate_function else limit
         self._terms = Terms(key, cost, tier, number, anchor, skip, self._reads)
         self._terms.is_for_logins = login is not None
