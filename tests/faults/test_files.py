@@ -32,12 +32,13 @@ def test_without_a_usable_dev_shm_processes_share_through_tmp(monkeypatch, mount
     if subprocess.run([*unshare, "true"]).returncode:
         pytest.skip("this system has no private mounts")
     spoil = "mount -t tmpfs none /dev" if mount == "missing" else f"mount {mount} none /dev/shm"
-    hit = HIT.replace("app", uuid.uuid4().hex)
-    reset = hit.replace(".hit('k').remaining", ".reset('k')")  # An empty table is removed.
+    hit = HIT.replace("app", name := uuid.uuid4().hex)
+    reset = hit.replace(".hit('k').remaining", ".reset('k')")
     script = f'{spoil}; "$0" -c "$1"; "$0" -c "$1"; "$0" -c "$2"'
     command = [*unshare, script, sys.executable, hit, reset]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout.split() == ["4", "3", "None"], done.stderr
+    os.unlink(os.path.join("/tmp", directory.name_for(f"counters shm://{name}")))
 
 
 def test_a_chosen_directory_that_cannot_be_used_is_named(monkeypatch, tmp_path):
